@@ -1,0 +1,1 @@
+"""The `ctr` job without seqfeat. Each script takes ROWS TABLE OUTPUT DEVICE."""

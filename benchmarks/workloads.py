@@ -1,0 +1,46 @@
+"""Seeded data shaped like a click log: skewed lengths, and a few ids that are very common."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+VOCABULARY, WIDTH = 4_000_000, 32
+SLOTS, PARTS, GROUP_ROWS = 8, 16, 32_768
+
+
+def offsets(rng: np.random.Generator, rows: int) -> Any:
+    lengths = np.minimum(rng.lognormal(2.5, 1, rows).astype(np.int64), 2000)
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+def skewed_ids(rng: np.random.Generator, count: int) -> Any:
+    """Log-uniform ranks, scattered over the table so that common ids are not neighbours."""
+    return ((VOCABULARY ** rng.random(count)).astype(np.int64) - 1) * 2_654_435_761 % VOCABULARY
+
+
+def make_ctr(folder: Path, rows: int) -> tuple[Path, Path]:
+    """The folder of parts, and the table. Made only if `folder` does not have them yet."""
+    parts, table = folder / f"ctr-{rows}", folder / f"ctr-{rows}.npy"
+
+    def make_part(number: int) -> None:
+        rng = np.random.default_rng(number)
+        columns = {}
+        for slot in range(SLOTS):
+            bounds = offsets(rng, rows // PARTS)
+            columns[f"slot_{slot}"] = pa.ListArray.from_arrays(
+                bounds.astype(np.int32), skewed_ids(rng, bounds[-1])
+            )
+        pq.write_table(pa.table(columns), parts / f"part-{number:02}.parquet", row_group_size=GROUP_ROWS)
+
+    if not table.exists():
+        parts.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(make_part, range(PARTS)))
+        np.save(table, np.random.default_rng(PARTS).standard_normal((VOCABULARY, WIDTH), np.float32))
+        os.sync()  # or the disk would be busy with these during the first runs
+    return parts, table

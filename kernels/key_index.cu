@@ -1,0 +1,20 @@
+// Fills a zeroed key index, one thread per key.
+#include "key_index.cuh"
+
+extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 count, i64* any_repeated) {
+    const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+    if (row >= count) return;
+    const i64 key = keys[row];
+    for (i64 at = index.home(key);; at = (at + 1) & index.mask) {
+        const u64 holder = atomicCAS(&index.buckets[at].row_plus_one, 0, row + 1);
+        if (holder == 0) {
+            index.buckets[at].key = key;
+            return;
+        }
+        // Not the bucket's own key, which its holder may not have written yet.
+        if (keys[holder - 1] == key) {
+            *any_repeated = 1;
+            return;
+        }
+    }
+}

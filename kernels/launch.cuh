@@ -1,0 +1,37 @@
+// What a pooling kernel is told at run time. seqfeat/backends/launch.py fills these in, field for field.
+#pragma once
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+struct Slot {
+    const i64* ids;       // null where an entry is its own row of `values`
+    const void* values;
+    const void* weights;  // parallel to the entries
+    i64 entry_count;
+    // A positional table holds the `id_count` ids from `lowest_id`, which is in `lowest_row`.
+    i64 lowest_id;
+    i64 id_count;
+    i64 lowest_row;
+    i64 foreign_bits;     // no key of a keyed table equals an id that has one of these
+    i64 has_padding;
+    i64 padding_id;
+};
+
+// Segments are numbered slot * rows + row.
+struct Launch {
+    const Slot* slots;
+    const i64* starts;  // [segments]
+    const i64* ends;    // [segments]
+    void* results;      // [reducers][segments][width]
+    i64* counts;        // [segments]: entries pooled
+    i64* unknown;       // [segments]: ids that the table lacks
+    i64 rows;
+    i64 segments;
+    i64 width;          // columns to pool
+    i64 stride;         // values from one row to the next
+    i64 unknown_as_zero;
+    i64 has_pad_value;
+    double empty;
+    double pad_value;
+};

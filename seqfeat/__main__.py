@@ -1,0 +1,3 @@
+from seqfeat.cli import main
+
+main()

@@ -1,0 +1,133 @@
+"""Flat Arrow arrays as NumPy views, and back.
+
+These read the buffers directly: `to_numpy` and `pa.array` import pandas where it is installed, which costs
+more than a small job, and `to_numpy` rounds large ids as soon as one is null.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Positions = NDArray[np.int64]
+
+# NumPy has no bfloat16. Opaque bytes cannot be mistaken for numbers.
+BFLOAT16 = np.dtype("V2")
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Strings laid end to end as UTF-8."""
+
+    offsets: Positions
+    data: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, position: int) -> str:
+        start, end = self.offsets[position : position + 2]
+        return self.data[start:end].tobytes().decode(errors="backslashreplace")
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
+
+
+def is_list(type_: pa.DataType) -> bool:
+    kinds = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    return isinstance(type_, kinds)
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """The type under any dictionary or extension."""
+    if isinstance(type_, pa.BaseExtensionType):
+        return plain_type(type_.storage_type)
+    return plain_type(type_.value_type) if pa.types.is_dictionary(type_) else type_
+
+
+def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The same values in one piece, in a layout that every Arrow kernel takes."""
+    if isinstance(array, pa.ChunkedArray):
+        pieces = [plain(piece) for piece in array.chunks] or [plain(pa.nulls(0, array.type))]
+        return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    if isinstance(array, pa.ExtensionArray):
+        return plain(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(array.indices)
+    return array.cast(pa.large_string()) if array.type == pa.string_view() else array
+
+
+def map_leaves(field: pa.Field, change: Callable[[pa.DataType], pa.DataType]) -> pa.Field:
+    """`field` with `change` applied to each type that is not a list, struct or map, in schema order."""
+    type_ = field.type
+    if pa.types.is_struct(type_):
+        return field.with_type(pa.struct([map_leaves(child, change) for child in type_]))
+    if pa.types.is_map(type_):
+        key, item = map_leaves(type_.key_field, change), map_leaves(type_.item_field, change)
+        return field.with_type(pa.map_(key, item, type_.keys_sorted))
+    if not is_list(type_):
+        return field.with_type(change(type_))
+    child = map_leaves(type_.value_field, change)
+    if child.equals(type_.value_field):
+        return field
+    if pa.types.is_large_list(type_):
+        return field.with_type(pa.large_list(child))
+    return field.with_type(pa.list_(child, getattr(type_, "list_size", -1)))
+
+
+def buffer_view(array: pa.Array, buffer: int, dtype: DTypeLike, extra: int = 0) -> Array:
+    """The part of one of `array`'s buffers that belongs to it, plus `extra` items."""
+    if len(array) == 0:
+        return np.zeros(extra, dtype)
+    first_byte = array.offset * np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[buffer], dtype, len(array) + extra, first_byte)
+
+
+def numpy_type(type_: pa.DataType) -> np.dtype[Any]:
+    kind = "f" if pa.types.is_floating(type_) else "i" if pa.types.is_signed_integer(type_) else "u"
+    return np.dtype(f"{kind}{type_.byte_width}")
+
+
+def numbers(array: pa.Array) -> Array:
+    """An integer or float array's values. What lies under a null is arbitrary."""
+    return buffer_view(array, 1, numpy_type(array.type))
+
+
+def texts(array: pa.Array) -> Texts:
+    offsets = buffer_view(array, 1, np.int64 if array.type == pa.large_string() else np.int32, extra=1)
+    return Texts(offsets.astype(np.int64, copy=False), np.frombuffer(array.buffers()[2] or b"", np.uint8))
+
+
+def wide_integers(values: Array) -> Array:
+    """Integers of any type as int64, or as uint64 where that is what they are."""
+    unsigned = values.dtype.kind == "u" and values.dtype.itemsize == 8
+    return np.ascontiguousarray(values, np.uint64 if unsigned else np.int64)
+
+
+def present(array: pa.Array) -> NDArray[np.bool_]:
+    """Which values are not null."""
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count == 0)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """Every number of a contiguous array, flat and without a copy."""
+    type_ = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(type_, values.size, [None, pa.py_buffer(values.reshape(-1))])
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """`np.empty` from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)

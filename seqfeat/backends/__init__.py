@@ -1,0 +1,1 @@
+"""The same primitives on the CPU and on CUDA."""

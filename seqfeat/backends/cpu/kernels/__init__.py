@@ -1,0 +1,1 @@
+"""Numba sources. `native` imports them only when a kernel is not in the cache."""

@@ -1,0 +1,54 @@
+"""Raw memory access for Numba kernels, which are given addresses and not arrays."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+CACHE_LINE = 64
+PREFETCH_DISTANCE = 32  # in ids
+
+inlined = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@intrinsic
+def pointer(_: Any, address: Any, element: Any) -> Any:
+    """`address` as something to index: `pointer(address, np.int64)[3]`."""
+    result = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, element), generate
+
+
+@intrinsic
+def untyped(_: Any, address: Any) -> Any:
+    """`address` as `numba.carray` takes it."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+def prefetcher(size: int) -> Any:
+    """An intrinsic that asks for the `size` bytes at an address. No address can make it fault."""
+
+    @intrinsic
+    def prefetch(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            word = ir.IntType(32)
+            type_ = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+            function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+            for_reading, into_every_level, as_data = word(0), word(3), word(1)
+            # The last byte too, as a row need not start on a cache line.
+            for offset in (*range(0, size, CACHE_LINE), size - 1):
+                line = builder.inttoptr(builder.add(arguments[0], ir.IntType(64)(offset)), cgutils.voidptr_t)
+                builder.call(function, [line, for_reading, into_every_level, as_data])
+
+        return types.void(types.int64), generate
+
+    return prefetch

@@ -1,0 +1,132 @@
+"""The pooling kernel: lookup, every reducer and CVM in one pass.
+
+A segment is reduced a tile of `lanes` columns at a time, so that its accumulators stay in registers:
+
+    row:  [ tile 0 ][ tile 1 ]
+                        [ tile 2 ]     the last tile moves back to end where the row ends
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from seqfeat.backends.cpu.kernels import simd
+from seqfeat.backends.cpu.kernels.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher, untyped
+from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
+from seqfeat.backends.interface import PIECE, REDUCERS
+from seqfeat.backends.launch import LAUNCH, SLOT, Variant
+
+_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+def build(variant: Variant, lanes: int, half_instructions: bool) -> Any:
+    reduce_tile = _tile_reducer(variant, lanes, half_instructions)
+
+    def pool_segments(launch_address: int, first: int, stop: int) -> None:
+        launch = numba.carray(untyped(launch_address), 1, LAUNCH)[0]
+        slots = numba.carray(untyped(launch.slots), 1, SLOT)
+        rows, width = launch.rows, launch.width
+        for index in range(first // rows, (stop + rows - 1) // rows):
+            for segment in range(max(first, index * rows), min(stop, (index + 1) * rows)):
+                column = 0
+                while column < width:
+                    reduce_tile(launch, slots[index], segment, min(column, width - lanes))
+                    column += lanes
+
+    return pool_segments
+
+
+def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
+    """Whatever is not wanted is constant here, and LLVM removes it."""
+    weighted, cvm = variant.weighted, variant.cvm
+    SUM, MEAN, SQRT, MAX, MIN, FIRST, LAST, STD = map(variant.plane, REDUCERS)
+    value_bytes, result_bytes = _BYTES[variant.value_type], _BYTES[variant.result_type]
+    weight_type, result_type = getattr(np, variant.sum_type), getattr(np, variant.result_type)
+    narrow = simd.maker(Vector(variant.sum_type, lanes))
+    wide = simd.maker(Vector("float64", lanes))
+    load = simd.loader(variant.value_type, Vector(variant.sum_type, lanes), half_instructions)
+    store = simd.storer(Vector(variant.result_type, lanes))
+    prefetch = prefetcher(lanes * value_bytes)
+
+    def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:
+        starts = pointer(launch.starts, np.int64)
+        start, end = starts[segment], pointer(launch.ends, np.int64)[segment]
+        ids, weights = pointer(slot.ids, np.int64), pointer(slot.weights, weight_type)
+        row_bytes = launch.stride * value_bytes
+        lowest = slot.values + slot.lowest_row * row_bytes + column * value_bytes
+        # Prefetching runs on into the next segment, over any entries between the two.
+        gap = max(starts[min(segment + 1, launch.segments - 1)] - end, 0)
+
+        count = unknown = 0
+        weight_sum = square_sum = 0.0
+        total = centre = spread = wide(0.0)
+        largest, smallest = narrow(-np.inf), narrow(np.inf)
+        first = last = narrow(0.0)
+        piece = start
+        while piece < end:
+            subtotal = narrow(0.0)
+            for position in range(piece, min(piece + PIECE, end)):
+                if slot.ids == 0:
+                    vector = load(lowest + position * row_bytes)
+                else:
+                    ahead = position + PREFETCH_DISTANCE
+                    ahead = min(ahead + (gap if ahead >= end else 0), slot.entry_count - 1)
+                    prefetch(lowest + (ids[ahead] - slot.lowest_id) * row_bytes)
+                    if slot.has_padding and ids[position] == slot.padding_id:
+                        continue
+                    row = np.uint64(ids[position]) - np.uint64(slot.lowest_id)
+                    if row < np.uint64(slot.id_count):
+                        vector = load(lowest + np.int64(row) * row_bytes)
+                    else:
+                        unknown += 1
+                        if not launch.unknown_as_zero:
+                            continue
+                        vector = narrow(0.0)
+
+                subtotal = subtotal + (vector * weights[position] if weighted else vector)
+                largest, smallest = max(largest, vector), min(smallest, vector)
+                first, last = vector if count == 0 else first, vector
+                count += 1
+
+                # Welford's update, with weights.
+                weight = abs(float(weights[position])) if weighted else 1.0
+                share = weight / (weight_sum + weight) if weight != 0 else 0.0
+                distance = wide(vector) - centre
+                centre = centre + distance * share
+                spread = spread + distance * (weight_sum * share) * distance
+                weight_sum = weight_sum + weight if weighted else float(count)
+                square_sum = square_sum + weight * weight if weighted else float(count)
+            total = total + subtotal
+            piece += PIECE
+
+        pointer(launch.counts, np.int64)[segment] = count
+        pointer(launch.unknown, np.int64)[segment] = unknown
+        out = launch.results + (segment * launch.width + column) * result_bytes
+        plane = launch.segments * launch.width * result_bytes
+        empty = wide(launch.empty)
+        if SUM >= 0:
+            has_sum = count > 0 or launch.has_pad_value != 0
+            padded = total + launch.pad_value
+            store(out + SUM * plane, padded if has_sum else empty)
+            if cvm and has_sum and column == 0:
+                log_shows = math.log1p(lane(padded, 0))
+                pointer(out, result_type)[0] = log_shows
+                pointer(out, result_type)[1] = math.log1p(lane(padded, 1)) - log_shows
+        if MEAN >= 0:
+            store(out + MEAN * plane, total / weight_sum if weight_sum != 0 else empty)
+        if SQRT >= 0:
+            store(out + SQRT * plane, total / math.sqrt(square_sum) if square_sum != 0 else empty)
+        if MAX >= 0:
+            store(out + MAX * plane, wide(largest) if count else empty)
+        if MIN >= 0:
+            store(out + MIN * plane, wide(smallest) if count else empty)
+        if FIRST >= 0:
+            store(out + FIRST * plane, wide(first) if count else empty)
+        if LAST >= 0:
+            store(out + LAST * plane, wide(last) if count else empty)
+        if STD >= 0:
+            store(out + STD * plane, root(spread / weight_sum) if weight_sum != 0 else empty)
+
+    return inlined(reduce_tile)

@@ -1,0 +1,163 @@
+"""Fixed-width float vectors for Numba, which LLVM keeps in registers.
+
+Numba's own loop vectoriser would load and store the accumulator once per id.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
+_WORD = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, element: str, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.llvm = ir.VectorType(_ELEMENTS[element], lanes)
+        super().__init__(f"{element}x{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _resize(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
+    if source.element == target.element:
+        return value
+    return (builder.fpext if target.element == "float64" else builder.fptrunc)(value, target.llvm)
+
+
+def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
+    """A vector of either float type, or a number for every lane, as a `target`."""
+    if isinstance(source, Vector):
+        return _resize(builder, value, source, target)
+    number = context.cast(builder, value, source, getattr(types, target.element))
+    first = builder.insert_element(target.llvm(ir.Undefined), number, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, target.lanes)(None))
+
+
+def _binary(name: Any, operation: Callable[[Any, Any, Any], Any]) -> None:
+    """Defines `name(vector, vector or number)`. The result has the left operand's type."""
+    type_callable(name)(lambda _: lambda left, right: left if isinstance(left, Vector) else None)
+
+    @lower_builtin(name, Vector, types.Any)
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = signature.args
+        return operation(builder, arguments[0], _coerce(context, builder, arguments[1], right, left))
+
+
+def _choose(comparison: str) -> Callable[[Any, Any, Any], Any]:
+    def choose(builder: Any, held: Any, new: Any) -> Any:
+        is_nan = builder.fcmp_unordered("uno", new, new)
+        return builder.select(builder.or_(builder.fcmp_ordered(comparison, new, held), is_nan), new, held)
+
+    return choose
+
+
+_binary(operator.add, ir.IRBuilder.fadd)
+_binary(operator.sub, ir.IRBuilder.fsub)
+_binary(operator.mul, ir.IRBuilder.fmul)
+_binary(operator.truediv, ir.IRBuilder.fdiv)
+# NaN wins in both, unlike in Numba's max and min of numbers.
+_binary(max, _choose(">"))
+_binary(min, _choose("<"))
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"llvm.sqrt.v{vector.lanes}f{vector.element.removeprefix('float')}"
+        type_ = ir.FunctionType(vector.llvm, [vector.llvm])
+        return builder.call(cgutils.get_or_insert_function(builder.module, type_, name), arguments)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return getattr(types, vector.element)(vector, types.int32), generate
+
+
+def maker(target: Vector) -> Any:
+    """An intrinsic that makes a `target` of a number or of another vector."""
+
+    @intrinsic
+    def make(_: Any, source: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return _coerce(context, builder, arguments[0], source, target)
+
+        return target(source), generate
+
+    return make
+
+
+def storer(target: Vector) -> Any:
+    """An intrinsic that stores a vector or number at an address, as a `target`."""
+
+    @intrinsic
+    def store(_: Any, address: Any, source: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+            value = _coerce(context, builder, arguments[1], source, target)
+            builder.store(value, builder.inttoptr(arguments[0], target.llvm.as_pointer()), align=1)
+
+        return types.void(types.int64, source), generate
+
+    return store
+
+
+def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
+    """An intrinsic that loads values of `value_type` from an address, as a `target`."""
+    widened = Vector("float64" if value_type == "float64" else "float32", target.lanes)
+    stored = widened.llvm if value_type in _ELEMENTS else ir.VectorType(ir.IntType(16), target.lanes)
+
+    @intrinsic
+    def load(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(builder.inttoptr(arguments[0], stored.as_pointer()), align=1)
+            if value_type == "bfloat16":
+                value = _from_bfloat16(builder, value, widened)
+            elif value_type == "float16" and half_instructions:
+                halves = builder.bitcast(value, ir.VectorType(ir.HalfType(), target.lanes))
+                value = builder.fpext(halves, widened.llvm)
+            elif value_type == "float16":
+                value = _from_float16(builder, value, widened)
+            return _resize(builder, value, widened, target)
+
+        return target(types.int64), generate
+
+    return load
+
+
+def _from_bfloat16(builder: Any, bits: Any, floats: Vector) -> Any:
+    words = ir.VectorType(_WORD, floats.lanes)
+    return builder.bitcast(builder.shl(builder.zext(bits, words), words([16] * floats.lanes)), floats.llvm)
+
+
+def _from_float16(builder: Any, bits: Any, floats: Vector) -> Any:
+    """For processors with no instruction for it, where LLVM would call a library that is not there."""
+    words = ir.VectorType(_WORD, floats.lanes)
+
+    def each(value: int) -> Any:
+        return words([value] * floats.lanes)
+
+    bits = builder.zext(bits, words)
+    magnitude = builder.shl(builder.and_(bits, each(0x7FFF)), each(13))
+    # Moves the exponent's bias from 15 to 127, and normalises subnormals on the way.
+    scaled = builder.fmul(builder.bitcast(magnitude, floats.llvm), floats.llvm([2.0**112] * floats.lanes))
+    is_finite = builder.icmp_unsigned("<", magnitude, each(0x7C00 << 13))
+    unsigned = builder.select(
+        is_finite, builder.bitcast(scaled, words), builder.or_(magnitude, each(0x7F800000))
+    )
+    sign = builder.shl(builder.and_(bits, each(0x8000)), each(16))
+    return builder.bitcast(builder.or_(unsigned, sign), floats.llvm)

@@ -1,0 +1,38 @@
+"""Builds a table's key index on the card."""
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from seqfeat.backends.cuda.card import Card, launch
+from seqfeat.backends.launch import bucket_count
+from seqfeat.table import Table
+
+_RECORD = np.dtype([("buckets", "i8"), ("mask", "i8")])
+_BUCKET_BYTES = 16
+_BLOCK_THREADS = 256
+
+NO_INDEX = np.zeros(1, _RECORD)
+
+
+class KeyIndex:
+    """`record` is the `KeyIndex` of kernels/key_index.cuh."""
+
+    def __init__(self, card: Card, table: Table) -> None:
+        assert isinstance(table.keys, np.ndarray)
+        count, buckets = len(table.keys), bucket_count(len(table.keys))
+        keys = card.channels.upload(table.keys)
+        insert = card.module("key_index.cu", {}).get_function("insert_keys")
+        any_repeated = np.zeros(1, np.int64)
+        with card.channels.borrow() as channel:
+            self._buckets = cupy.cuda.Memory(buckets * _BUCKET_BYTES)
+            self.record = np.array([(self._buckets.ptr, buckets - 1)], _RECORD)
+            runtime.memsetAsync(self._buckets.ptr, 0, self._buckets.size, channel.stream.ptr)
+            channel.reset(1024, 1024)
+            flag = channel.stage(any_repeated)
+            channel.send()
+            layout = ((count // _BLOCK_THREADS + 1, 1, 1), (_BLOCK_THREADS, 1, 1))
+            launch(channel, insert, layout, [self.record, keys.ptr, count, flag])
+            channel.receive([(flag, any_repeated)])
+        if any_repeated[0]:
+            raise table.repeated_key_error()

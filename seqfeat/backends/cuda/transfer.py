@@ -1,0 +1,122 @@
+"""Moves arrays to and from the card through a few reusable pinned buffers.
+
+Pinned copies are several times faster than pageable ones, but pinning is slow, so buffers are few and kept.
+Each has its own stream: while one thread's kernel runs, the others' copies proceed.
+"""
+
+import queue
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from seqfeat.arrays import Array
+
+CHANNELS = 4
+UPLOAD_STEP = 16 << 20
+_ALIGNMENT = 256
+
+
+def room_for(sizes: Iterable[int]) -> int:
+    """Bytes that hold blocks of `sizes`, each aligned for any load."""
+    return sum(size + -size % _ALIGNMENT for size in sizes)
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+class Channel:
+    """A stream, a pinned buffer, and a device buffer that is handed out block by block."""
+
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._pinned: Array = np.empty(0, np.uint8)
+        self._device = cupy.cuda.Memory(0)
+        self._used = 0
+
+    def reset(self, pinned_bytes: int, device_bytes: int) -> None:
+        """Makes room, with a margin so that a slightly larger chunk does not allocate again."""
+        self._used = 0
+        if len(self._pinned) < pinned_bytes:
+            memory = cupy.cuda.PinnedMemory(pinned_bytes * 5 // 4)
+            self._pinned = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, memory.size)
+        if self._device.size < device_bytes:
+            self._device = cupy.cuda.Memory(0)  # free the old one first
+            self._device = cupy.cuda.Memory(device_bytes * 5 // 4)
+
+    def scratch(self, size: int) -> int:
+        """The address of `size` unused bytes on the device."""
+        address = int(self._device.ptr) + self._used
+        self._used += room_for([size])
+        assert self._used <= self._device.size, "reset() was told too little"
+        return address
+
+    def stage(self, array: Array) -> int:
+        """The address that `array` will have once `send` has run."""
+        self._pinned[self._used : self._used + array.nbytes] = _bytes(array)
+        return self.scratch(array.nbytes)
+
+    def send(self) -> None:
+        """Uploads what was staged, in one copy. Take any `scratch` afterwards."""
+        assert self._used <= len(self._pinned), "reset() was told too little"
+        self._copy(self._device.ptr, self._pinned.ctypes.data, self._used)
+
+    def send_to(self, address: int, array: Array) -> None:
+        self.reset(array.nbytes, 0)
+        self._pinned[: array.nbytes] = _bytes(array)
+        self._copy(address, self._pinned.ctypes.data, array.nbytes)
+
+    def receive(self, blocks: Sequence[tuple[int, Array]]) -> None:
+        """Waits for the stream, and fills each array from its address."""
+        # The stream has read the pinned buffer by the time it writes to it.
+        offsets = np.cumsum([0, *(array.nbytes for _, array in blocks)]).tolist()
+        assert offsets[-1] <= len(self._pinned), "reset() was told too little"
+        for (address, array), offset in zip(blocks, offsets, strict=False):
+            self._copy(self._pinned.ctypes.data + offset, address, array.nbytes)
+        self.stream.synchronize()
+        for (_, array), offset in zip(blocks, offsets, strict=False):
+            _bytes(array)[:] = self._pinned[offset : offset + array.nbytes]
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self.stream.ptr)
+
+
+class Channels:
+    def __init__(self, device: int) -> None:
+        self._device = device
+        # Last in, first out: a channel that is never needed never pins memory.
+        self._idle: queue.LifoQueue[Channel] = queue.LifoQueue()
+        with cupy.cuda.Device(device):
+            for _ in range(CHANNELS):
+                self._idle.put(Channel())
+
+    @contextmanager
+    def borrow(self) -> Iterator[Channel]:
+        """Also makes the card this thread's current device."""
+        channel = self._idle.get()
+        try:
+            with cupy.cuda.Device(self._device):
+                try:
+                    yield channel
+                finally:
+                    channel.stream.synchronize()
+        finally:
+            self._idle.put(channel)
+
+    def upload(self, array: Array) -> cupy.cuda.Memory:
+        """A lasting copy of a contiguous array of any size."""
+        source = _bytes(array)
+        with cupy.cuda.Device(self._device):
+            memory = cupy.cuda.Memory(len(source))
+
+        def send_step(start: int) -> None:
+            with self.borrow() as channel:
+                channel.send_to(memory.ptr + start, source[start : start + UPLOAD_STEP])
+
+        with ThreadPoolExecutor(CHANNELS) as senders:
+            list(senders.map(send_step, range(0, len(source), UPLOAD_STEP)))
+        return memory

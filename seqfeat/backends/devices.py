@@ -1,0 +1,89 @@
+"""Chooses and starts a back end."""
+
+import ctypes
+import importlib.util
+import re
+import sys
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.errors import SeqfeatError, UsageError
+
+# Vector values that a CPU thread pools in about the time it takes to start CUDA.
+GPU_WORTHY_VALUES_PER_THREAD = 4e9
+
+_DRIVER = "libcuda.so.1"
+
+
+class NoGpuError(SeqfeatError):
+    """CUDA did not start."""
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
+        raise UsageError(f"--device {device!r} is not one of auto, cpu, cuda and cuda:N.")
+
+
+def driver_cuda_version() -> int | None:
+    """The newest major version of CUDA that the NVIDIA driver runs, or None where there is no driver."""
+    try:
+        driver = ctypes.CDLL(_DRIVER)
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    return version.value // 1000 if driver.cuDriverGetVersion(ctypes.byref(version)) == 0 else None
+
+
+def install_command(cuda_version: int) -> str:
+    """Installs what the `cuda12` or `cuda13` extra brings."""
+    major = 13 if cuda_version >= 13 else 12
+    return (
+        f"{sys.executable} -m pip install 'cupy-cuda{major}x>=14,<15' 'cuda-toolkit[nvrtc,cudart]=={major}.*'"
+    )
+
+
+def repays_gpu(count_values: Callable[[], float], threads: int) -> bool:
+    """Whether there is a GPU, and enough numbers to gather that it is worth starting."""
+    return driver_cuda_version() is not None and count_values() / threads >= GPU_WORTHY_VALUES_PER_THREAD
+
+
+def start_cpu(threads: int) -> Backend:
+    from seqfeat.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(threads)
+
+
+def start_cuda(device: str) -> Backend:
+    version = driver_cuda_version()
+    if version is None:
+        raise NoGpuError("no NVIDIA driver is installed")
+    if version < 12:
+        raise NoGpuError(f"the NVIDIA driver runs only CUDA {version}, and 12 or later is needed")
+    if importlib.util.find_spec("cupy") is None:
+        raise NoGpuError(f"CuPy is not installed (install it with: {install_command(version)})")
+    number = int(device.partition(":")[2] or 0)
+    threading.Thread(target=_create_context, args=(number,), daemon=True).start()
+    try:
+        from seqfeat.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(number)
+    except (ImportError, RuntimeError, SeqfeatError) as error:
+        raise NoGpuError(" ".join(str(error).split())) from error
+
+
+def try_out(backend: Backend) -> None:
+    """Raises unless a kernel compiles, runs and gives the right sum."""
+    slot = Slot(np.array([0]), np.array([2]), np.array([[1, 2], [30, 40]], np.float32))
+    sums = backend.pooler(None).pool(Reduction(("sum",)), [slot]).results["sum"]
+    if sums.tolist() != [[[31, 42]]]:
+        raise SeqfeatError(f"{backend.device} added [1, 2] and [30, 40] to {sums.tolist()}.")
+
+
+def _create_context(number: int) -> None:
+    """Starts the driver while CuPy is being imported. CuPy then reports any failure."""
+    driver, device, context = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), number) == 0:
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)

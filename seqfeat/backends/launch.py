@@ -1,0 +1,158 @@
+"""What a pooling kernel is told, at compile time and at run time. Both back ends read the same records."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqfeat.arrays import Array, type_name
+from seqfeat.backends.interface import REDUCERS, Pooled, Reduction, Slot
+from seqfeat.table import Table
+
+
+def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+
+
+# kernels/launch.cuh declares the same fields in the same order, and says what each means.
+SLOT = _record(
+    "ids values weights entry_count lowest_id id_count lowest_row foreign_bits has_padding padding_id"
+)
+LAUNCH = _record(
+    "slots starts ends results counts unknown rows segments width stride unknown_as_zero has_pad_value",
+    floats="empty pad_value",
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The choices that are compiled into a kernel."""
+
+    value_type: str
+    sum_type: str
+    result_type: str
+    reducers: tuple[str, ...]
+    weighted: bool
+    cvm: bool
+
+    def plane(self, reducer: str) -> int:
+        """Where `reducer` lies in the results, or -1 if it is not wanted."""
+        return self.reducers.index(reducer) if reducer in self.reducers else -1
+
+
+class Call:
+    """One call's slots, checked and laid out for a kernel, which itself checks nothing."""
+
+    def __init__(self, reduction: Reduction, slots: Sequence[Slot], table: Table | None) -> None:
+        self.reduction, self.table = reduction, table
+        vectors = slots[0].entries if table is None else table.values
+        weights = slots[0].weights
+        types = {type_name(vectors.dtype), reduction.result_type, weights is not None and weights.dtype.name}
+        self.variant = Variant(
+            value_type=type_name(vectors.dtype),
+            sum_type="float64" if "float64" in types else "float32",
+            result_type=reduction.result_type,
+            reducers=tuple(name for name in REDUCERS if name in reduction.reducers),
+            weighted=weights is not None,
+            cvm=reduction.cvm,
+        )
+        self.stride: int = vectors.shape[1]
+        self.width = self.stride - reduction.first_column
+        self.value_bytes = vectors.dtype.itemsize
+        self.starts = np.stack([slot.starts for slot in slots], dtype=np.int64)
+        self.ends = np.stack([slot.ends for slot in slots], dtype=np.int64)
+        self.entries = [np.ascontiguousarray(slot.entries) for slot in slots]
+        self.weights = [
+            np.ascontiguousarray(slot.weights, self.variant.sum_type) for slot in slots if weights is not None
+        ]
+        self._check(vectors)
+
+    def _check(self, vectors: Array) -> None:
+        sizes = [len(entries) for entries in self.entries]
+        types = (vectors.dtype,) if self.table is None else (np.int64, np.uint64)
+        shape = vectors.shape[1:] if self.table is None else ()
+        if any(entries.dtype not in types or entries.shape[1:] != shape for entries in self.entries):
+            raise TypeError("the slots' entries differ from what the kernel reads")
+        if self.weights and [weights.shape for weights in self.weights] != [(size,) for size in sizes]:
+            raise ValueError("the weights are not parallel to the entries")
+        if ((self.starts < 0) | (self.starts > self.ends) | (self.ends > np.array(sizes)[:, None])).any():
+            raise ValueError("a segment lies outside its entries")
+        if self.width < 1 + self.variant.cvm:
+            raise ValueError("the vectors are too narrow")
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return (len(self.variant.reducers), *self.starts.shape, self.width)
+
+    @property
+    def tally_shape(self) -> tuple[int, ...]:
+        return (2, *self.starts.shape)
+
+    def describe(self, place: Callable[[Array], int], table_address: int) -> Array:
+        """The launch record. `place` puts an array where the kernel can read it, and gives its address."""
+        skipped_bytes = self.reduction.first_column * self.value_bytes
+        records = []
+        for index, entries in enumerate(self.entries):
+            ids, values = (0, place(entries)) if self.table is None else (place(entries), table_address)
+            weights = place(self.weights[index]) if self.weights else 0
+            records.append(
+                (ids, values + skipped_bytes, weights, len(entries), *_id_rule(self.table, entries))
+            )
+        # Held here because a CPU kernel reads them in place.
+        self._slot_records = np.array(records, SLOT)
+        launch = (
+            place(self._slot_records),
+            place(self.starts),
+            place(self.ends),
+            *(0, 0, 0),  # see direct_output
+            self.starts.shape[1],
+            self.starts.size,
+            self.width,
+            self.stride,
+            self.reduction.unknown_as_zero,
+            self.reduction.pad_value is not None,
+            self.reduction.empty,
+            self.reduction.pad_value or 0.0,
+        )
+        return np.array([launch], LAUNCH)
+
+    def direct_output(self, launch: Array, results: int, tallies: int) -> None:
+        """Tells the launch record the addresses of `result_shape` and `tally_shape`."""
+        launch["results"], launch["counts"], launch["unknown"] = (
+            results,
+            tallies,
+            tallies + self.starts.nbytes,
+        )
+
+    def pooled(self, results: Array, tallies: Array) -> Pooled:
+        return Pooled(dict(zip(self.variant.reducers, results, strict=True)), *tallies)
+
+
+def foreign_bits(keys: Array, ids: Array) -> int:
+    """Bits that mark an id as unknown: the top one means different things in int64 and uint64."""
+    return 0 if keys.dtype == ids.dtype else -(2**63)
+
+
+def _id_rule(table: Table | None, ids: Array) -> tuple[int, ...]:
+    """`lowest_id` to `padding_id` of SLOT, in exact arithmetic so that no id can wrap into the table."""
+    if table is None:
+        return (0,) * 6
+    possible = range(2**64) if ids.dtype == np.uint64 else range(-(2**63), 2**63)
+    padding = table.padding_id
+    padding_rule = (1, _bits(padding)) if padding is not None and padding in possible else (0, 0)
+    if isinstance(table.keys, np.ndarray):
+        return (0, 0, 0, foreign_bits(table.keys, ids), *padding_rule)
+    lowest = max(table.start_index, possible.start)
+    count = max(0, min(table.start_index + len(table.values), possible.stop) - lowest)
+    return (_bits(lowest), count, _bits(lowest - table.start_index), 0, *padding_rule)
+
+
+def _bits(value: int) -> int:
+    """The int64 that has `value`'s low 64 bits."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def bucket_count(keys: int) -> int:
+    """The size of a key index: a power of two that leaves it at most half full."""
+    return 1 << (2 * keys).bit_length()

@@ -1,0 +1,80 @@
+"""The command group, and how errors become exit statuses."""
+
+import contextlib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from seqfeat import __version__
+from seqfeat.commands import console, options
+from seqfeat.commands.demo import demo
+from seqfeat.commands.doctor import doctor
+from seqfeat.commands.pool import pool
+from seqfeat.errors import SeqfeatError
+
+
+@click.group(commands=[pool, demo, doctor], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="seqfeat %(version)s")
+@options.debug
+def seqfeat() -> None:
+    """Ragged Parquet columns to dense features, on the GPU or the CPU."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command, and gives its exit status."""
+    settings = {"debug": False}
+    try:
+        with seqfeat.make_context("seqfeat", list(arguments), obj=settings) as context:
+            seqfeat.invoke(context)
+        return 0
+    except click.exceptions.Exit as exit_:
+        return exit_.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if settings["debug"]:
+            traceback.print_exc()
+        console.complain("Error", _explain(error))
+        return error.exit_status if isinstance(error, SeqfeatError) else 1
+
+
+def main() -> NoReturn:
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, _unwind)
+    status = 128 + signal.SIGTERM
+    with contextlib.suppress(_Terminated):
+        status = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    # Every file is closed by now. Tearing down the interpreter and CUDA would only take time.
+    os._exit(status)
+
+
+class _Terminated(BaseException):
+    """SIGTERM, as an exception, so that unfinished output is removed on the way out."""
+
+
+def _unwind(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, SeqfeatError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Lower --memory or --threads."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"unexpected {type(error).__name__}: {error}\n--debug shows where it happened."

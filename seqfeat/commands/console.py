@@ -1,0 +1,70 @@
+"""Progress, the summary and errors, all on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from seqfeat.job.report import Report
+
+MOST_FEATURES_SHOWN = 12
+
+
+def printable(text: str) -> str:
+    """Names and values from files must not reach a terminal as control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def complain(label: str, message: str) -> None:
+    styled = click.style(f"{label}:", fg="red" if label == "Error" else "yellow", bold=True)
+    click.echo(f"{styled} {printable(message)}", err=True)
+
+
+@contextmanager
+def progress(quiet: bool) -> Iterator[Callable[[int, int | None], None]]:
+    if quiet or not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    rows = bars.TextColumn("{task.completed:,.0f} rows")
+    columns = (bars.BarColumn(), bars.TaskProgressColumn(), rows, bars.TimeRemainingColumn())
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Indented lines with the first `left` columns flush left, and the rest flush right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    justify = [str.ljust if index < left else str.rjust for index in range(len(widths))]
+    return [
+        "  " + "  ".join(map(lambda f, cell, width: f(cell, width), justify, row, widths)).rstrip()
+        for row in cells
+    ]
+
+
+def print_summary(report: "Report") -> None:
+    counts = [(f.column, f.ids, f.unknown_ids, f.empty_rows) for f in report.features]
+    if len(counts) > MOST_FEATURES_SHOWN:
+        counts.sort(key=lambda row: -row[2])  # what needs attention stays in sight
+        rest = counts[MOST_FEATURES_SHOWN - 1 :]
+        ids, unknown, empty = (sum(row[index] for row in rest) for index in (1, 2, 3))  # type: ignore[misc]
+        counts[MOST_FEATURES_SHOWN - 1 :] = [(f"{len(rest)} more", ids, unknown, empty)]
+    table = [["column", "ids", "unknown ids", "empty rows"]]
+    table += [[name, *(f"{number:,}" for number in numbers)] for name, *numbers in counts]
+    output = "standard output" if report.output == "-" else printable(report.output)
+    stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
+    speed = f"{report.ids_per_second:,} ids/s"
+    lines = [
+        click.style(f"Wrote {report.rows:,} rows to {output} in {report.seconds:.2f} s", bold=True),
+        f"  {report.device} ({report.device_model}), {report.threads} threads, {speed}",
+        f"  thread-seconds: {stages}",
+        *aligned(table),
+    ]
+    click.echo("\n".join(lines), err=True)

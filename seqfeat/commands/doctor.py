@@ -1,0 +1,52 @@
+"""`seqfeat doctor`."""
+
+import platform
+
+import click
+
+from seqfeat import __version__
+from seqfeat.commands import console, options
+
+
+@click.command()
+@options.debug
+def doctor() -> None:
+    """Show versions and devices, and try a kernel on each."""
+    from importlib.metadata import version
+
+    from seqfeat.backends import devices
+    from seqfeat.backends.cache import cache_folder
+    from seqfeat.stream.budget import available_memory, available_threads
+
+    lines = [("seqfeat", __version__), ("Python", platform.python_version())]
+    lines += [(package, version(package)) for package in ("pyarrow", "numpy", "numba")]
+    lines.append(("kernel cache", str(cache_folder())))
+    cpu = devices.start_cpu(threads=1)
+    devices.try_out(cpu)
+    lines.append(
+        ("cpu", f"{cpu.model}, {available_threads()} threads, {available_memory() / 2**30:.1f} GiB: works")
+    )
+    lines += _gpu_lines()
+    click.echo("\n".join(line.removeprefix("  ") for line in console.aligned(lines, left=2)))
+
+
+def _gpu_lines() -> list[tuple[str, str]]:
+    from seqfeat.backends import devices
+    from seqfeat.errors import SeqfeatError
+
+    driver = devices.driver_cuda_version()
+    if driver is None:
+        return [("cuda", "no NVIDIA driver is installed, so jobs run on the CPU")]
+    lines = [("driver", f"runs CUDA {driver}")]
+    try:
+        devices.start_cuda("cuda")
+        from seqfeat.backends.cuda.backend import device_count, versions
+
+        lines += versions().items()
+        for number in range(device_count()):
+            gpu = devices.start_cuda(f"cuda:{number}")
+            devices.try_out(gpu)
+            lines.append((gpu.device, f"{gpu.model}: works"))
+    except SeqfeatError as error:
+        lines += [("cuda", f"unusable: {error}"), ("install", devices.install_command(driver))]
+    return lines

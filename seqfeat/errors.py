@@ -1,0 +1,58 @@
+"""Errors that a user can act on. Each message gives the cause, then the remedy."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class SeqfeatError(Exception):
+    """The run failed."""
+
+    exit_status = 1
+
+
+class UsageError(SeqfeatError):
+    """The call is wrong."""
+
+    exit_status = 2
+
+
+class DataError(SeqfeatError):
+    """A file holds something that cannot be used."""
+
+
+class RowError(DataError):
+    """A bad row in an array. The callers that know its column and file add them on the way up."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = int(row)
+        self.cause = cause
+        self.column: str | None = None
+
+    def located(self, file: str, row: int) -> DataError:
+        column = "" if self.column is None else f", column {self.column!r}"
+        return DataError(f"{file}{column}, row {row}: {self.cause}")
+
+
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        if error.column is None:
+            error.column = name
+        raise
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest or "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "there is no such name"."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {listed(choices)}."

@@ -1,0 +1,1 @@
+"""Readers of rows and tables, and writers of results."""

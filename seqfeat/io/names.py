@@ -1,0 +1,21 @@
+"""Columns as users name them: exactly, or by glob."""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from seqfeat.errors import UsageError, suggestion
+
+
+def match(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> list[str]:
+    """An exact name wins over a glob. A glob gives its matches in the order of `names`."""
+    found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+    if not found:
+        raise UsageError(f"{flag} {pattern!r} matches no column of {owner}. {suggestion(pattern, names)}")
+    return found
+
+
+def match_all(
+    patterns: Iterable[str], names: Collection[str], flag: str, owner: str = "the input"
+) -> list[str]:
+    """Each matching name once, in the order of the patterns."""
+    return list(dict.fromkeys(name for pattern in patterns for name in match(pattern, names, flag, owner)))

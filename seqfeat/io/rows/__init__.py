@@ -1,0 +1,163 @@
+"""The one way in for rows: many parts, seen through one schema."""
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.errors import DataError, UsageError
+from seqfeat.io.rows import ipc
+from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.io.rows.parts import Part, find_parts
+from seqfeat.io.rows.reader import Reader, Span, reading
+
+__all__ = ["ROW_MAGICS", "Rows", "Span", "leading_bytes"]
+
+_PARQUET_MAGIC = b"PAR1"
+ROW_MAGICS = (_PARQUET_MAGIC, ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
+
+
+class Rows:
+    def __init__(self, inputs: Sequence[str]) -> None:
+        self._readers: list[Reader]
+        if "-" not in inputs:
+            self.parts = find_parts(inputs)
+            self._readers = [_open(part.path) for part in self.parts]
+            self.files = [part.path for part in self.parts]
+        elif len(inputs) == 1:
+            self.parts = [Part(Path("-"), Path("part-0"))]
+            self._readers = [_open_standard_input()]
+            self.files = [Path("/dev/stdin")]  # which the shell may have pointed at a file
+        else:
+            raise UsageError("'-' (standard input) must be the only INPUT.")
+        # Parts nearly always share one schema, so each is looked at once.
+        self._schemas: list[Reader] = []
+        for reader in self._readers:
+            if not any(reader.schema.equals(seen.schema) for seen in self._schemas):
+                _refuse_repeated_names(reader)
+                self._schemas.append(reader)
+        stored = dict.fromkeys(name for reader in self._schemas for name in reader.schema.names)
+        partitions = dict.fromkeys(name for part in self.parts for name in part.partitions)
+        self.partition_names = [name for name in partitions if name not in stored]
+        self.names = [*stored, *self.partition_names]
+
+    def field(self, name: str) -> pa.Field:
+        """A type that holds the column's values from every part."""
+        if name in self.partition_names:
+            return pa.field(name, pa.string())
+        holders = [reader for reader in self._schemas if name in reader.schema.names]
+        field = holders[0].schema.field(name)
+        for reader in holders[1:]:
+            other = reader.schema.field(name)
+            try:
+                schemas = [pa.schema([field]), pa.schema([other])]
+                field = pa.unify_schemas(schemas, promote_options="permissive").field(0)
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"column {name!r} is {field.type} in {holders[0].name} but {other.type} in "
+                    f"{reader.name}. Rewrite one of them, or --drop the column."
+                ) from error
+        return field if len(holders) == len(self._schemas) else field.with_nullable(True)
+
+    def require_in_every_part(self, path: Sequence[str]) -> None:
+        """A kept column may be absent from some parts, but one that a result depends on may not."""
+        for reader in [] if path[0] in self.partition_names else self._schemas:
+            holder = pa.struct(reader.schema)
+            for name in path:
+                if not pa.types.is_struct(holder):
+                    break  # a column of nulls
+                if holder.get_field_index(name) < 0:
+                    raise DataError(f"{reader.name} has no column {'.'.join(path)!r}, though other parts do.")
+                holder = holder.field(name).type
+
+    def spans(self, names: Sequence[str]) -> list[list[Span]]:
+        """For each part. Every batch has exactly the columns `names`, each of the type that `field` gives."""
+        schema = pa.schema(map(self.field, names))
+        spans = []
+        for part, reader in zip(self.parts, self._readers, strict=True):
+            stored = set(reader.schema.names)
+            # Some column must be read to learn the number of rows.
+            own = reader.spans([name for name in names if name in stored] or reader.schema.names[:1])
+            spans.append([replace(span, read=functools.partial(_read, span, part, schema)) for span in own])
+        return spans
+
+    def peek(self, name: str) -> Iterator[pa.RecordBatch]:
+        """One column's batches from the start. Even from a pipe, they will be read again."""
+        schema = pa.schema([self.field(name)])
+        for part, reader in zip(self.parts, self._readers, strict=True):
+            with reading(reader.name):
+                yield from (_conform(batch, reader.name, part, schema) for batch in reader.peek(name))
+
+
+def leading_bytes(path: Path) -> bytes:
+    """Enough to tell the format, which a name does not."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a regular file. To read from a pipe, send an Arrow stream to '-'.")
+    with reading(str(path)), path.open("rb") as file:
+        return file.read(16)
+
+
+def _open(path: Path) -> Reader:
+    magic = leading_bytes(path)
+    with reading(str(path)):
+        if magic.startswith(_PARQUET_MAGIC):
+            return ParquetReader(path)
+        if magic.startswith((ipc.FILE_MAGIC, ipc.STREAM_MAGIC)):
+            return ipc.IpcFileReader(path, is_stream=magic.startswith(ipc.STREAM_MAGIC))
+    raise DataError(f"{path} is {'neither Parquet nor Arrow' if magic else 'empty'}.")
+
+
+def _open_standard_input() -> Reader:
+    if sys.stdin.isatty():
+        raise UsageError("'-' reads an Arrow IPC stream from standard input, which is a terminal.")
+    try:
+        return ipc.PipeReader(sys.stdin.buffer)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(
+            "standard input is empty, or is not an Arrow IPC stream. Pass Parquet by path."
+        ) from error
+
+
+def _refuse_repeated_names(reader: Reader) -> None:
+    for name, count in Counter(reader.schema.names).items():
+        if count > 1:
+            raise DataError(f"{reader.name} has {count} columns named {name!r}.")
+
+
+def _read(
+    span: Span, part: Part, schema: pa.Schema, batch_rows: int, threaded: bool
+) -> Iterator[pa.RecordBatch]:
+    with reading(span.file):
+        yield from (_conform(batch, span.file, part, schema) for batch in span.read(batch_rows, threaded))
+
+
+def _conform(batch: pa.RecordBatch, file: str, part: Part, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema.equals(schema):
+        return batch
+    stored, columns = set(batch.schema.names), []
+    for field in schema:
+        if field.name in stored:
+            column = batch.column(field.name)
+        elif (value := part.partitions.get(field.name)) is not None:
+            column = _repeated(value, batch.num_rows)
+        else:
+            column = pa.nulls(batch.num_rows, field.type)
+        try:
+            columns.append(column if column.type == field.type else column.cast(field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{file}, column {field.name!r}: its {column.type} values do not fit {field.type}, "
+                f"which other parts call for: {error}"
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    data = text.encode()
+    offsets = np.arange(count + 1) * len(data)
+    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data * count))

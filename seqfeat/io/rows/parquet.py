@@ -1,0 +1,92 @@
+"""Rows from a Parquet file, one span per row group."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqfeat.arrays import map_leaves
+from seqfeat.errors import DataError
+from seqfeat.io.rows.reader import Span
+
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
+_PEEK_ROWS = 1024
+
+
+class ParquetReader:
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._metadata: pq.FileMetaData | None = None
+        with self._open() as file:
+            self._metadata = file.metadata
+            self._leaves = [file.schema.column(index) for index in range(len(file.schema))]
+            self._owners = [leaf_path[0] for leaf_path in file.reader.column_paths]
+            self.schema = self._with_int96_in_utc(file.schema_arrow)
+
+    def spans(self, columns: Sequence[str]) -> list[Span]:
+        assert self._metadata is not None
+        wanted = set(columns)
+        leaves = [index for index, owner in enumerate(self._owners) if owner in wanted]
+        spans, first_row = [], 0
+        for index in range(self._metadata.num_row_groups):
+            group = self._metadata.row_group(index)
+            if group.num_rows:
+                size = sum(_decoded_size(group.column(leaf)) for leaf in leaves)
+                read = functools.partial(self._read, index, group.num_rows, list(columns))
+                spans.append(Span(self.name, first_row, group.num_rows, size, read))
+            first_row += group.num_rows
+        return spans
+
+    def peek(self, column: str) -> Iterator[pa.RecordBatch]:
+        for span in self.spans([column]):
+            yield from span.read(_PEEK_ROWS, False)
+
+    def _open(self) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            pa.OSFile(self.name),
+            metadata=self._metadata,
+            # Together these keep a giant row group from being loaded whole.
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+        )
+
+    def _read(
+        self, group: int, rows: int, columns: list[str], batch_rows: int, threaded: bool
+    ) -> Iterator[pa.RecordBatch]:
+        seen = 0
+        for batch in self._open().iter_batches(batch_rows, [group], columns, use_threads=threaded):
+            seen += batch.num_rows
+            yield batch
+        if seen != rows:
+            raise DataError(
+                f"{self.name} is damaged: row group {group} declares {rows} rows and holds {seen}."
+            )
+
+    def _with_int96_in_utc(self, schema: pa.Schema) -> pa.Schema:
+        """Spark's INT96 times are instants, but pyarrow reads them with no zone."""
+        times = [leaf for leaf in self._leaves if _is_int96(leaf) or leaf.logical_type.type == "TIMESTAMP"]
+        if not any(map(_is_int96, times)):
+            return schema
+        next_time = iter(times).__next__
+
+        def zoned(type_: pa.DataType) -> pa.DataType:
+            is_int96 = pa.types.is_timestamp(type_) and _is_int96(next_time())
+            return pa.timestamp("us", type_.tz or "UTC") if is_int96 else type_
+
+        return pa.schema([map_leaves(field, zoned) for field in schema])
+
+
+def _is_int96(leaf: Any) -> bool:
+    return bool(leaf.physical_type == "INT96")
+
+
+def _decoded_size(chunk: Any) -> int:
+    """The stored size alone says little, as dictionary pages hold only indices."""
+    return int(
+        max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 8))
+    )

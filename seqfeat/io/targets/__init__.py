@@ -1,0 +1,1 @@
+"""Where output goes, and how it appears only once it is complete."""

@@ -1,0 +1,1 @@
+"""What each operation means, on either back end."""

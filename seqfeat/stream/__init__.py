@@ -1,0 +1,1 @@
+"""Rows in chunks, through many threads, back into order, within a memory budget."""

@@ -1,0 +1,105 @@
+"""Cuts and merges the input into chunks of about one size, counting the results that they will make."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+import pyarrow as pa
+
+from seqfeat.errors import DataError, RowError
+from seqfeat.io.rows import Span
+from seqfeat.stream.budget import Budget
+from seqfeat.stream.pipeline import Task
+
+
+@dataclass(frozen=True)
+class Piece:
+    file: str
+    first_row: int
+    batch: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class Chunk:
+    pieces: list[Piece]
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches([piece.batch for piece in self.pieces])
+
+    def locate(self, error: RowError) -> DataError:
+        row = error.row
+        for piece in self.pieces:
+            if row < piece.batch.num_rows:
+                break
+            row -= piece.batch.num_rows
+        return error.located(piece.file, piece.first_row + row)
+
+
+class Chunker:
+    def __init__(self, parts: Sequence[Sequence[Span]], result_row_bytes: int, budget: Budget) -> None:
+        """`parts` holds the spans of each part of the output."""
+        self._result_row_bytes, self._budget = result_row_bytes, budget
+        self._runs = [self._merge_small(spans) for spans in parts]
+        spans = list(chain.from_iterable(parts))
+        self.rows = (
+            None if any(span.rows is None for span in spans) else sum(span.rows or 0 for span in spans)
+        )
+        self.expected_chunks = max(1, math.ceil(sum(map(self._size, spans)) / budget.chunk_bytes))
+
+    def tasks(self) -> list[Task[Chunk]]:
+        """Neighbouring parts take turns, because only one thread at a time can write to a file."""
+        threads = self._budget.threads
+        has_spare_threads = sum(map(len, self._runs)) < threads
+        by_part = [
+            [Task(part, self._chunks(run, has_spare_threads)) for run in runs]
+            for part, runs in enumerate(self._runs)
+        ]
+        neighbours = (by_part[first : first + threads] for first in range(0, len(by_part), threads))
+        return [task for parts in neighbours for turn in zip_longest(*parts) for task in turn if task]
+
+    def _size(self, span: Span) -> int:
+        return span.size + (span.rows or 0) * self._result_row_bytes
+
+    def _merge_small(self, spans: Sequence[Span]) -> list[list[Span]]:
+        """At least one run, so that a part with no rows is written too."""
+        runs: list[list[Span]] = [[]]
+        size = 0
+        for span in spans:
+            if runs[-1] and size + self._size(span) > self._budget.chunk_bytes:
+                runs.append([])
+                size = 0
+            runs[-1].append(span)
+            size += self._size(span)
+        return runs
+
+    def _chunks(self, spans: Sequence[Span], threaded: bool) -> Iterator[Chunk]:
+        pieces: list[Piece] = []
+        held = 0.0
+        for span in spans:
+            for piece, size in self._pieces(span, threaded):
+                pieces.append(piece)
+                held += size
+                if held >= self._budget.chunk_bytes / 2:
+                    yield Chunk(pieces)
+                    pieces, held = [], 0
+        if pieces:
+            yield Chunk(pieces)
+
+    def _pieces(self, span: Span, threaded: bool) -> Iterator[tuple[Piece, float]]:
+        limit = self._budget.chunk_bytes
+        first_row = span.first_row
+        for batch in span.read(_equal_share(span.rows or 1, self._size(span), limit), threaded):
+            rows = batch.num_rows
+            size = batch.get_total_buffer_size() + rows * self._result_row_bytes
+            # Arrow batches come in any size, and Parquet's were sized by an estimate.
+            step = _equal_share(rows, size, limit if size > 2 * limit else size)
+            for start in range(0, rows, step):
+                piece = batch.slice(start, step)
+                yield Piece(span.file, first_row + start, piece), size * piece.num_rows / rows
+            first_row += rows
+
+
+def _equal_share(rows: int, size: int, limit: int) -> int:
+    """Rows per batch, for the fewest equal batches that are each within `limit`."""
+    return max(1, math.ceil(rows / max(1, math.ceil(size / max(1, limit)))))

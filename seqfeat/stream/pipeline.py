@@ -1,0 +1,148 @@
+"""Runs tasks on many threads, and writes each part's results in order.
+
+Every thread does whatever is next: it reads a chunk from the earliest task that is free, processes it, and
+leaves the result in the task's queue. Whoever finds a part's next result ready writes it. So no thread waits
+for its turn, and a chunk stays on the core that decoded it.
+"""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+Chunk = TypeVar("Chunk")
+_SECONDS_TO_STOP = 2.0  # a thread that waits on a pipe may never return
+
+
+@dataclass(eq=False)
+class _Place:
+    """A chunk's place in the queue, and the bytes that it holds."""
+
+    size: int
+    is_ready: bool = False
+    result: Any = None  # None where the task turned out to have no more chunks
+
+
+@dataclass(eq=False)
+class Task(Generic[Chunk]):
+    part: int
+    chunks: Iterator[Chunk]
+    queue: deque[_Place] = field(default_factory=deque)
+    is_being_read: bool = False
+
+
+class Pipeline(Generic[Chunk]):
+    def __init__(
+        self,
+        tasks: Sequence[Task[Chunk]],
+        process: Callable[[Chunk], tuple[Any, int]],
+        write: Callable[[int, Any], None],
+        finish: Callable[[int], None],
+        memory: int,
+        chunk_bytes: int,
+    ) -> None:
+        """`process` gives a result and its size. `write` and then `finish` are told the part."""
+        self._process, self._write, self._finish = process, write, finish
+        self._memory, self._chunk_bytes = memory, chunk_bytes
+        self._changed = threading.Condition()
+        self._unread = deque(tasks)
+        self._unwritten: dict[int, deque[Task[Chunk]]] = defaultdict(deque)
+        for task in tasks:
+            self._unwritten[task.part].append(task)
+        self._order = {task: index for index, task in enumerate(tasks)}
+        self._parts_being_written: set[int] = set()
+        self._held = 0
+        self._failures: list[tuple[tuple[int, int], BaseException]] = []
+        self._claims = 0
+        self._is_stopped = False
+        self._running = 0
+
+    def run(self, threads: int) -> None:
+        """Raises the failure that is earliest in the input, of those that were reached."""
+        workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+        self._running = threads
+        try:
+            for worker in workers:
+                worker.start()
+            with self._changed:
+                self._changed.wait_for(lambda: self._is_stopped or not self._running)
+        finally:
+            with self._changed:
+                self._is_stopped = True
+                self._changed.notify_all()
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            for worker in filter(threading.Thread.is_alive, workers):
+                worker.join(max(0, deadline - time.monotonic()))
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure[0])[1]
+
+    def _work(self) -> None:
+        rank = (0, 0)
+        try:
+            while claim := self._claim():
+                task, place, rank = claim
+                self._fill(task, place)
+                self._write_ready(task.part)
+        except BaseException as error:
+            with self._changed:
+                self._failures.append((rank, error))
+                self._is_stopped = True
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | None:
+        with self._changed:
+            while self._unread and not self._is_stopped:
+                task = next((task for task in self._unread if not task.is_being_read), None)
+                # The first task may always have one chunk, or results that wait for it could hold all memory.
+                is_awaited = (
+                    task is self._unread[0] and task is self._unwritten[task.part][0] and not task.queue
+                )
+                if task and (is_awaited or self._held + self._chunk_bytes <= self._memory):
+                    place = _Place(self._chunk_bytes)
+                    task.queue.append(place)
+                    task.is_being_read = True
+                    self._held += place.size
+                    self._claims += 1
+                    return task, place, (self._order[task], self._claims)
+                self._changed.wait()
+            return None
+
+    def _fill(self, task: Task[Chunk], place: _Place) -> None:
+        chunk = next(task.chunks, None)
+        with self._changed:
+            task.is_being_read = False
+            if chunk is None:
+                self._unread.remove(task)
+            self._changed.notify_all()
+        result, size = (None, 0) if chunk is None else self._process(chunk)
+        with self._changed:
+            self._held += size - place.size
+            place.size, place.result, place.is_ready = size, result, True
+
+    def _write_ready(self, part: int) -> None:
+        tasks = self._unwritten[part]
+        while True:
+            with self._changed:
+                is_ready = tasks and tasks[0].queue and tasks[0].queue[0].is_ready
+                if not is_ready or part in self._parts_being_written or self._is_stopped:
+                    self._changed.notify_all()
+                    return
+                self._parts_being_written.add(part)
+                place = tasks[0].queue[0]
+            if place.result is not None:
+                self._write(part, place.result)
+            elif len(tasks) == 1:
+                self._finish(part)
+            with self._changed:
+                self._parts_being_written.remove(part)
+                tasks[0].queue.popleft()
+                if place.result is None:
+                    tasks.popleft()
+                self._held -= place.size
+                place.result = None
+                self._changed.notify_all()
