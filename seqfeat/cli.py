@@ -17,6 +17,9 @@ from seqfeat.commands.doctor import doctor
 from seqfeat.commands.pool import pool
 from seqfeat.errors import SeqfeatError
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_signals_received: list[int] = []
+
 
 @click.group(commands=[pool, demo, doctor], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="seqfeat %(version)s")
@@ -37,11 +40,12 @@ def run(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        # An interrupted library may raise something else on its way out.
+        if _signals_received or isinstance(error, KeyboardInterrupt):
+            return 128 + next(iter(_signals_received), signal.SIGINT)
         if settings["debug"]:
             traceback.print_exc()
         console.complain("Error", _explain(error))
@@ -51,10 +55,10 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> NoReturn:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, _unwind)
-    status = 128 + signal.SIGTERM
-    with contextlib.suppress(_Terminated):
-        status = run(sys.argv[1:])
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
+    status = run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()
@@ -62,12 +66,12 @@ def main() -> NoReturn:
     os._exit(status)
 
 
-class _Terminated(BaseException):
-    """SIGTERM, as an exception, so that unfinished output is removed on the way out."""
-
-
-def _unwind(*_: object) -> NoReturn:
-    raise _Terminated
+def _unwind(number: int, _: object) -> NoReturn:
+    """Raises, so that unfinished output is removed on the way out. No second signal may cut that short."""
+    for other in _STOP_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    _signals_received.append(number)
+    raise KeyboardInterrupt
 
 
 def _explain(error: Exception) -> str:

@@ -31,7 +31,7 @@ def find_columns(patterns: Sequence[str], rows: Rows, flag: str) -> list[Column]
     """In the order given. A glob gives schema order, and passes over what is already chosen."""
     chosen: list[Column] = []
     for pattern in patterns:
-        paths = {name: (name,) for name in rows.names}
+        paths: dict[str, tuple[str, ...]] = {name: (name,) for name in rows.names}
         if "." in pattern:
             paths = {".".join(path): path for name in rows.names for path in _paths(rows.field(name))} | paths
         taken = set() if pattern in paths else {column.name for column in chosen}

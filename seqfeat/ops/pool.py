@@ -1,5 +1,6 @@
 """`pool`: each row's sequence to dense vectors."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -64,12 +65,11 @@ class Pool:
                 f"and those of {name!r} have {sequences.width or 1}."
             )
         width = sequences.width and sequences.width - options.dropped_columns
-        shapes = [(reducer, self.result_type(sequences), width) for reducer in options.reduce]
-        shapes += [("count", "int64", None)] * options.count
-        return [
-            ResultColumn(options.result_name(name, suffix, len(self.columns)), *rest)
-            for suffix, *rest in shapes
+        named = functools.partial(options.result_name, name, columns=len(self.columns))
+        results = [
+            ResultColumn(named(reducer), self.result_type(sequences), width) for reducer in options.reduce
         ]
+        return results + [ResultColumn(named("count"), "int64")] * options.count
 
 
 class RunningPool:

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 Chunk = TypeVar("Chunk")
@@ -57,17 +58,19 @@ class Pipeline(Generic[Chunk]):
         self._failures: list[tuple[tuple[int, int], BaseException]] = []
         self._claims = 0
         self._is_stopped = False
-        self._running = 0
+        # Not the condition, whose lock a signal's exception can leave in the wrong state.
+        self._exits: SimpleQueue[None] = SimpleQueue()
 
     def run(self, threads: int) -> None:
         """Raises the failure that is earliest in the input, of those that were reached."""
         workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
-        self._running = threads
         try:
             for worker in workers:
                 worker.start()
-            with self._changed:
-                self._changed.wait_for(lambda: self._is_stopped or not self._running)
+            for _ in workers:
+                self._exits.get()
+                if self._failures:
+                    break
         finally:
             with self._changed:
                 self._is_stopped = True
@@ -90,9 +93,7 @@ class Pipeline(Generic[Chunk]):
                 self._failures.append((rank, error))
                 self._is_stopped = True
         finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
+            self._exits.put(None)
 
     def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | None:
         with self._changed:

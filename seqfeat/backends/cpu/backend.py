@@ -57,7 +57,7 @@ class CpuPooler:
         lanes = tile_lanes(call.width, variant.sum_type)
         kernel = native.kernel("pool", "build", variant, lanes, native.has_half_instructions())
         run = functools.partial(kernel, address(launch))
-        cuts = _cuts(call, self._threads)
+        cuts = thread_cuts(call, self._threads)
         if len(cuts) > 2:
             list(self._helpers.map(run, cuts, cuts[1:]))
         elif call.starts.size:
@@ -72,7 +72,7 @@ def tile_lanes(width: int, sum_type: str) -> int:
     return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
 
 
-def _cuts(call: Call, threads: int) -> list[int]:
+def thread_cuts(call: Call, threads: int) -> list[int]:
     """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
     if threads == 1 or not call.starts.size:
         return [0, call.starts.size]

@@ -57,7 +57,7 @@ class DensePages:
             body: list[Buffer] = [_levels(len(page), column.width), page.data.cast("B")]
             size = sum(map(len, body))
             if self._compression != "none":
-                body = [memoryview(pa.compress(b"".join(body), self._compression))]
+                body = [pa.compress(b"".join(body), self._compression, asbytes=True)]
             header = _page_header(page.size, size, sum(map(len, body)))
             buffers += [header, *body]
             uncompressed += len(header) + size

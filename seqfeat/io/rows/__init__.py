@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.arrays import map_leaves
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import ipc
 from seqfeat.io.rows.parquet import ParquetReader
@@ -62,6 +63,8 @@ class Rows:
                     f"column {name!r} is {field.type} in {holders[0].name} but {other.type} in "
                     f"{reader.name}. Rewrite one of them, or --drop the column."
                 ) from error
+        if len(self.parts) > 1:
+            field = map_leaves(field, _with_room_for_more_values)
         return field if len(holders) == len(self._schemas) else field.with_nullable(True)
 
     def require_in_every_part(self, path: Sequence[str]) -> None:
@@ -127,6 +130,12 @@ def _refuse_repeated_names(reader: Reader) -> None:
     for name, count in Counter(reader.schema.names).items():
         if count > 1:
             raise DataError(f"{reader.name} has {count} columns named {name!r}.")
+
+
+def _with_room_for_more_values(type_: pa.DataType) -> pa.DataType:
+    """Each part has a dictionary of its own, and together they can outgrow pandas' 8-bit indices."""
+    is_narrow = pa.types.is_dictionary(type_) and type_.index_type.bit_width < 32
+    return pa.dictionary(pa.int32(), type_.value_type, type_.ordered) if is_narrow else type_
 
 
 def _read(

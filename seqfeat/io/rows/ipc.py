@@ -77,6 +77,9 @@ class _RemembersItsEnd(io.RawIOBase):
         self._pipe = pipe
         self.last_bytes = b""
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> bytes:
         data = self._pipe.read(size)
         self.last_bytes = (self.last_bytes + data[-len(_END_OF_STREAM) :])[-len(_END_OF_STREAM) :]

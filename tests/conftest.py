@@ -1,0 +1,131 @@
+import functools
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, settings
+
+from seqfeat import cli
+from seqfeat.backends import devices
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    os.environ.setdefault("SEQFEAT_CACHE_DIR", str(ROOT / ".pytest_cache" / "kernels"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for reason, count in Counter(
+        skip.longrepr[2] for skip in terminalreporter.stats.get("skipped", [])
+    ).items():
+        terminalreporter.write_line(f"{count} x {reason}")
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        devices.start_cuda("cuda")
+    except devices.NoGpuError as error:
+        return f"needs a GPU: {error}"
+    return None
+
+
+@pytest.fixture(autouse=True)
+def skip_without_gpu(request):
+    if request.node.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(why_no_gpu())
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def backend(device):
+    return devices.start_cpu(threads=2) if device == "cpu" else devices.start_cuda(device)
+
+
+@pytest.fixture
+def real_data():
+    folder = Path(os.environ.get("SEQFEAT_SHARED", ROOT.parent / "shared")).absolute() / "data" / "real"
+    if not folder.is_dir():
+        pytest.skip("the real data sets may not be redistributed; point SEQFEAT_SHARED at a copy")
+    return folder
+
+
+class Seqfeat:
+    """The command line, run in this process, in an empty folder."""
+
+    def __init__(self, capfd, device):
+        self.capfd, self.device = capfd, device
+
+    def run(self, *arguments):
+        self.capfd.readouterr()
+        status = cli.run([str(word) for word in arguments])
+        self.stdout, self.stderr = self.capfd.readouterr()
+        return status
+
+    def ok(self, *arguments):
+        assert self.run("pool", "--device", self.device, "--debug", *arguments) == 0, self.stderr
+
+    def pool(self, rows, *flags):
+        """Pools a path, or columns that are first saved, and gives the output."""
+        self.ok(self.saved(rows), "-o", "out.parquet", "--overwrite", "--report", "report.json", *flags)
+        self.report = json.loads(Path("report.json").read_text())
+        assert self.report["device"].startswith(self.device)
+        return pq.ParquetFile("out.parquet").read()
+
+    def refuses(self, status, rows, *flags, output="refused.parquet"):
+        """Gives the message, having checked that no file changed."""
+        rows = self.saved(rows)
+        before = snapshot()
+        assert self.run("pool", rows, "-o", output, "--device", self.device, *flags) == status, self.stderr
+        assert snapshot() == before
+        assert "Traceback" not in self.stderr
+        assert "unexpected" not in self.stderr
+        return self.stderr
+
+    @staticmethod
+    def saved(rows):
+        return save("rows.parquet", rows) if isinstance(rows, dict | pa.Table) else rows
+
+
+def snapshot():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def save(name, columns, **options):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table(columns)
+    if path.suffix == ".arrow":
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table, **options)
+    else:
+        pq.write_table(table, path, **options)
+    return path
+
+
+@pytest.fixture
+def on_cpu(tmp_path, monkeypatch, capfd):
+    """For what no back end has a part in."""
+    monkeypatch.chdir(tmp_path)
+    return Seqfeat(capfd, "cpu")
+
+
+@pytest.fixture
+def seqfeat(on_cpu, device):
+    on_cpu.device = device
+    return on_cpu

@@ -1,0 +1,65 @@
+"""Pooling done slowly and obviously, a row at a time in float64. Shares no code with the package."""
+
+import numpy as np
+
+REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")
+EVERY_REDUCER = ("--reduce", ",".join(REDUCERS))
+
+
+def reduce(reducer, vectors, weights, empty=0.0):
+    """`vectors` is [entries, width]."""
+    x, w = np.asarray(vectors, np.float64), np.asarray(weights, np.float64)[:, None]
+    size = np.abs(w).sum()
+    if len(x) == 0 or (size == 0 and reducer in ("mean", "sqrt", "std")):
+        return np.full(x.shape[1], empty)
+    with np.errstate(all="ignore"):
+        if reducer == "std":
+            centre = (np.abs(w) * x).sum(0) / size
+            return np.sqrt((np.abs(w) * (x - centre) ** 2).sum(0) / size)
+        divisors = {"sum": 1, "mean": size, "sqrt": np.sqrt((w * w).sum())}
+        if reducer in divisors:
+            return (w * x).sum(0) / divisors[reducer]
+        return {"max": x.max(0), "min": x.min(0), "first": x[0], "last": x[-1]}[reducer]
+
+
+def cvm_keep(sums):
+    shows, clicks = np.log(sums[:, 0] + 1), np.log(sums[:, 1] + 1)
+    return np.column_stack([shows, clicks - shows, sums[:, 2:]])
+
+
+def pool(rows, vector_of, width, *, weights=None, last=None, padding=None, unknown="skip", empty=0.0):
+    """Every reducer, and the counts. `vector_of` gives None for an unknown id."""
+    results = {name: [] for name in (*REDUCERS, "count", "unknown")}
+    for index, row in enumerate(rows):
+        row = row or []
+        entries = list(zip(row, (weights[index] or []) if weights else [1] * len(row), strict=True))
+        entries = entries[-last:] if last else entries
+        found = [(vector_of(entry), weight) for entry, weight in entries if entry not in (None, padding)]
+        results["unknown"].append(sum(vector is None for vector, _ in found))
+        if unknown == "zero":
+            found = [(np.zeros(width) if vector is None else vector, weight) for vector, weight in found]
+        found = [(vector, weight) for vector, weight in found if vector is not None]
+        vectors = np.array([vector for vector, _ in found], np.float64).reshape(-1, width)
+        for reducer in REDUCERS:
+            results[reducer].append(reduce(reducer, vectors, [weight for _, weight in found], empty))
+        results["count"].append(len(found))
+    return {
+        name: np.array(values).reshape((len(rows), width) if name in REDUCERS else -1)
+        for name, values in results.items()
+    }
+
+
+def dense(column):
+    """A result column as a matrix."""
+    width = getattr(column.type, "list_size", None)
+    column = column.combine_chunks()
+    return (column.flatten() if width else column).to_numpy().reshape(-1, width or 1)
+
+
+def assert_matches(output, column, expected, tolerance=1e-5):
+    for reducer in REDUCERS:
+        got = dense(output[f"{column}_{reducer}"])
+        exact = reducer in ("max", "min", "first", "last")
+        allowed = 0 if exact else tolerance
+        np.testing.assert_allclose(got, expected[reducer], rtol=allowed, atol=allowed, err_msg=reducer)
+    assert output[f"{column}_count"].to_pylist() == expected["count"].tolist()

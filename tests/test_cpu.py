@@ -1,0 +1,55 @@
+"""What is particular to the CPU back end, and the kernel cache."""
+
+import numpy as np
+import pytest
+
+from seqfeat.arrays import Texts
+from seqfeat.backends import cache
+from seqfeat.backends.cpu import backend, keys, native
+from seqfeat.backends.interface import Reduction, Slot
+from seqfeat.backends.launch import Call
+from seqfeat.table import Table
+from tests.test_kernels import every_16_bit_value
+
+
+def test_float16_without_instructions_for_it(monkeypatch):
+    monkeypatch.setattr(native, "has_half_instructions", lambda: False)
+    bits, got = every_16_bit_value(backend.CpuBackend(), np.float16)
+    np.testing.assert_array_equal(got, bits.view(np.float16).astype(np.float32))
+
+
+def test_threads_share_entries_and_not_rows():
+    lengths = np.array([100_000] * 4 + [1] * 996)
+    ends = np.cumsum(lengths)
+    slot, table = (
+        Slot(ends - lengths, ends, np.zeros(ends[-1], np.int64)),
+        Table("t", np.ones((1, 32), np.float32)),
+    )
+    assert backend.thread_cuts(Call(Reduction(("sum",)), [slot], table), threads=2) == [0, 2, 1000]
+
+
+def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
+    monkeypatch.setattr(keys, "_hashes", lambda ids: np.zeros(len(ids), np.int64))
+    stored = Texts(np.array([0, 1, 3, 5]), np.frombuffer(b"aabac", np.uint8))
+    wanted = Texts(np.array([0, 2, 4, 5, 5]), np.frombuffer(b"acada", np.uint8))
+    assert keys.KeyIndex(Table("t", np.ones((3, 1)), stored)).positions(wanted).tolist() == [2, -1, 0, -1]
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQFEAT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_the_cache_serves_only_whole_entries(cache_folder):
+    assert cache.cached_binary("key", lambda: b"first") == b"first"
+    assert cache.cached_binary("key", lambda: b"second") == b"first"
+    (entry,) = cache_folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cache.cached_binary("key", lambda: b"third") == b"third"
+    assert cache.cached_binary("other", lambda: b"fourth") == b"fourth"
+
+
+def test_a_cache_that_cannot_be_written(cache_folder):
+    cache_folder.write_text("a file in the way")
+    assert cache.cached_binary("key", lambda: b"compiled") == b"compiled"

@@ -1,0 +1,170 @@
+"""The pooling primitive itself, over the shapes and types that take different paths through the kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from seqfeat.arrays import BFLOAT16
+from seqfeat.backends.interface import PIECE, REDUCERS, Reduction, Slot
+from seqfeat.backends.launch import Call
+from seqfeat.table import Table
+from tests import reference
+
+LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 33, PIECE - 1, PIECE, PIECE + 1, 0, 2 * PIECE, 3 * PIECE + 5, 1]
+
+
+def stored_as(values, dtype):
+    """Small integers are exact in every type."""
+    if dtype == "bfloat16":
+        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
+    return values.astype(dtype)
+
+
+def random_slot(rng, lengths, table_rows, weighted=False):
+    ends = np.cumsum(lengths)
+    weights = rng.integers(-3, 4, ends[-1]).astype(np.float32) if weighted else None
+    return Slot(ends - lengths, ends, rng.integers(-1, table_rows + 1, ends[-1]), weights)
+
+
+def expected(reducer, slot, values):
+    rows = []
+    for start, end in zip(slot.starts, slot.ends, strict=True):
+        ids = slot.entries[start:end]
+        known = (ids >= 0) & (ids < len(values))
+        weights = np.ones(end - start) if slot.weights is None else slot.weights[start:end]
+        rows.append(reference.reduce(reducer, values[ids[known]], weights[known]))
+    return np.array(rows)
+
+
+def check(backend, width, dtype="float32", reducers=REDUCERS, weighted=False, table_rows=300, **options):
+    rng = np.random.default_rng(width)
+    values = rng.integers(0 if options.get("cvm") else -9, 10, (table_rows, width))
+    slots = [random_slot(rng, rng.permutation(LENGTHS), table_rows, weighted) for _ in range(3)]
+    reduction = Reduction(reducers, **options)
+    pooled = backend.pooler(Table("table", stored_as(values, dtype))).pool(reduction, slots)
+    tolerance = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-13}[reduction.result_type]
+    for reducer in reducers:
+        assert pooled.results[reducer].dtype == reduction.result_type
+        for slot, got in zip(slots, pooled.results[reducer], strict=True):
+            wanted = expected(reducer, slot, values[:, reduction.first_column :])
+            if reduction.cvm:
+                wanted = reference.cvm_keep(wanted)
+            if reducer in ("mean", "sqrt", "std") or reduction.cvm:
+                np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance, err_msg=reducer)
+            else:
+                np.testing.assert_array_equal(got, wanted.astype(got.dtype), err_msg=reducer)
+    np.testing.assert_array_equal(pooled.counts + pooled.unknown, [slot.ends - slot.starts for slot in slots])
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 9, 11, 32, 63, 64, 65, 100, 128, 257, 512, 1030, 1433])
+def test_widths(backend, width):
+    check(backend, width)
+
+
+def test_every_width_to_1433(backend):
+    """Below 65 the CPU compiles a kernel for each width, so there `test_widths` samples them."""
+    for width in range(65 if backend.device == "cpu" else 1, 1434):
+        rng = np.random.default_rng(width)
+        values = rng.integers(-9, 10, (7, width)).astype(np.float32)
+        slot = random_slot(rng, np.array([5, 0, PIECE + 1]), len(values))
+        pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",)), [slot])
+        np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values), str(width))
+
+
+@pytest.mark.parametrize("width", [11, 12, 136])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_value_types(backend, dtype, width):
+    check(backend, width, dtype, weighted=True, result_type="float64" if dtype == "float64" else "float32")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result_type"), [("float32", "float16"), ("float16", "float64"), ("float64", "float16")]
+)
+def test_result_types(backend, dtype, result_type):
+    check(backend, 32, dtype, result_type=result_type)
+
+
+@pytest.mark.parametrize("reducer", REDUCERS)
+def test_each_reducer_alone(backend, reducer):
+    check(backend, 2, reducers=(reducer,))
+
+
+@pytest.mark.parametrize("table_rows", [5, 3000])
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(2, "float32"), (11, "float32"), (9, "float16"), (128, "float32")]
+)
+def test_cvm(backend, width, dtype, table_rows):
+    check(backend, width, dtype, ("sum",), table_rows=table_rows, cvm=True)
+
+
+@pytest.mark.parametrize("table_rows", [5, 3000])
+@pytest.mark.parametrize("first_column", [1, 2, 4, 131])
+def test_dropped_columns(backend, first_column, table_rows):
+    check(backend, 132, reducers=("sum",), table_rows=table_rows, first_column=first_column)
+
+
+def every_16_bit_value(backend, dtype):
+    bits = np.arange(2**16, dtype=np.uint16).reshape(-1, 8)
+    rows = np.arange(len(bits))
+    pooled = backend.pooler(None).pool(Reduction(("first",)), [Slot(rows, rows + 1, bits.view(dtype))])
+    return bits, pooled.results["first"][0]
+
+
+def test_every_float16_widens_exactly(backend):
+    bits, got = every_16_bit_value(backend, np.float16)
+    np.testing.assert_array_equal(got, bits.view(np.float16).astype(np.float32))
+
+
+def test_every_bfloat16_widens_exactly(backend):
+    bits, got = every_16_bit_value(backend, BFLOAT16)
+    np.testing.assert_array_equal(got, (bits.astype(np.uint32) << 16).view(np.float32))
+
+
+def test_a_row_of_a_million_ids(backend):
+    rng = np.random.default_rng(0)
+    # All positive: one running float32 sum would be off in the fourth digit.
+    values = rng.random((1000, 11), np.float32) + 0.1
+    slot = random_slot(rng, np.array([3, 1_000_000, 0, 2]), len(values))
+    pooled = backend.pooler(Table("table", values)).pool(Reduction(REDUCERS), [slot])
+    for reducer in REDUCERS:
+        np.testing.assert_allclose(pooled.results[reducer][0], expected(reducer, slot, values), rtol=1e-6)
+
+
+def test_segments_may_overlap_and_come_in_any_order(backend):
+    values = np.arange(2000, dtype=np.float32).reshape(-1, 2)
+    slot = Slot(np.array([990, 0, 5, 0]), np.array([1000, 1000, 700, 0]), np.arange(1000))
+    pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",)), [slot])
+    np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values))
+
+
+def test_many_keys_and_many_threads(backend):
+    rng = np.random.default_rng(0)
+    keys = rng.permutation(np.arange(700_000, dtype=np.uint64) << np.uint64(44))  # alike in all low bits
+    values = rng.integers(-9, 10, (len(keys), 11)).astype(np.float32)
+    pooler = backend.pooler(Table("table", values, keys))
+
+    def pool(seed):
+        slot = random_slot(np.random.default_rng(seed), np.full(50 * (seed + 1), 20), len(keys))
+        known = (slot.entries >= 0) & (slot.entries < len(keys))
+        ids = keys[slot.entries % len(keys)] + ~known
+        got = pooler.pool(Reduction(("sum",)), [Slot(slot.starts, slot.ends, ids)]).results["sum"][0]
+        np.testing.assert_array_equal(got, expected("sum", slot, values))
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(pool, range(24)))
+
+
+@pytest.mark.parametrize(
+    "slot",
+    [
+        Slot(np.array([0]), np.array([3]), np.array([0, 0])),
+        Slot(np.array([-1]), np.array([1]), np.array([0, 0])),
+        Slot(np.array([2]), np.array([1]), np.array([0, 0])),
+        Slot(np.array([0]), np.array([2]), np.array([0, 0], np.int32)),
+        Slot(np.array([0]), np.array([2]), np.array([0, 0]), np.ones(1, np.float32)),
+    ],
+)
+def test_a_call_that_would_read_out_of_bounds_is_refused(slot):
+    with pytest.raises((TypeError, ValueError)):
+        Call(Reduction(("sum",)), [slot], Table("table", np.ones((1, 2), np.float32)))

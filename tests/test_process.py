@@ -1,0 +1,174 @@
+"""seqfeat as a process: pipes, signals, terminals, and what it prints."""
+
+import contextlib
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from seqfeat.backends import devices
+from tests.conftest import save
+
+SEQFEAT = [sys.executable, "-m", "seqfeat"]
+ROWS = pa.table({"id": [7, 8], "x": [[[1.0, 2.0], [3.0, 4.0]], []]})
+END_OF_STREAM_BYTES = 8
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+
+def pool(*arguments, **options):
+    return subprocess.run([*SEQFEAT, "pool", *arguments], capture_output=True, timeout=120, **options)
+
+
+def stream(table):
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table, max_chunksize=1)
+    return sink.getvalue().to_pybytes()
+
+
+def test_commands_pipe_into_each_other(device):
+    rows = pa.concat_tables([ROWS.slice(1)] * 3 + [ROWS])  # the width shows only in the fourth batch
+    first = pool("-", "-o", "-", "-c", "x", "--device", device, input=stream(rows))
+    second = pool("-", "-o", "out", "-c", "x_sum", "--dim", "1", "--name", "total", input=first.stdout)
+    assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
+    out = pq.read_table("out/part-0.parquet").to_pydict()
+    assert out == {"id": [8, 8, 8, 7, 8], "total": [[0], [0], [0], [10], [0]]}
+
+
+@pytest.mark.parametrize("data", [b"", b"PAR1....", stream(ROWS)[:-END_OF_STREAM_BYTES], stream(ROWS)[:-30]])
+def test_a_broken_stream_leaves_no_output(data):
+    run = pool("-", "-o", "out.parquet", "-c", "x", input=data)
+    assert run.returncode == 1
+    assert b"standard input" in run.stderr
+    assert not list(Path().iterdir())
+
+
+def test_a_failed_run_breaks_the_stream_that_it_wrote():
+    save("rows.parquet", {"x": [[[1.0]]] * 500 + [[[1.0, 2.0]]]})
+    run = pool("rows.parquet", "-o", "-", "-c", "x", "--memory", "1KB", "--threads", "1")
+    assert run.returncode == 1
+    reader = pa.ipc.open_stream(run.stdout)
+    assert reader.read_next_batch().num_rows > 0
+    with pytest.raises((pa.ArrowInvalid, OSError)):
+        reader.read_all()
+
+
+def test_a_closed_pipe_ends_quietly():
+    save("rows.parquet", {"x": np.arange(100_000.0)})
+    command = [*SEQFEAT, "pool", "rows.parquet", "-o", "-", "-c", "x"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("output", ["out.parquet", "out"])
+def test_output_is_hidden_until_complete_and_removed_on_a_signal(signal_number, output):
+    command = [*SEQFEAT, "pool", "-", "-o", output, "-c", "x", "--memory", "1KB"]
+
+    def heed_interrupts():  # a shell's background jobs ignore them
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_interrupts
+    ) as process:
+        process.stdin.write(stream(pa.concat_tables([ROWS] * 20))[:-END_OF_STREAM_BYTES])
+        process.stdin.flush()
+        while not (names := [path.name for path in Path().iterdir()]) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal_number)
+        assert (process.wait(60), process.stderr.read()) == (128 + signal_number, b"")
+    assert [name[0] for name in names] == ["."]
+    assert not list(Path().iterdir())
+
+
+def test_a_terminal_gets_a_progress_bar_and_no_binary():
+    def on_terminal(output):
+        controller, terminal = pty.openpty()
+        command = [*SEQFEAT, "pool", save("rows.parquet", ROWS), "-o", output, "-c", "x"]
+        environment = os.environ | {"TERM": "xterm"}
+        with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment) as process:
+            os.close(terminal)
+            shown = b""
+            with contextlib.suppress(OSError):  # how Linux ends a terminal's output
+                while data := os.read(controller, 4096):
+                    shown += data
+        os.close(controller)
+        return process.returncode, shown
+
+    status, shown = on_terminal("out.parquet")
+    assert (status, b"100%" in shown, b"Wrote 2 rows" in shown) == (0, True, True)
+    status, shown = on_terminal("-")
+    assert (status, b"is a terminal" in shown) == (2, True)
+
+
+def test_the_summary_and_the_report(on_cpu):
+    np.save("table.npy", np.ones((5, 2), np.float32))
+    on_cpu.pool({"x\x1b[31m": [[1, 2, 9], []]}, "-c", "x*", "--table", "table.npy")
+    assert on_cpu.stdout == ""
+    assert "\x1b" not in on_cpu.stderr
+    assert "Wrote 2 rows to out.parquet" in on_cpu.stderr
+    assert on_cpu.stderr.splitlines()[-1].split() == ["x\\x1b[31m", "3", "1", "1"]
+    report = on_cpu.report
+    assert (report["rows"], report["ids"], report["warnings"]) == (2, 3, [])
+    assert report["ids_per_second"] > 0
+    assert list(report["stages"]) == ["plan", "device", "read", "compute", "encode", "write"]
+    on_cpu.pool(ROWS, "-c", "x", "--quiet")
+    assert on_cpu.stderr == ""
+
+
+def test_a_long_summary_keeps_the_columns_with_unknown_ids(on_cpu):
+    np.save("table.npy", np.ones((5, 2), np.float32))
+    on_cpu.pool({f"s{n}": [[0, 0, 9 * (n == 29)]] for n in range(30)}, "-c", "*", "--table", "table.npy")
+    lines = [line.split() for line in on_cpu.stderr.splitlines()]
+    assert ["s29", "3", "1", "0"] in lines
+    assert lines[-1] == ["19", "more", "57", "0", "0"]
+    assert len(on_cpu.report["features"]) == 30
+
+
+def test_a_traceback_only_with_debug(on_cpu):
+    assert on_cpu.run("pool", "gone", "-o", "out", "-c", "x") == 2
+    assert on_cpu.stderr == "Error: gone does not exist.\n"
+    assert on_cpu.run("pool", "gone", "-o", "out", "-c", "x", "--debug") == 2
+    assert "Traceback" in on_cpu.stderr
+
+
+def test_cuda_never_falls_back_but_auto_does_and_says_so(on_cpu, monkeypatch):
+    monkeypatch.setattr(devices, "driver_cuda_version", lambda: 11)
+    monkeypatch.setattr(devices, "GPU_WORTHY_VALUES_PER_THREAD", 0)
+    assert "cannot use a GPU" in on_cpu.refuses(1, ROWS, "-c", "x", "--device", "cuda")
+    assert on_cpu.pool(ROWS, "-c", "x", "--device", "auto")["x_sum"].to_pylist() == [[4, 6], [0, 0]]
+    assert "Warning: ran on the CPU" in on_cpu.stderr
+
+
+@pytest.mark.parametrize("cuda", [12, 13])
+def test_doctor_gives_the_install_command_for_an_unusable_gpu(on_cpu, monkeypatch, cuda):
+    monkeypatch.setattr(devices, "driver_cuda_version", lambda: cuda)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert on_cpu.run("doctor") == 0
+    assert f"pip install 'cupy-cuda{cuda}x>=14,<15' 'cuda-toolkit[nvrtc,cudart]=={cuda}.*'" in on_cpu.stdout
+
+
+def test_slow_imports_are_avoided():
+    def imported(*arguments):
+        run = subprocess.run(
+            [sys.executable, "-X", "importtime", *SEQFEAT[1:], *arguments], capture_output=True
+        )
+        assert run.returncode == 0, run.stderr
+        return {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
+
+    assert imported("pool", "--help") & {"click", "numpy", "pyarrow", "rich"} == {"click"}
+    save("table.parquet", {"key": [1], "vector": [[1.0]]})
+    job = ["pool", save("rows.parquet", {"id": ["a"], "x": [[1, 2]]}), "-o", "out.parquet", "--overwrite"]
+    job += ["-c", "x", "--table", "table.parquet", "--key", "key"]
+    imported(*job)  # fills the kernel cache
+    assert imported(*job) & {"pyarrow", "numba", "cupy", "pandas", "rich"} == {"pyarrow"}

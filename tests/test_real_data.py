@@ -1,0 +1,55 @@
+"""MovieLens and PaddleRec, against the reference."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests import reference
+from tests.conftest import save
+
+
+def keyed_table(keys, values):
+    vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    save("table.parquet", {"key": keys, "vector": vectors})
+    return dict(zip(keys.to_pylist(), values, strict=True)).get, ["--table", "table.parquet", "--key", "key"]
+
+
+@pytest.mark.parametrize(
+    ("column", "weights", "last"),
+    [("movie_ids", None, None), ("movie_ids", "ratings", 50), ("tagged_movie_ids", None, None)],
+)
+def test_movielens_histories(real_data, seqfeat, column, weights, last):
+    path = real_data / "movielens-small" / "user_histories.parquet"
+    rng = np.random.default_rng(0)
+    movies = pq.read_table(path.with_name("movies.parquet"))["movie_id"].to_numpy()
+    known = rng.permutation(movies)[:9500]
+    vector_of, flags = keyed_table(pa.array(known), rng.standard_normal((len(known), 32), np.float32))
+    flags += ["--weights", weights, "--last", last] if weights else []
+
+    out = seqfeat.pool(path, "-c", column, *reference.EVERY_REDUCER, "--count", *flags)
+
+    users = pq.read_table(path).to_pydict()
+    expected = reference.pool(users[column], vector_of, 32, weights=users.get(weights), last=last)
+    reference.assert_matches(out, column, expected, tolerance=1e-4)
+    assert out["user_id"].to_pylist() == users["user_id"]
+    assert seqfeat.report["features"][0]["unknown_ids"] == expected["unknown"].sum() > 0
+
+
+def test_paddlerec_slots_with_cvm(real_data, seqfeat):
+    path = real_data / "paddlerec-slots" / "samples.parquet"
+    slots = pq.read_table(path).drop_columns("label").to_pydict()
+    signs = sorted({sign for slot in slots.values() for row in slot for sign in row})
+    assert len(slots) == 300
+    assert sum(sign >= 2**63 for sign in signs) > 1000
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((len(signs), 11), np.float32)
+    values[:, :2] = rng.integers(0, 1000, (len(signs), 2))
+    vector_of, flags = keyed_table(pa.array(signs, pa.uint64()), values)
+
+    out = seqfeat.pool(path, "-c", "slot_*", "--cvm", "keep", "--unknown", "error", *flags)
+
+    assert out.column_names == ["label", *(f"{name}_sum" for name in slots)]
+    for name, rows in slots.items():
+        expected = reference.cvm_keep(reference.pool(rows, vector_of, 11)["sum"])
+        np.testing.assert_allclose(reference.dense(out[f"{name}_sum"]), expected, rtol=1e-5, atol=1e-5)

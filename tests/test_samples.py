@@ -1,0 +1,36 @@
+"""The sample shop, and the demo that runs on it."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from seqfeat.bundled import bundled
+from seqfeat.commands.demo import STEPS
+from tests.reference import dense
+
+SAMPLES = bundled("samples")
+
+
+def test_the_generator_makes_the_bundled_files(tmp_path):
+    runpy.run_path(str(SAMPLES / "generate.py"))["generate"](tmp_path)
+    names = {path.name for path in SAMPLES.iterdir() if path.suffix in (".parquet", ".npy")}
+    assert {path.name for path in tmp_path.iterdir()} == names
+    for name in names:
+        read = (lambda path: np.load(path).tolist()) if name.endswith(".npy") else pq.read_table
+        assert read(tmp_path / name) == read(SAMPLES / name), name
+
+
+def test_pooled_histories_show_each_users_favourite(on_cpu):
+    table = ("--table", SAMPLES / "items.parquet", "--key", "item_id")
+    out = on_cpu.pool(SAMPLES / "users.parquet", "-c", "history", *table)
+    guesses = np.array(["outdoor", "kitchen", "books", "toys"])[dense(out["history_sum"]).argmax(axis=1)]
+    assert np.mean(guesses == out["favourite"].to_pylist()) > 0.85
+
+
+def test_demo(seqfeat):
+    assert seqfeat.run("demo", "--device", seqfeat.device) == 0, seqfeat.stderr
+    assert seqfeat.stdout.count("$ seqfeat pool") == len(STEPS)
+    assert "1 47.00 80.00 33.00" in " ".join(seqfeat.stdout.split())
+    assert not list(Path().iterdir())
