@@ -17,10 +17,10 @@ constexpr bool WANTS_STD = PLANE_STD >= 0;
 __device__ inline Sum larger(Sum held, Sum next) { return next > held || next != next ? next : held; }
 __device__ inline Sum smaller(Sum held, Sum next) { return next < held || next != next ? next : held; }
 
-// Total is Sum within a piece, and double across pieces. Value-initialise it.
-template <class Total>
+// Value-initialise it.
+template <class Total, class Count>
 struct Accumulator {
-    i64 count, unknown;
+    Count count, unknown;
     double weight_sum, square_sum;
     double centre[WANTS_STD ? COLUMNS : 1], spread[WANTS_STD ? COLUMNS : 1];
     Total sum[WANTS_SUM ? COLUMNS : 1];
@@ -56,7 +56,7 @@ struct Accumulator {
     }
 
     // Takes in the piece that follows what this holds.
-    __device__ void append(const Accumulator<Sum>& piece) {
+    __device__ void append(const Accumulator<Sum, int>& piece) {
         unknown += piece.unknown;
         if (piece.count == 0) return;
         const double share = share_of(piece.weights());
@@ -73,3 +73,6 @@ struct Accumulator {
         square_sum += piece.square_sum;
     }
 };
+
+using OnePiece = Accumulator<Sum, int>;
+using ManyPieces = Accumulator<double, i64>;

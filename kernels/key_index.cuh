@@ -2,8 +2,6 @@
 #pragma once
 #include "launch.cuh"
 
-constexpr i64 UNKNOWN = -1;
-
 struct alignas(16) Bucket {
     i64 key;
     u64 row_plus_one;  // 0 where the bucket is free
@@ -20,11 +18,11 @@ struct KeyIndex {
         return (bits ^ (bits >> 32)) & mask;
     }
 
-    __device__ i64 find(i64 key) const {
+    __device__ bool find(i64 key, u64& row) const {
         for (i64 at = home(key);; at = (at + 1) & mask) {
             const longlong2 bucket = __ldg(reinterpret_cast<const longlong2*>(buckets + at));
-            if (bucket.y == 0) return UNKNOWN;
-            if (bucket.x == key) return bucket.y - 1;
+            row = bucket.y - 1;
+            if (bucket.y == 0 || bucket.x == key) return bucket.y != 0;
         }
     }
 };

@@ -1,13 +1,14 @@
-// Lookup, pooling and CVM for all slots at once. A thread owns COLUMNS columns of one segment:
+// Lookup, pooling and CVM for all slots at once. A thread owns COLUMNS columns of one segment at a time:
 //
 //                       threadIdx.x, blockIdx.y
 //                     +---------+---------+---------+
-//     threadIdx.y,    | 0 1 2 3 | 4 5 6 7 | 8 9 10  |  row r
-//     blockIdx.x      | 0 1 2 3 | 4 5 6 7 | 8 9 10  |  row r + 1        blockIdx.z: the slot
+//     threadIdx.y     | 0 1 2 3 | 4 5 6 7 | 8 9 10  |  the longest row     blockIdx.x: a run of `block_rows` rows
+//                     | 0 1 2 3 | 4 5 6 7 | 8 9 10  |  the next longest    blockIdx.z: the slot
 //                     +---------+---------+---------+
 //
 // No thread needs another's values, so the order of additions depends on nothing but the segment itself.
 // A segment of more than PIECE entries is left to `pool_pieces`, and then `join_pieces`.
+#include "by_length.cuh"
 #include "gather.cuh"
 #include "results.cuh"
 
@@ -20,46 +21,47 @@ struct LongSegment {
 };
 
 static_assert(sizeof(Slot) == SLOT_BYTES && sizeof(Launch) == LAUNCH_BYTES, "the launcher's records differ");
-static_assert(sizeof(Accumulator<Sum>) <= PARTIAL_BYTES, "the launcher allots too little for each piece");
+static_assert(sizeof(OnePiece) <= PARTIAL_BYTES, "the launcher allots too little for each piece");
 
 __device__ inline int my_lane() { return blockIdx.y * blockDim.x + threadIdx.x; }
 __device__ inline i64 my_item() { return i64(blockIdx.x) * blockDim.y + threadIdx.y; }
 __device__ inline int lanes(const Launch& launch) { return (int(launch.width) + COLUMNS - 1) / COLUMNS; }
 
 template <bool SHARED>
-__device__ inline void pool_row(
-    const Launch& launch, const Slot& slot, const KeyIndex& index, const Value* values, i64 row
-) {
-    const i64 segment = blockIdx.z * launch.rows + row;
-    const i64 start = __ldg(launch.starts + segment), length = __ldg(launch.ends + segment) - start;
-    if (length > PIECE) return;
-    const int column = my_lane() * COLUMNS;
-    store_results(launch, segment, column, gather<SHARED>(launch, slot, index, values, start, length, column));
-}
-
-extern "C" __global__ void pool_segments(const Launch launch, const KeyIndex index) {
-    if (my_item() >= launch.rows || my_lane() >= lanes(launch)) return;
+__device__ inline void pool_block(const Launch& launch, const KeyIndex& index, const Value* values, int block_rows) {
     const Slot slot = launch.slots[blockIdx.z];
-    pool_row<false>(launch, slot, index, static_cast<const Value*>(slot.values), my_item());
-}
-
-// The same for a table of `size` values that fits in shared memory. A block copies it once, for many rows.
-extern "C" __global__ void pool_segments_staged(const Launch launch, const KeyIndex index, i64 size) {
-    extern __shared__ uint4 shared[];
-    const Slot slot = launch.slots[blockIdx.z];
-    auto* staged = reinterpret_cast<Pack<Value, PACK>*>(shared);
-    for (int at = threadIdx.y * blockDim.x + threadIdx.x; at < size / PACK; at += blockDim.x * blockDim.y) {
-        staged[at] = load<PACK, false>(static_cast<const Value*>(slot.values) + at * PACK);
-    }
-    __syncthreads();
+    const i64 first_row = i64(blockIdx.x) * block_rows, first = blockIdx.z * launch.rows + first_row;
+    const int rows = min(i64(block_rows), launch.rows - first_row);
+    auto length_of = [&](int row) { return __ldg(launch.ends + first + row) - __ldg(launch.starts + first + row); };
+    const unsigned short* order = longest_first(rows, [&](int row) {
+        return length_of(row) > PIECE ? 0 : (int(length_of(row)) + IN_FLIGHT - 1) / IN_FLIGHT;
+    });
     if (my_lane() >= lanes(launch)) return;
-    for (i64 row = my_item(); row < launch.rows; row += i64(gridDim.x) * blockDim.y) {
-        pool_row<true>(launch, slot, index, reinterpret_cast<const Value*>(shared), row);
+    const int column = my_lane() * COLUMNS;
+    for (int rank = threadIdx.y; rank < rows; rank += blockDim.y) {
+        const int row = order[rank];
+        const i64 start = __ldg(launch.starts + first + row), length = length_of(row);
+        if (length > PIECE) continue;
+        store_results(launch, first + row, column, gather<SHARED>(launch, slot, index, values, start, length, column));
     }
+}
+
+extern "C" __global__ void pool_segments(const Launch launch, const KeyIndex index, i64 block_rows) {
+    pool_block<false>(launch, index, static_cast<const Value*>(launch.slots[blockIdx.z].values), block_rows);
+}
+
+// The same for a table of `size` values that fits in shared memory, where each block first copies it.
+extern "C" __global__ void pool_segments_staged(const Launch launch, const KeyIndex index, i64 block_rows, i64 size) {
+    extern __shared__ uint4 shared[];
+    const Value* table = static_cast<const Value*>(launch.slots[blockIdx.z].values);
+    auto* staged = reinterpret_cast<Pack<Value, PACK>*>(shared);
+    EACH_IN_BLOCK(at, int(size) / PACK) staged[at] = load<PACK, false>(table + at * PACK);
+    __syncthreads();
+    pool_block<true>(launch, index, reinterpret_cast<const Value*>(shared), block_rows);
 }
 
 extern "C" __global__ void pool_pieces(
-    const Launch launch, const KeyIndex index, const Piece* pieces, i64 count, Accumulator<Sum>* partials
+    const Launch launch, const KeyIndex index, const Piece* pieces, i64 count, OnePiece* partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
     const Piece piece = pieces[my_item()];
@@ -70,14 +72,14 @@ extern "C" __global__ void pool_pieces(
 }
 
 extern "C" __global__ void join_pieces(
-    const Launch launch, const LongSegment* segments, i64 count, const Accumulator<Sum>* __restrict__ partials
+    const Launch launch, const LongSegment* segments, i64 count, const OnePiece* __restrict__ partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
     const LongSegment mine = segments[my_item()];
-    Accumulator<double> all{};
+    ManyPieces all{};
 #pragma unroll 4
     for (i64 piece = mine.first_piece; piece < mine.first_piece + mine.pieces; ++piece) {
-        const Accumulator<Sum> partial = partials[piece * lanes(launch) + my_lane()];
+        const OnePiece partial = partials[piece * lanes(launch) + my_lane()];
         all.append(partial);
     }
     store_results(launch, mine.segment, my_lane() * COLUMNS, all);

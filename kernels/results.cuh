@@ -22,8 +22,10 @@ __device__ inline void store_plane(
     }
 }
 
-template <class Total>
-__device__ inline void store_results(const Launch& launch, i64 segment, int column, const Accumulator<Total>& all) {
+template <class Total, class Count>
+__device__ inline void store_results(
+    const Launch& launch, i64 segment, int column, const Accumulator<Total, Count>& all
+) {
     static_assert(!CVM || COLUMNS >= 2, "one thread needs both the shows and the clicks");
     if (column == 0) {
         launch.counts[segment] = all.count;

@@ -4,6 +4,7 @@ These read the buffers directly: `to_numpy` and `pa.array` import pandas where i
 more than a small job, and `to_numpy` rounds large ids as soon as one is null.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Positions = NDArray[np.int64]
+Offsets = NDArray[np.signedinteger[Any]]  # int32 or int64, as Arrow has them
 
 # NumPy has no bfloat16. Opaque bytes cannot be mistaken for numbers.
 BFLOAT16 = np.dtype("V2")
@@ -129,5 +131,5 @@ def to_arrow(values: Array) -> pa.Array:
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """`np.empty` from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)

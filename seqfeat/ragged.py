@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from seqfeat.arrays import (
     Array,
-    Positions,
+    Offsets,
     Texts,
     buffer_view,
     is_text,
@@ -29,8 +29,8 @@ from seqfeat.errors import RowError
 class Ragged:
     """Row `r` is `entries[starts[r]:ends[r]]`. Rows lie in order, and every entry came from some row."""
 
-    starts: Positions
-    ends: Positions
+    starts: Offsets
+    ends: Offsets
     entries: pa.Array
 
     @classmethod
@@ -39,9 +39,12 @@ class Ragged:
         starts, ends = _bounds(lists)
         if lists.null_count:
             ends = np.where(present(lists), ends, starts)
-        if np.array_equal(starts[1:], ends[:-1]):
+        is_packed = not lists.null_count and not _is_view(lists.type)
+        if is_packed or np.array_equal(starts[1:], ends[:-1]):
             first, last = (int(starts[0]), int(ends[-1])) if len(lists) else (0, 0)
-            return cls(starts - first, ends - first, plain(lists.values.slice(first, last - first)))
+            if first:
+                starts, ends = starts - first, ends - first
+            return cls(starts, ends, plain(lists.values.slice(first, last - first)))
         # A list view, or null rows that span leftover values.
         lengths = ends - starts
         packed_ends = np.cumsum(lengths)
@@ -55,7 +58,7 @@ class Ragged:
         return cls(starts, starts + 1, entries)
 
     @property
-    def lengths(self) -> Positions:
+    def lengths(self) -> Offsets:
         return self.ends - self.starts
 
     def last(self, count: int) -> Self:
@@ -89,16 +92,20 @@ class Ragged:
             raise
 
 
-def _bounds(lists: pa.Array) -> tuple[Positions, Positions]:
+def _is_view(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.ListViewType | pa.LargeListViewType)
+
+
+def _bounds(lists: pa.Array) -> tuple[Offsets, Offsets]:
     type_ = lists.type
     if pa.types.is_fixed_size_list(type_):
         starts = (lists.offset + np.arange(len(lists))) * type_.list_size
         return starts, starts + type_.list_size
     offset_type = np.int64 if isinstance(type_, pa.LargeListType | pa.LargeListViewType) else np.int32
-    if isinstance(type_, pa.ListViewType | pa.LargeListViewType):
+    if _is_view(type_):
         starts = buffer_view(lists, 1, offset_type).astype(np.int64)
         return starts, starts + buffer_view(lists, 2, offset_type)
-    offsets = buffer_view(lists, 1, offset_type, extra=1).astype(np.int64)
+    offsets = buffer_view(lists, 1, offset_type, extra=1)
     return offsets[:-1], offsets[1:]
 
 

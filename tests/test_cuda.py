@@ -89,9 +89,7 @@ def test_loads_are_as_wide_as_alignment_allows(width, dtype, first_column, pack)
 
 def test_only_a_tiny_table_that_is_read_often_is_staged():
     def is_staged(**shape):
-        return (
-            tuning.staged_grid_and_block(call(Reduction(("sum",)), 16, **shape), processors=132) is not None
-        )
+        return tuning.is_worth_staging(call(Reduction(("sum",)), 16, **shape), processors=132)
 
     assert is_staged(rows=100_000, length=20)
     assert not is_staged(rows=2, length=20)
@@ -115,7 +113,7 @@ def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
     ends = np.cumsum(lengths)
     slot = Slot(ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32))
     reduction, pooler = Reduction(("mean", "max", "std")), devices.start_cuda("cuda").pooler(table)
-    assert tuning.staged_grid_and_block(Call(reduction, [slot], table), processors=132)
+    assert tuning.is_worth_staging(Call(reduction, [slot], table), processors=132)
 
     staged = pooler.pool(reduction, [slot])
     monkeypatch.setattr(tuning, "STAGED_BYTES", 0)

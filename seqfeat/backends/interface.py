@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from seqfeat.arrays import Array, Positions
+from seqfeat.arrays import Array, Offsets, Positions
 from seqfeat.table import Table
 
 REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")
@@ -32,8 +32,8 @@ class Reduction:
 class Slot:
     """One column's sequences, free of nulls. The slots of one call share rows, width and float types."""
 
-    starts: Positions
-    ends: Positions
+    starts: Offsets
+    ends: Offsets
     entries: Array  # int64 or uint64 ids, or without a table the vectors themselves
     weights: Array | None = None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.arrays import Array, type_name
+from seqfeat.arrays import Array, Offsets, Positions, type_name
 from seqfeat.backends.interface import REDUCERS, Pooled, Reduction, Slot
 from seqfeat.table import Table
 
@@ -60,15 +60,16 @@ class Call:
         self.stride: int = vectors.shape[1]
         self.width = self.stride - reduction.first_column
         self.value_bytes = vectors.dtype.itemsize
-        self.starts = np.stack([slot.starts for slot in slots], dtype=np.int64)
-        self.ends = np.stack([slot.ends for slot in slots], dtype=np.int64)
+        bounds = _stack([slot.starts for slot in slots] + [slot.ends for slot in slots])
+        self.starts, self.ends = bounds[: len(slots)], bounds[len(slots) :]
+        self.lengths = self.ends - self.starts
         self.entries = [np.ascontiguousarray(slot.entries) for slot in slots]
         self.weights = [
             np.ascontiguousarray(slot.weights, self.variant.sum_type) for slot in slots if weights is not None
         ]
-        self._check(vectors)
+        self._check(vectors, bounds)
 
-    def _check(self, vectors: Array) -> None:
+    def _check(self, vectors: Array, bounds: Positions) -> None:
         sizes = [len(entries) for entries in self.entries]
         types = (vectors.dtype,) if self.table is None else (np.int64, np.uint64)
         shape = vectors.shape[1:] if self.table is None else ()
@@ -76,7 +77,9 @@ class Call:
             raise TypeError("the slots' entries differ from what the kernel reads")
         if self.weights and [weights.shape for weights in self.weights] != [(size,) for size in sizes]:
             raise ValueError("the weights are not parallel to the entries")
-        if ((self.starts < 0) | (self.starts > self.ends) | (self.ends > np.array(sizes)[:, None])).any():
+        # As unsigned, a negative number is huge.
+        highest = bounds.view(np.uint64).max(axis=1, initial=0)
+        if (highest > np.array(sizes * 2, np.uint64)).any() or self.lengths.min(initial=0) < 0:
             raise ValueError("a segment lies outside its entries")
         if self.width < 1 + self.variant.cvm:
             raise ValueError("the vectors are too narrow")
@@ -127,6 +130,16 @@ class Call:
 
     def pooled(self, results: Array, tallies: Array) -> Pooled:
         return Pooled(dict(zip(self.variant.reducers, results, strict=True)), *tallies)
+
+
+def _stack(rows: list[Offsets]) -> Positions:
+    """`np.stack` gives up the interpreter lock for each row, and among many threads is slow to regain it."""
+    if not all(
+        row.flags.c_contiguous and (row.dtype, row.shape) == (rows[0].dtype, rows[0].shape) for row in rows
+    ):
+        return np.stack(rows, dtype=np.int64)
+    joined = np.frombuffer(b"".join(row.data for row in rows), rows[0].dtype)
+    return joined.reshape(len(rows), len(rows[0])).astype(np.int64, copy=False)
 
 
 def foreign_bits(keys: Array, ids: Array) -> int:

@@ -76,6 +76,6 @@ def thread_cuts(call: Call, threads: int) -> list[int]:
     """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
     if threads == 1 or not call.starts.size:
         return [0, call.starts.size]
-    work = np.cumsum(call.ends - call.starts + 1)
+    work = np.cumsum(call.lengths + 1)
     runs = max(1, min(threads, int(work[-1]) * call.width // VALUES_PER_THREAD))
     return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), call.starts.size]

@@ -1,7 +1,7 @@
 """One GPU: its channels and its loaded kernels."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,8 @@ from seqfeat.backends.cuda.transfer import Channel, Channels
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.errors import SeqfeatError
 
+Kernels = Callable[[str], cupy.cuda.Function]  # a compiled source's, by name
+
 
 class Card:
     def __init__(self, number: int) -> None:
@@ -24,12 +26,14 @@ class Card:
         self.processors: int = properties["multiProcessorCount"]
         self.channels = Channels(number)
         self._architecture = properties["major"] * 10 + properties["minor"]
-        self._modules: Loaded[cupy.cuda.Module] = Loaded()
+        self._modules: Loaded[Kernels] = Loaded()
 
-    def module(self, source: str, definitions: Definitions) -> cupy.cuda.Module:
-        with cupy.cuda.Device(self.number):
-            key = (source, *definitions.items())
-            return self._modules.get(key, lambda: load_module(source, definitions, self._architecture))
+    def kernels(self, source: str, definitions: Definitions) -> Kernels:
+        def load() -> Kernels:
+            with cupy.cuda.Device(self.number):
+                return functools.cache(load_module(source, definitions, self._architecture).get_function)
+
+        return self._modules.get((source, *definitions.items()), load)
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:

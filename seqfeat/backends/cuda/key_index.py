@@ -22,7 +22,7 @@ class KeyIndex:
         assert isinstance(table.keys, np.ndarray)
         count, buckets = len(table.keys), bucket_count(len(table.keys))
         keys = card.channels.upload(table.keys)
-        insert = card.module("key_index.cu", {}).get_function("insert_keys")
+        kernels = card.kernels("key_index.cu", {})
         any_repeated = np.zeros(1, np.int64)
         with card.channels.borrow() as channel:
             self._buckets = cupy.cuda.Memory(buckets * _BUCKET_BYTES)
@@ -32,7 +32,7 @@ class KeyIndex:
             flag = channel.stage(any_repeated)
             channel.send()
             layout = ((count // _BLOCK_THREADS + 1, 1, 1), (_BLOCK_THREADS, 1, 1))
-            launch(channel, insert, layout, [self.record, keys.ptr, count, flag])
+            launch(channel, kernels("insert_keys"), layout, [self.record, keys.ptr, count, flag])
             channel.receive([(flag, any_repeated)])
         if any_repeated[0]:
             raise table.repeated_key_error()

@@ -9,6 +9,7 @@ from seqfeat.backends.cuda import tuning
 from seqfeat.backends.cuda.card import Card, launch
 from seqfeat.backends.cuda.key_index import NO_INDEX, KeyIndex
 from seqfeat.backends.cuda.transfer import Channel, room_for
+from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.backends.interface import Pooled, Reduction, Slot
 from seqfeat.backends.launch import SLOT, Call
 from seqfeat.table import Table
@@ -38,7 +39,7 @@ class CudaPooler:
         self, channel: Channel, call: Call, outputs: list[Array]
     ) -> tuple[Callable[[], None], list[int]]:
         """Uploads the call. Gives what launches its kernels, and where they leave the results and tallies."""
-        module = self._card.module("pool.cu", tuning.definitions(call))
+        kernels = self._card.kernels("pool.cu", tuning.definitions(call))
         shape = tuning.shape_of(call)
         slots, rows = call.starts.shape
         long_segments, pieces = tuning.split_long_segments(call)
@@ -56,21 +57,24 @@ class CudaPooler:
         call.direct_output(record, *addresses)
         partials = channel.scratch(partial_bytes)
         index = self._index.record if self._index else NO_INDEX
-        staged = tuning.staged_grid_and_block(call, self._card.processors)
+        block_rows = tuning.rows_per_block(call, self._card.processors)
+        is_staged = tuning.is_worth_staging(call, self._card.processors)
 
-        def run(name: str, items: int, depth: int, *arguments: object) -> None:
-            layout = tuning.grid_and_block(items, shape.lanes, depth, tuning.BLOCK_THREADS)
-            launch(channel, module.get_function(name), layout, [record, *arguments])
+        def run(name: str, layout: tuple[Grid, Grid], *arguments: object, shared_bytes: int = 0) -> None:
+            launch(channel, kernels(name), layout, [record, *arguments], shared_bytes)
 
         def run_kernels() -> None:
-            if staged and self._table:
-                values = self._table.values
-                arguments = [record, index, values.size - call.reduction.first_column]
-                launch(channel, module.get_function("pool_segments_staged"), staged, arguments, values.nbytes)
+            layout = tuning.grid_and_block(rows, shape.lanes, slots, block_rows)
+            if is_staged and self._table:
+                table = self._table.values
+                size = table.size - call.reduction.first_column
+                run("pool_segments_staged", layout, index, block_rows, size, shared_bytes=table.nbytes)
             else:
-                run("pool_segments", rows, slots, index)
+                run("pool_segments", layout, index, block_rows)
             if len(pieces):
-                run("pool_pieces", len(pieces), 1, index, pieces_address, len(pieces), partials)
-                run("join_pieces", len(long_segments), 1, long_address, len(long_segments), partials)
+                layout = tuning.grid_and_block(len(pieces), shape.lanes)
+                run("pool_pieces", layout, index, pieces_address, len(pieces), partials)
+                layout = tuning.grid_and_block(len(long_segments), shape.lanes)
+                run("join_pieces", layout, long_address, len(long_segments), partials)
 
         return run_kernels, addresses

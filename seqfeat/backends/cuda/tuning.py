@@ -11,9 +11,10 @@ from seqfeat.backends.launch import LAUNCH, SLOT, Call
 
 BLOCK_THREADS = 128
 IN_FLIGHT = 4
-LEAST_COLUMNS = 2
-STAGED_BLOCK_THREADS = 256
-STAGED_BLOCKS_PER_PROCESSOR = 8
+LEAST_COLUMNS = 4
+MOST_ROUNDS = 8  # rows that each thread of a block takes in turn
+MOST_ROWS_PER_BLOCK = 1024
+BLOCKS_PER_PROCESSOR = 16  # that a launch should have before a block takes more rounds
 STAGED_BYTES = 16 << 10
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
 
@@ -31,7 +32,7 @@ class Shape:
 def shape_of(call: Call) -> Shape:
     """The widest load, up to 16 bytes, that is aligned in every row."""
     pack = math.gcd(16 // call.value_bytes, call.width, call.stride)
-    columns = max(pack, LEAST_COLUMNS)
+    columns = max(pack, LEAST_COLUMNS if call.width > 2 else 2)
     arrays = len(call.variant.reducers) + ("std" in call.variant.reducers)
     return Shape(pack, columns, math.ceil(call.width / columns), 8 * (arrays * columns + 11))
 
@@ -49,6 +50,7 @@ def definitions(call: Call) -> dict[str, str | int]:
         "PACK": shape.pack,
         "COLUMNS": shape.columns,
         "IN_FLIGHT": IN_FLIGHT,
+        "MOST_ROWS_PER_BLOCK": MOST_ROWS_PER_BLOCK,
         "PIECE": PIECE,
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
@@ -56,30 +58,40 @@ def definitions(call: Call) -> dict[str, str | int]:
     }
 
 
-def grid_and_block(items: int, lanes: int, slots: int, threads: int) -> tuple[Grid, Grid]:
-    """`lanes` threads for each of `items` segments or pieces, in each slot."""
-    tiles = math.ceil(lanes / threads)
-    across = math.ceil(lanes / tiles)
-    down = threads // across
-    return (math.ceil(items / down), tiles, slots), (across, down, 1)
+def block_of(lanes: int) -> Grid:
+    """`lanes` threads across, or an equal share where they are too many, and as many segments down as fit."""
+    across = math.ceil(lanes / math.ceil(lanes / BLOCK_THREADS))
+    return across, BLOCK_THREADS // across, 1
 
 
-def staged_grid_and_block(call: Call, processors: int) -> tuple[Grid, Grid] | None:
-    """None unless the table is worth copying to shared memory."""
+def grid_and_block(
+    items: int, lanes: int, slots: int = 1, items_per_block: int | None = None
+) -> tuple[Grid, Grid]:
+    """For `items` segments or pieces in each slot."""
+    across, down, _ = block = block_of(lanes)
+    return (math.ceil(items / (items_per_block or down)), math.ceil(lanes / across), slots), block
+
+
+def rows_per_block(call: Call, processors: int) -> int:
+    """More rows sort into warps of more even length, but a small call needs many blocks to fill the card."""
+    down = block_of(shape_of(call).lanes)[1]
+    rounds = min(MOST_ROUNDS, call.starts.size // (down * processors * BLOCKS_PER_PROCESSOR))
+    return min(MOST_ROWS_PER_BLOCK, down * max(1, rounds))
+
+
+def is_worth_staging(call: Call, processors: int) -> bool:
+    """Whether each block should copy the table to shared memory."""
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
-        return None
-    slots, rows = call.starts.shape
-    (blocks, tiles, _), block = grid_and_block(rows, shape_of(call).lanes, slots, STAGED_BLOCK_THREADS)
-    blocks = min(blocks, math.ceil(processors * STAGED_BLOCKS_PER_PROCESSOR / (tiles * slots)))
-    reads_per_block = sum(map(len, call.entries)) / (blocks * tiles * slots)
-    is_repaid = reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values)
-    return ((blocks, tiles, slots), block) if is_repaid else None
+        return False
+    rows = min(rows_per_block(call, processors), call.starts.shape[1])
+    reads_per_block = rows * sum(map(len, call.entries)) / call.starts.size
+    return bool(reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values))
 
 
 def split_long_segments(call: Call) -> tuple[Positions, Positions]:
     """The `LongSegment` and `Piece` records of kernels/pool.cu."""
     starts, ends = call.starts.ravel(), call.ends.ravel()
-    segments = np.flatnonzero(ends - starts > PIECE)
+    segments = np.flatnonzero(call.lengths > PIECE)
     counts = (ends[segments] - starts[segments] + PIECE - 1) // PIECE
     firsts = np.cumsum(counts) - counts
     owners = np.repeat(segments, counts)
