@@ -5,14 +5,26 @@
 #include "accumulator.cuh"
 #include "key_index.cuh"
 
+#define EACH_IN_FLIGHT(k) _Pragma("unroll") for (int k = 0; k < IN_FLIGHT; ++k)
+#define EACH_PACK(p) _Pragma("unroll") for (int p = 0; p < COLUMNS / PACK; ++p)
+
 enum Lookup { DIRECT, POSITIONAL, KEYED };
+
+__device__ inline bool is_padding(const Slot& slot, i64 id) {
+    return LOOKUP != DIRECT && (slot.has_padding != 0) & (id == slot.padding_id);
+}
 
 // Whether the table has `id`. If so, `row` is its row, counted from the slot's lowest.
 __device__ inline bool find_row(const Slot& slot, const KeyIndex& index, i64 id, u64& row) {
-    if (LOOKUP == KEYED) return !(id & slot.foreign_bits) && index.find(id, row);
+    if (LOOKUP == KEYED) return index.find(id, row) & !(id & slot.foreign_bits);
     row = u64(id) - u64(slot.lowest_id);
     return LOOKUP == DIRECT || row < u64(slot.id_count);
 }
+
+// One thread's columns of one row, as they are stored.
+struct Loaded {
+    Pack<Value, PACK> packs[COLUMNS / PACK];
+};
 
 // Reduces the `length` entries from `start`, in the COLUMNS columns from `column`.
 template <bool SHARED>
@@ -20,46 +32,59 @@ __device__ inline OnePiece gather(
     const Launch& launch, const Slot& slot, const KeyIndex& index, const Value* values,
     i64 start, int length, int column
 ) {
-    constexpr int PACKS = COLUMNS / PACK;
+    OnePiece all{};
+    if (length == 0) return all;
+
     // A row's last thread may own columns past its end. It loads the last pack again, and stores none of them.
-    const char* packs[PACKS];
-#pragma unroll
-    for (int p = 0; p < PACKS; ++p) {
+    const char* lowest[COLUMNS / PACK];
+    EACH_PACK(p) {
         const int first = min(column + p * PACK, int(launch.width) - PACK);
-        packs[p] = reinterpret_cast<const char*>(values + slot.lowest_row * launch.stride + first);
+        lowest[p] = reinterpret_cast<const char*>(values + slot.lowest_row * launch.stride + first);
     }
     const unsigned row_bytes = launch.stride * sizeof(Value);
-    const bool has_padding = slot.has_padding, unknown_as_zero = launch.unknown_as_zero;
+    auto load_row = [&](u64 row) {
+        Loaded loaded;
+        EACH_PACK(p) loaded.packs[p] = load<PACK, SHARED>(reinterpret_cast<const Value*>(lowest[p] + row * row_bytes));
+        return loaded;
+    };
+    // Past the end these repeat the last entry, which spares a branch around each load.
+    const i64* segment_ids = slot.ids + start;
+    const Sum* segment_weights = static_cast<const Sum*>(slot.weights) + start;
+    auto id_at = [&](int at) {
+        at = min(at, length - 1);
+        return LOOKUP == DIRECT ? start + at : __ldg(segment_ids + at);
+    };
+    auto weight_at = [&](int at) { return WEIGHTED ? __ldg(segment_weights + min(at, length - 1)) : Sum(1); };
+    auto add = [&](const Loaded& loaded, Sum weight) {
+        Sum vector[COLUMNS];
+        EACH_COLUMN(c) vector[c] = widen(loaded.packs[c / PACK].at[c % PACK]);
+        all.add(vector, weight);
+    };
 
-    OnePiece all{};
-    for (int left = length; left > 0; left -= IN_FLIGHT, start += IN_FLIGHT) {
-        i64 ids[IN_FLIGHT] = {};
-        Sum weights[IN_FLIGHT] = {};
-        bool counts[IN_FLIGHT];
-        Pack<Value, PACK> loaded[IN_FLIGHT][PACKS] = {};
-#pragma unroll
-        for (int k = 0; k < IN_FLIGHT; ++k) {
-            if (k < left) ids[k] = LOOKUP == DIRECT ? start + k : __ldg(slot.ids + start + k);
-            if (k < left) weights[k] = WEIGHTED ? __ldg(static_cast<const Sum*>(slot.weights) + start + k) : Sum(1);
+    i64 ids[IN_FLIGHT];
+    EACH_IN_FLIGHT(k) ids[k] = id_at(k);
+    for (int done = 0; done < length; done += IN_FLIGHT) {
+        u64 rows[IN_FLIGHT];
+        bool are_ordinary = true;
+        EACH_IN_FLIGHT(k) {
+            are_ordinary &= find_row(slot, index, ids[k], rows[k]) & !is_padding(slot, ids[k]);
+            ids[k] = id_at(done + IN_FLIGHT + k);  // on its way while these rows are
         }
-#pragma unroll
-        for (int k = 0; k < IN_FLIGHT; ++k) {
-            u64 row = 0;
-            const bool is_entry = (k < left) & !(has_padding & (ids[k] == slot.padding_id));
-            const bool is_known = is_entry & find_row(slot, index, ids[k], row);
-            all.unknown += is_entry & !is_known;
-            counts[k] = is_known | (is_entry & unknown_as_zero);
-#pragma unroll
-            for (int p = 0; p < PACKS; ++p) {
-                const Value* from = reinterpret_cast<const Value*>(packs[p] + row * row_bytes);
-                if (is_known) loaded[k][p] = load<PACK, SHARED>(from);
-            }
+        if (are_ordinary) {
+            Loaded loaded[IN_FLIGHT];
+            Sum weights[IN_FLIGHT];
+            EACH_IN_FLIGHT(k) loaded[k] = load_row(rows[k]), weights[k] = weight_at(done + k);
+            EACH_IN_FLIGHT(k) if (done + k < length) add(loaded[k], weights[k]);
+            continue;
         }
-#pragma unroll
-        for (int k = 0; k < IN_FLIGHT; ++k) {
-            Sum vector[COLUMNS];
-            EACH_COLUMN(c) vector[c] = widen(loaded[k][c / PACK].at[c % PACK]);
-            if (counts[k]) all.add(vector, weights[k]);
+#pragma unroll 1
+        for (int at = done; at < min(done + IN_FLIGHT, length); ++at) {
+            const i64 id = id_at(at);
+            if (is_padding(slot, id)) continue;
+            u64 row;
+            const bool is_known = find_row(slot, index, id, row);
+            all.unknown += !is_known;
+            if (is_known || launch.unknown_as_zero) add(is_known ? load_row(row) : Loaded{}, weight_at(at));
         }
     }
     return all;

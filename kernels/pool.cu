@@ -12,6 +12,9 @@
 #include "gather.cuh"
 #include "results.cuh"
 
+// Without a stated number of blocks, ptxas saves registers by waiting for each row before it loads the next.
+#define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 1) void
+
 struct Piece {
     i64 slot, start, length;
 };
@@ -46,12 +49,12 @@ __device__ inline void pool_block(const Launch& launch, const KeyIndex& index, c
     }
 }
 
-extern "C" __global__ void pool_segments(const Launch launch, const KeyIndex index, i64 block_rows) {
+KERNEL pool_segments(const Launch launch, const KeyIndex index, i64 block_rows) {
     pool_block<false>(launch, index, static_cast<const Value*>(launch.slots[blockIdx.z].values), block_rows);
 }
 
 // The same for a table of `size` values that fits in shared memory, where each block first copies it.
-extern "C" __global__ void pool_segments_staged(const Launch launch, const KeyIndex index, i64 block_rows, i64 size) {
+KERNEL pool_segments_staged(const Launch launch, const KeyIndex index, i64 block_rows, i64 size) {
     extern __shared__ uint4 shared[];
     const Value* table = static_cast<const Value*>(launch.slots[blockIdx.z].values);
     auto* staged = reinterpret_cast<Pack<Value, PACK>*>(shared);
@@ -60,7 +63,7 @@ extern "C" __global__ void pool_segments_staged(const Launch launch, const KeyIn
     pool_block<true>(launch, index, reinterpret_cast<const Value*>(shared), block_rows);
 }
 
-extern "C" __global__ void pool_pieces(
+KERNEL pool_pieces(
     const Launch launch, const KeyIndex index, const Piece* pieces, i64 count, OnePiece* partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
@@ -71,15 +74,18 @@ extern "C" __global__ void pool_pieces(
         gather<false>(launch, slot, index, values, piece.start, piece.length, my_lane() * COLUMNS);
 }
 
-extern "C" __global__ void join_pieces(
-    const Launch launch, const LongSegment* segments, i64 count, const OnePiece* __restrict__ partials
+KERNEL join_pieces(
+    const Launch launch, const LongSegment* segments, i64 count, const OnePiece* partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
     const LongSegment mine = segments[my_item()];
     ManyPieces all{};
-#pragma unroll 4
+#pragma unroll 1
     for (i64 piece = mine.first_piece; piece < mine.first_piece + mine.pieces; ++piece) {
-        const OnePiece partial = partials[piece * lanes(launch) + my_lane()];
+        // Hidden from the loop optimiser: CUDA 13.0's moves this pointer but not all of its many fields' offsets.
+        const OnePiece* address = partials + piece * lanes(launch) + my_lane();
+        asm volatile("" : "+l"(address));
+        const OnePiece partial = *address;
         all.append(partial);
     }
     store_results(launch, mine.segment, my_lane() * COLUMNS, all);

@@ -89,7 +89,7 @@ def test_loads_are_as_wide_as_alignment_allows(width, dtype, first_column, pack)
 
 def test_only_a_tiny_table_that_is_read_often_is_staged():
     def is_staged(**shape):
-        return tuning.is_worth_staging(call(Reduction(("sum",)), 16, **shape), processors=132)
+        return tuning.is_worth_staging(call(Reduction(("sum",)), 16, **shape))
 
     assert is_staged(rows=100_000, length=20)
     assert not is_staged(rows=2, length=20)
@@ -105,7 +105,7 @@ def test_long_segments_are_cut_from_their_own_start():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("width", "dtype"), [(16, "f4"), (11, "f2"), (600, "f4")])
+@pytest.mark.parametrize(("width", "dtype"), [(16, "f4"), (11, "f2"), (600, "f2")])
 def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
     rng = np.random.default_rng(0)
     table = Table("table", rng.standard_normal((6, width)).astype(dtype))
@@ -113,7 +113,7 @@ def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
     ends = np.cumsum(lengths)
     slot = Slot(ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32))
     reduction, pooler = Reduction(("mean", "max", "std")), devices.start_cuda("cuda").pooler(table)
-    assert tuning.is_worth_staging(Call(reduction, [slot], table), processors=132)
+    assert tuning.is_worth_staging(Call(reduction, [slot], table))
 
     staged = pooler.pool(reduction, [slot])
     monkeypatch.setattr(tuning, "STAGED_BYTES", 0)

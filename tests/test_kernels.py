@@ -1,17 +1,38 @@
 """The pooling primitive itself, over the shapes and types that take different paths through the kernels."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from seqfeat.arrays import BFLOAT16
+from seqfeat.backends import devices
 from seqfeat.backends.interface import PIECE, REDUCERS, Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
 from tests import reference
 
-LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 33, PIECE - 1, PIECE, PIECE + 1, 0, 2 * PIECE, 3 * PIECE + 5, 1]
+LENGTHS = [
+    0,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    33,
+    PIECE - 1,
+    PIECE,
+    PIECE + 1,
+    0,
+    2 * PIECE,
+    3 * PIECE + 5,
+    9 * PIECE,
+    1,
+]
 
 
 def stored_as(values, dtype):
@@ -83,6 +104,22 @@ def test_value_types(backend, dtype, width):
 )
 def test_result_types(backend, dtype, result_type):
     check(backend, 32, dtype, result_type=result_type)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(96))
+def test_random_specialisations_on_the_gpu(seed):
+    """Each is compiled on its own, and CUDA's optimiser has been seen to get just one of them wrong."""
+    rng = random.Random(seed)
+    check(
+        devices.start_cuda("cuda"),
+        width=rng.choice([1, 2, 7, 10, 12, 32]),
+        dtype=rng.choice(["float16", "bfloat16", "float32", "float64"]),
+        reducers=tuple(rng.sample(REDUCERS, rng.choice([1, 2, 4, 6, 8]))),
+        weighted=rng.random() < 0.5,
+        table_rows=rng.choice([5, 7000]),
+        result_type=rng.choice(["float16", "float32", "float64"]),
+    )
 
 
 @pytest.mark.parametrize("reducer", REDUCERS)

@@ -84,6 +84,8 @@ def try_out(backend: Backend) -> None:
 
 def _create_context(number: int) -> None:
     """Starts the driver while CuPy is being imported. CuPy then reports any failure."""
-    driver, device, context = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_void_p()
-    if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), number) == 0:
+    driver = ctypes.CDLL(_DRIVER)
+    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and number < count.value:
+        driver.cuDeviceGet(ctypes.byref(device), number)
         driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)

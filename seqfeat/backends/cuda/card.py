@@ -23,7 +23,6 @@ class Card:
         properties = runtime.getDeviceProperties(number)
         self.number = number
         self.model: str = properties["name"].decode()
-        self.processors: int = properties["multiProcessorCount"]
         self.channels = Channels(number)
         self._architecture = properties["major"] * 10 + properties["minor"]
         self._modules: Loaded[Kernels] = Loaded()

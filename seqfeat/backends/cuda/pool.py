@@ -57,8 +57,8 @@ class CudaPooler:
         call.direct_output(record, *addresses)
         partials = channel.scratch(partial_bytes)
         index = self._index.record if self._index else NO_INDEX
-        block_rows = tuning.rows_per_block(call, self._card.processors)
-        is_staged = tuning.is_worth_staging(call, self._card.processors)
+        is_staged = tuning.is_worth_staging(call)
+        block_rows = tuning.rows_per_block(call, is_staged)
 
         def run(name: str, layout: tuple[Grid, Grid], *arguments: object, shared_bytes: int = 0) -> None:
             launch(channel, kernels(name), layout, [record, *arguments], shared_bytes)

@@ -10,12 +10,10 @@ from seqfeat.backends.interface import PIECE, REDUCERS
 from seqfeat.backends.launch import LAUNCH, SLOT, Call
 
 BLOCK_THREADS = 128
-IN_FLIGHT = 4
 LEAST_COLUMNS = 4
-MOST_ROUNDS = 8  # rows that each thread of a block takes in turn
-MOST_ROWS_PER_BLOCK = 1024
-BLOCKS_PER_PROCESSOR = 16  # that a launch should have before a block takes more rounds
-STAGED_BYTES = 16 << 10
+ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough that blocks end together
+MOST_ROUNDS = 8  # rows that each thread takes in turn
+STAGED_BYTES = 12 << 10  # a larger table is read faster through the L1 cache
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
 
 Grid = tuple[int, int, int]
@@ -49,8 +47,9 @@ def definitions(call: Call) -> dict[str, str | int]:
         **{f"PLANE_{name.upper()}": variant.plane(name) for name in REDUCERS},
         "PACK": shape.pack,
         "COLUMNS": shape.columns,
-        "IN_FLIGHT": IN_FLIGHT,
-        "MOST_ROWS_PER_BLOCK": MOST_ROWS_PER_BLOCK,
+        "IN_FLIGHT": 8 if len(variant.reducers) == 1 else 4,  # more accumulators leave fewer registers
+        "MOST_ROWS_PER_BLOCK": BLOCK_THREADS * MOST_ROUNDS,
+        "BLOCK_THREADS": BLOCK_THREADS,
         "PIECE": PIECE,
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
@@ -72,18 +71,17 @@ def grid_and_block(
     return (math.ceil(items / (items_per_block or down)), math.ceil(lanes / across), slots), block
 
 
-def rows_per_block(call: Call, processors: int) -> int:
-    """More rows sort into warps of more even length, but a small call needs many blocks to fill the card."""
+def rows_per_block(call: Call, is_staged: bool) -> int:
+    """A block that copies the table takes as many rows as it may."""
     down = block_of(shape_of(call).lanes)[1]
-    rounds = min(MOST_ROUNDS, call.starts.size // (down * processors * BLOCKS_PER_PROCESSOR))
-    return min(MOST_ROWS_PER_BLOCK, down * max(1, rounds))
+    return down * (MOST_ROUNDS if is_staged else min(MOST_ROUNDS, math.ceil(ROWS_PER_BLOCK / down)))
 
 
-def is_worth_staging(call: Call, processors: int) -> bool:
+def is_worth_staging(call: Call) -> bool:
     """Whether each block should copy the table to shared memory."""
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
-    rows = min(rows_per_block(call, processors), call.starts.shape[1])
+    rows = min(rows_per_block(call, is_staged=True), call.starts.shape[1])
     reads_per_block = rows * sum(map(len, call.entries)) / call.starts.size
     return bool(reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values))
 

@@ -1,0 +1,40 @@
+# `make demo` and `make test` need only Python 3.11 or later. They keep their environment in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The newest CUDA that the NVIDIA driver runs picks the extra. `make CUDA=12 ...` overrides it.
+CUDA ?= $(shell $(PYTHON) -c "import ctypes as c; v = c.c_int(); \
+	c.CDLL('libcuda.so.1').cuDriverGetVersion(c.byref(v)); print(min(v.value // 1000, 13))" 2>/dev/null)
+GPU := $(addprefix cuda,$(filter 12 13,$(CUDA)))
+
+installed = $(VENV)/.has-$(1) $(addprefix $(VENV)/.has-,$(GPU))
+
+.PHONY: demo test lint bench sanitize
+
+demo: $(call installed,core)
+	$(BIN)/seqfeat demo
+
+test: $(call installed,test)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: $(call installed,lint)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(call installed,bench)
+	$(BIN)/python -m benchmarks.ctr
+
+sanitize: $(call installed,test)
+	PYTHON=$(BIN)/python tests/sanitize.sh
+
+$(BIN)/pip:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
+		'seqfeat needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12')"
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	@touch $@
