@@ -1,5 +1,6 @@
 """Finding and reading rows, and choosing the output's columns."""
 
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,7 @@ def test_small_dictionaries_that_differ_between_parts(on_cpu):
         ({"x": [1.0]}, {"y": [1.0]}, "x", "in/1.parquet has no column 'x'"),
         ({"s": [{"x": 1.0}]}, {"s": [{"y": 1.0}]}, "s.x", "in/1.parquet has no column 's.x'"),
         ({"x": [1.0], "id": [1]}, {"x": [1.0], "id": ["a"]}, "x", "int64 in in/0.parquet but string in"),
+        ({"x": [1.0], "p": [[Decimal("0.1")]]}, {"x": [1.0], "p": [[0.5]]}, "x", "column 'p' is list"),
         ({"x": [1.0], "id": [2**53 + 1]}, {"x": [1.0], "id": [0.5]}, "x", "in/0.parquet, column 'id'"),
     ],
 )

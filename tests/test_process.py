@@ -150,6 +150,20 @@ def test_cuda_never_falls_back_but_auto_does_and_says_so(on_cpu, monkeypatch):
     assert "Warning: ran on the CPU" in on_cpu.stderr
 
 
+@pytest.mark.gpu
+def test_a_table_too_large_for_the_card(on_cpu, tmp_path_factory):
+    table = tmp_path_factory.mktemp("sparse") / "table.npy"
+    with table.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (2**32, 64)}
+        )
+        file.truncate(file.tell() + 2**40)
+    message = on_cpu.refuses(1, {"x": [[0]]}, "-c", "x", "--table", table, "--device", "cuda")
+    table.unlink()
+    assert "out of memory" in message
+    assert "--device cpu" in message
+
+
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_doctor_gives_the_install_command_for_an_unusable_gpu(on_cpu, monkeypatch, cuda):
     monkeypatch.setattr(devices, "driver_cuda_version", lambda: cuda)

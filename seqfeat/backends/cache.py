@@ -33,7 +33,7 @@ def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(binary).digest() == checksum:
             return binary
     binary = compile_()
-    if path.parts[0] != "~":
+    if path.parts[0] != "~":  # which stays in the path where there is no home
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_bytes(hashlib.sha256(binary).digest() + binary)

@@ -51,18 +51,16 @@ class Rows:
         """A type that holds the column's values from every part."""
         if name in self.partition_names:
             return pa.field(name, pa.string())
-        holders = [reader for reader in self._schemas if name in reader.schema.names]
+        holders = [reader for reader in self._schemas if reader.schema.get_field_index(name) >= 0]
         field = holders[0].schema.field(name)
         for reader in holders[1:]:
             other = reader.schema.field(name)
-            try:
-                schemas = [pa.schema([field]), pa.schema([other])]
-                field = pa.unify_schemas(schemas, promote_options="permissive").field(0)
-            except pa.ArrowException as error:
+            if (common := _common_field(field, other)) is None:
                 raise DataError(
                     f"column {name!r} is {field.type} in {holders[0].name} but {other.type} in "
                     f"{reader.name}. Rewrite one of them, or --drop the column."
-                ) from error
+                )
+            field = common
         if len(self.parts) > 1:
             field = map_leaves(field, _with_room_for_more_values)
         return field if len(holders) == len(self._schemas) else field.with_nullable(True)
@@ -70,9 +68,9 @@ class Rows:
     def require_in_every_part(self, path: Sequence[str]) -> None:
         """A kept column may be absent from some parts, but one that a result depends on may not."""
         for reader in [] if path[0] in self.partition_names else self._schemas:
-            holder = pa.struct(reader.schema)
+            holder = reader.schema
             for name in path:
-                if not pa.types.is_struct(holder):
+                if not isinstance(holder, pa.Schema | pa.StructType):
                     break  # a column of nulls
                 if holder.get_field_index(name) < 0:
                     raise DataError(f"{reader.name} has no column {'.'.join(path)!r}, though other parts do.")
@@ -130,6 +128,23 @@ def _refuse_repeated_names(reader: Reader) -> None:
     for name, count in Counter(reader.schema.names).items():
         if count > 1:
             raise DataError(f"{reader.name} has {count} columns named {name!r}.")
+
+
+def _common_field(one: pa.Field, other: pa.Field) -> pa.Field | None:
+    try:
+        common = pa.unify_schemas([pa.schema([one]), pa.schema([other])], promote_options="permissive").field(
+            0
+        )
+    except pa.ArrowException:
+        return None
+    # Arrow checks every other cast for loss, but rounds a decimal to a float in silence.
+    return common if _decimals(common) >= max(_decimals(one), _decimals(other)) else None
+
+
+def _decimals(field: pa.Field) -> int:
+    return sum(
+        map(_decimals, map(field.type.field, range(field.type.num_fields))), pa.types.is_decimal(field.type)
+    )
 
 
 def _with_room_for_more_values(type_: pa.DataType) -> pa.DataType:
