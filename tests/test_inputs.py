@@ -174,6 +174,10 @@ def test_output_columns(on_cpu, flags, names):
         ("-c a --table t --key k --start-index 1", "--start-index is for a positional table"),
         ("-c a --table gone.npy", "gone.npy does not exist"),
         ("-c a --weights [ab]", "Name one"),
+        ("-c a --table x -c b --table y", "--table is given 2 times"),
+        ("-c a --last 1 -c b --last 2", "--last is given 2 times"),
+        ("-c a --keep id,n", "Repeat --keep"),
+        ("-c a --name {col}", "no other placeholder"),
         ("-c a --last 0", "--last"),
         ("-c a --device gpu", "cuda:N"),
         ("-c a --memory lots", "such as 512MB"),
@@ -203,3 +207,42 @@ def test_one_large_row_group_is_cut_and_tiny_parts_are_merged(on_cpu):
         part(Path("in", f"{number}.parquet"), number)
     assert sums(on_cpu, "in") == list(range(50))
     assert pq.read_metadata("out.parquet").num_row_groups == 1
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow"])
+def test_a_pandas_range_index_is_a_column(on_cpu, name):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"x": [[1.0]] * 5}, index=pandas.RangeIndex(10, 0, -2, name="user"))
+    table = pa.Table.from_pandas(frame)
+    assert table.column_names == ["x"]
+    save(name, table, **{"row_group_size" if name == "rows.parquet" else "max_chunksize": 2})
+    assert on_cpu.pool(name, "-c", "x")["user"].to_pylist() == [10, 8, 6, 4, 2]
+    assert on_cpu.pool(save(name, table.slice(1)), "-c", "x").column_names == ["x_sum"]
+
+
+VIEWS = pa.DictionaryArray.from_arrays(
+    pa.array([1, None], pa.uint32()), pa.array(["a", "b"], pa.string_view())
+)
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.arrow"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        VIEWS,
+        pa.LargeListArray.from_arrays([0, 2, 2], VIEWS),
+        pa.array(["a", None], pa.string_view()),
+        pa.array([b"a", None], pa.binary_view()),
+        pa.array([[1], None], pa.list_view(pa.int8())),
+        pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())),
+        pa.array([bytes(16), None], pa.uuid()),
+        pa.array([5, None], pa.duration("s")),
+        pa.array([5, None], pa.timestamp("s", "Europe/Oslo")),
+        pa.nulls(2),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_kept_columns_of_rarer_types(on_cpu, column, output):
+    on_cpu.ok(save("rows.arrow", {"kept": column, "x": [1.0, 2.0]}), "-c", "x", "-o", output)
+    out = pq.read_table(output) if output == "out.parquet" else pa.ipc.open_file(output).read_all()
+    assert out["kept"].to_pylist() == column.to_pylist()

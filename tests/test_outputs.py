@@ -168,3 +168,26 @@ def test_a_full_disk(on_cpu, monkeypatch, output):
 
     monkeypatch.setattr(os, "writev", full)
     assert f"cannot write {output}: No space left" in on_cpu.refuses(1, ROWS, "-c", "x", output=output)
+
+
+def test_one_partition_a_night_however_it_is_spelt(on_cpu):
+    calls = [("in/day=1", "out"), ("in/day=2/*.parquet", "out"), ("in/day=3/a.parquet", "out/day=3")]
+    for day, (rows, output) in enumerate(calls, start=1):
+        save(f"in/day={day}/a.parquet", {"x": [float(day)]})
+        on_cpu.ok(rows, "-o", output, *OVERWRITE)
+    assert pq.read_table("out").to_pydict() == {"x": [1, 2, 3], "x_sum": [1, 2, 3], "day": [1, 2, 3]}
+    assert "day=3/a.parquet" in files("out")
+
+
+@pytest.mark.parametrize(
+    ("output", "warning"),
+    [("out.csv", "is a folder"), ("in/out.parquet", "inside the input"), ("in/_out", "")],
+)
+def test_outputs_that_look_like_a_mistake(on_cpu, output, warning):
+    on_cpu.ok(save("in/a.parquet", ROWS).parent, "-o", output, "-c", "x", "--quiet")
+    assert warning in on_cpu.stderr if warning else not on_cpu.stderr
+
+
+def test_a_report_replaces_no_other_file(on_cpu):
+    save("precious.parquet", ROWS)
+    assert "not an earlier report" in on_cpu.refuses(2, ROWS, "-c", "x", "--report", "precious.parquet")

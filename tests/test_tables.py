@@ -1,6 +1,7 @@
 """Tables in each format and type, and the ways in which one is refused."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -208,3 +209,23 @@ def test_a_table_cut_short_anywhere(on_cpu, name):
 def test_ids_of_the_wrong_type(on_cpu, ids, cause):
     np.save("table.npy", VALUES)
     assert cause in refusal(on_cpu, 1, "table.npy", rows={"x": ids})
+
+
+@pytest.mark.parametrize("name", ["item", None])
+def test_a_pandas_range_index_is_a_key(on_cpu, name):
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame({"v": list(VALUES)}, index=pandas.RangeIndex(1, 4, name=name)).to_parquet(
+        "table.parquet"
+    )
+    key = name or "__index_level_0__"
+    assert f"--key {key}" in refusal(on_cpu, 2, "table.parquet")
+    assert sums(on_cpu, "table.parquet", "--key", key, rows={"x": [[1, 3], [2]]}).tolist() == SUMS
+
+
+@pytest.mark.parametrize("ids", [[2.0, 1.0, 0.0], [Decimal(2), Decimal(1), Decimal(0)], [b"c", b"b", b"a"]])
+def test_ids_that_cannot_be_keys_draw_a_warning(on_cpu, ids):
+    save("version=3/table.parquet", {"id": ids, "v": vectors()})
+    assert sums(on_cpu, "version=3").tolist() == SUMS
+    assert "If its ids are in 'id'" in on_cpu.stderr
+    sums(on_cpu, "version=3", "--key", "none")
+    assert on_cpu.report["warnings"] == []

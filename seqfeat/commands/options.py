@@ -1,6 +1,7 @@
 """Flags that commands share."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,6 +9,21 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+
+class Strict(click.Command):
+    """Refuses a repeated flag: `-c a --table x -c b --table y` would use only the last table."""
+
+    _OVERRIDABLE = ("device", "threads", "memory")  # which a wrapper script may set first
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            is_single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if count > 1 and is_single and option.name not in self._OVERRIDABLE:
+                ctx.fail(
+                    f"{option.opts[-1]} is given {count} times, but one value serves all columns of a run."
+                )
+        return super().parse_args(ctx, args)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:

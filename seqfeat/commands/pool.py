@@ -18,7 +18,7 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES, short_help="Pool each row's sequence into dense vectors.")
+@click.command(cls=options.Strict, epilog=EXAMPLES, short_help="Pool each row's sequence into dense vectors.")
 @options.files
 @click.option(
     "-c",

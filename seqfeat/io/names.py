@@ -10,7 +10,8 @@ def match(pattern: str, names: Collection[str], flag: str, owner: str = "the inp
     """An exact name wins over a glob. A glob gives its matches in the order of `names`."""
     found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
     if not found:
-        raise UsageError(f"{flag} {pattern!r} matches no column of {owner}. {suggestion(pattern, names)}")
+        remedy = f"Repeat {flag} for each column." if "," in pattern else suggestion(pattern, names)
+        raise UsageError(f"{flag} {pattern!r} matches no column of {owner}. {remedy}")
     return found
 
 

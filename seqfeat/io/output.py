@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
 
+import pyarrow as pa
+
+from seqfeat.arrays import Array
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.io.formats.arrow import ArrowFormat
 from seqfeat.io.formats.layout import Format, Layout, Writer
@@ -53,19 +56,25 @@ class Output:
         kind = output_kind(name)
         self._name = "standard output" if kind == "pipe" else name
         self._open: dict[int, tuple[BinaryIO, Writer]] = {}
-        self.format: Format
+        self._format: Format
         self._target: Target
         if kind in ("parquet", "folder"):
-            self.format = ParquetFormat(layout, compression)
+            self._format = ParquetFormat(layout, compression)
         elif kind == "npy":
-            self.format = NpyFormat(layout, compression)
+            self._format = NpyFormat(layout, compression)
         else:
-            self.format = ArrowFormat(layout, compression, is_stream=kind == "pipe")
+            self._format = ArrowFormat(layout, compression, is_stream=kind == "pipe")
         with writing(self._name):
             if kind == "folder":
                 self._target = FolderTarget(Path(name), parts, inputs, overwrite)
             else:
                 self._target = PipeTarget() if kind == "pipe" else FileTarget(Path(name), inputs, overwrite)
+
+    def encode(self, kept: pa.Table, results: Sequence[Array]) -> Any:
+        try:
+            return self._format.encode(kept, results)
+        except pa.ArrowNotImplementedError as error:
+            raise SeqfeatError(f"a kept column cannot be written ({error}). --drop it.") from error
 
     def append(self, part: int, encoded: Any) -> None:
         with writing(self._name):
@@ -92,5 +101,5 @@ class Output:
     def _writer(self, part: int) -> Writer:
         if part not in self._open:
             file = self._target.open(part)
-            self._open[part] = file, self.format.writer(file)
+            self._open[part] = file, self._format.writer(file)
         return self._open[part][1]

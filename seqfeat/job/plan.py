@@ -14,6 +14,7 @@ from seqfeat.io.names import match_all
 from seqfeat.io.output import output_kind
 from seqfeat.io.rows import Rows, Span
 from seqfeat.io.tables import load_table
+from seqfeat.job.warnings import output_warnings
 from seqfeat.ops.pool import Pool
 from seqfeat.ops.pool_options import PoolOptions
 
@@ -43,7 +44,8 @@ class Job:
 class Plan:
     def __init__(self, job: Job) -> None:
         self.rows = Rows(job.inputs)
-        table, table_files = load_table(job.feature.table) if job.feature.table else (None, [])
+        table, table_files, warnings = load_table(job.feature.table) if job.feature.table else (None, [], [])
+        self.warnings = warnings + output_warnings(job.output, job.inputs)
         self.input_files: list[Path] = self.rows.files + table_files
         self.feature = Pool(job.feature, self.rows, table)
         self._mirrors_input = output_kind(job.output) == "folder"

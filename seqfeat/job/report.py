@@ -82,6 +82,8 @@ class ReportFile:
             raise UsageError(f"readers of {output} would take {path.name} for data. Name it _{path.name}.")
         self._name, self._target = name, FileTarget(path, inputs, overwrite=True)
         with writing(name):
+            if path.exists() and not _may_be_json(path):
+                raise UsageError(f"--report would replace {name}, which is not an earlier report.")
             if Path(output).resolve() not in path.resolve().parents:
                 self._target.open().close()
                 self._target.discard()
@@ -94,6 +96,11 @@ class ReportFile:
                 self._target.commit()
         finally:
             self._target.discard()
+
+
+def _may_be_json(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) in b"{"  # or is empty, as from mktemp
 
 
 def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:

@@ -117,7 +117,7 @@ class _Run:
                 computed = feature.compute(rows)
             with self._clock.stage("encode"):
                 kept = rows.select(self._plan.kept)
-                encoded = self._output.format.encode(kept, computed.results)
+                encoded = self._output.encode(kept, computed.results)
         except RowError as error:
             raise chunk.locate(error) from error
         with self._lock:
@@ -153,5 +153,5 @@ class _Run:
             stages={stage: round(spent, 4) for stage, spent in self._clock.seconds.items()},
             features=features,
             results=describe_results(self._plan.layout.results),
-            warnings=self._warnings + warnings,
+            warnings=self._plan.warnings + self._warnings + warnings,
         )

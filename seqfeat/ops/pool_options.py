@@ -42,6 +42,8 @@ class PoolOptions:
             raise UsageError("--dim is for columns of values. With --table, the table sets the width.")
         if self.name == "":
             raise UsageError("--name is empty.")
+        if self.name and "{" in self.name.replace(COLUMN, ""):
+            raise UsageError(f"--name {self.name!r} may hold no other placeholder than {COLUMN}.")
 
     @property
     def dropped_columns(self) -> int:

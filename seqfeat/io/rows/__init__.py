@@ -15,6 +15,7 @@ from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import ipc
 from seqfeat.io.rows.parquet import ParquetReader
 from seqfeat.io.rows.parts import Part, find_parts
+from seqfeat.io.rows.range_index import with_range_index
 from seqfeat.io.rows.reader import Reader, Span, reading
 
 __all__ = ["ROW_MAGICS", "Rows", "Span", "leading_bytes"]
@@ -24,11 +25,12 @@ ROW_MAGICS = (_PARQUET_MAGIC, ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
 
 
 class Rows:
-    def __init__(self, inputs: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[str], unnamed_index: bool = False) -> None:
+        """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
         self._readers: list[Reader]
         if "-" not in inputs:
             self.parts = find_parts(inputs)
-            self._readers = [_open(part.path) for part in self.parts]
+            self._readers = [_open(part.path, unnamed_index) for part in self.parts]
             self.files = [part.path for part in self.parts]
         elif len(inputs) == 1:
             self.parts = [Part(Path("-"), Path("part-0"))]
@@ -61,9 +63,17 @@ class Rows:
                     f"{reader.name}. Rewrite one of them, or --drop the column."
                 )
             field = common
-        if len(self.parts) > 1:
-            field = map_leaves(field, _with_room_for_more_values)
+        field = map_leaves(field, self._writable_dictionary)
         return field if len(holders) == len(self._schemas) else field.with_nullable(True)
+
+    def _writable_dictionary(self, type_: pa.DataType) -> pa.DataType:
+        if not pa.types.is_dictionary(type_):
+            return type_
+        # Each part has a dictionary of its own, and together they can outgrow pandas' 8-bit indices.
+        is_narrow = len(self.parts) > 1 and type_.index_type.bit_width < 32
+        # Polars' categories are string views, which pyarrow can neither decode nor write.
+        values = pa.large_string() if type_.value_type == pa.string_view() else type_.value_type
+        return pa.dictionary(pa.int32() if is_narrow else type_.index_type, values, type_.ordered)
 
     def require_in_every_part(self, path: Sequence[str]) -> None:
         """A kept column may be absent from some parts, but one that a result depends on may not."""
@@ -103,13 +113,14 @@ def leading_bytes(path: Path) -> bytes:
         return file.read(16)
 
 
-def _open(path: Path) -> Reader:
+def _open(path: Path, unnamed_index: bool) -> Reader:
     magic = leading_bytes(path)
     with reading(str(path)):
         if magic.startswith(_PARQUET_MAGIC):
-            return ParquetReader(path)
+            return with_range_index(ParquetReader(path), unnamed_index)
         if magic.startswith((ipc.FILE_MAGIC, ipc.STREAM_MAGIC)):
-            return ipc.IpcFileReader(path, is_stream=magic.startswith(ipc.STREAM_MAGIC))
+            reader = ipc.IpcFileReader(path, is_stream=magic.startswith(ipc.STREAM_MAGIC))
+            return with_range_index(reader, unnamed_index)
     raise DataError(f"{path} is {'neither Parquet nor Arrow' if magic else 'empty'}.")
 
 
@@ -120,7 +131,7 @@ def _open_standard_input() -> Reader:
         return ipc.PipeReader(sys.stdin.buffer)
     except (OSError, pa.ArrowException) as error:
         raise DataError(
-            "standard input is empty, or is not an Arrow IPC stream. Pass Parquet by path."
+            "standard input is empty, or is not an Arrow IPC stream. Pass a file by its path."
         ) from error
 
 
@@ -145,12 +156,6 @@ def _decimals(field: pa.Field) -> int:
     return sum(
         map(_decimals, map(field.type.field, range(field.type.num_fields))), pa.types.is_decimal(field.type)
     )
-
-
-def _with_room_for_more_values(type_: pa.DataType) -> pa.DataType:
-    """Each part has a dictionary of its own, and together they can outgrow pandas' 8-bit indices."""
-    is_narrow = pa.types.is_dictionary(type_) and type_.index_type.bit_width < 32
-    return pa.dictionary(pa.int32(), type_.value_type, type_.ordered) if is_narrow else type_
 
 
 def _read(

@@ -10,10 +10,9 @@ import pyarrow.parquet as pq
 
 from seqfeat.arrays import map_leaves
 from seqfeat.errors import DataError
-from seqfeat.io.rows.reader import Span
+from seqfeat.io.rows.reader import BATCH_ROWS, Span
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
-_PEEK_ROWS = 1024
 
 
 class ParquetReader:
@@ -42,7 +41,7 @@ class ParquetReader:
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
         for span in self.spans([column]):
-            yield from span.read(_PEEK_ROWS, False)
+            yield from span.read(BATCH_ROWS, False)
 
     def _open(self) -> pq.ParquetFile:
         return pq.ParquetFile(

@@ -19,7 +19,7 @@ _GLOB = re.compile(r"[*?[]")
 @dataclass(frozen=True)
 class Part:
     path: Path
-    relative: Path  # below the folder that holds all inputs
+    relative: Path  # below the folder that holds all inputs and their partitions
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -31,7 +31,10 @@ class Part:
 def find_parts(inputs: Sequence[str]) -> list[Part]:
     """Inputs stay in the order given. Within each, files come in natural order."""
     found = [_expand(name) for name in inputs]
-    root = os.path.commonpath([os.path.abspath(base) for base, _ in found])  # noqa: PTH100
+    root = Path(os.path.commonpath([os.path.abspath(base) for base, _ in found]))  # noqa: PTH100
+    # One partition, named on its own, is still that partition.
+    while "=" in root.name:
+        root = root.parent
     return [Part(file, Path(os.path.relpath(file, root))) for _, files in found for file in files]
 
 

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from seqfeat.errors import DataError
 
+BATCH_ROWS = 4096  # for reads that no budget sizes
+
 
 @dataclass(frozen=True)
 class Span:

@@ -1,6 +1,7 @@
 """The one way in for tables."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,13 @@ __all__ = ["TableSource", "load_table"]
 _NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
 
 
-def load_table(source: TableSource) -> tuple[Table, list[Path]]:
-    """The table, and the files that it came from."""
+class LoadedTable(NamedTuple):
+    table: Table
+    files: list[Path]
+    warnings: list[str]
+
+
+def load_table(source: TableSource) -> LoadedTable:
     file, paths = _open(source.path)
     vectors = _choose_vectors(source, file.columns)
     key = _choose_key(source, file.columns, vectors)
@@ -36,7 +42,8 @@ def load_table(source: TableSource) -> tuple[Table, list[Path]]:
     if source.normalize:
         values = _normalized(values, order={"l1": 1, "l2": 2}[source.normalize])
     padding_id = None if source.padding_idx is None else source.padding_idx + source.start_index
-    return Table(source.path, values, keys, key, source.start_index, padding_id), paths
+    table = Table(source.path, values, keys, key, source.start_index, padding_id)
+    return LoadedTable(table, paths, _warnings(source, file.columns, vectors))
 
 
 def _open(name: str) -> tuple[TableFile, list[Path]]:
@@ -82,9 +89,7 @@ def _choose_vectors(source: TableSource, columns: dict[str, Stored]) -> list[str
 
 def _choose_key(source: TableSource, columns: dict[str, Stored], vectors: list[str]) -> str | None:
     if source.key is None:
-        keys = [
-            name for name in _of_kind(columns, Kind.KEYS) if columns[name].rows == columns[vectors[0]].rows
-        ]
+        keys = _beside(vectors, columns, Kind.KEYS)
         if keys:
             raise UsageError(
                 f"{source.path} has columns that could be its keys: {listed(keys)}. Pass --key {keys[0]} "
@@ -101,9 +106,26 @@ def _choose_key(source: TableSource, columns: dict[str, Stored], vectors: list[s
     if columns[source.key].kind != Kind.KEYS:
         raise DataError(
             f"{source.path}, column {source.key!r}: keys must be integers or strings, "
-            f"not {columns[source.key].type}."
+            f"not {columns[source.key].type}. Cast the column."
         )
     return source.key
+
+
+def _warnings(source: TableSource, columns: dict[str, Stored], vectors: list[str]) -> list[str]:
+    """Ids easily turn into floats, as in a pandas merge. A float is as often a score, so it is no error."""
+    doubtful = _beside(vectors, columns, Kind.FLOATS) + _beside(vectors, columns, Kind.UNUSABLE_KEYS)
+    if source.key is not None or not doubtful:
+        return []
+    return [
+        f"{source.path} was read by row number. If its ids are in {listed(doubtful)}, store them as integers "
+        f"or strings and pass --key. If not, --key {NO_KEY} silences this."
+    ]
+
+
+def _beside(vectors: list[str], columns: dict[str, Stored], kind: Kind) -> list[str]:
+    """The other columns of that kind that have a value for each vector."""
+    rows, chosen = columns[vectors[0]].rows, set(vectors)
+    return [name for name in _of_kind(columns, kind) if name not in chosen and columns[name].rows == rows]
 
 
 def _of_kind(columns: dict[str, Stored], kind: Kind) -> list[str]:

@@ -13,13 +13,19 @@ from seqfeat.io.tables.source import Kind, Stored
 from seqfeat.ragged import first_length, floats, ids, matrix
 
 _BATCH_ROWS = 65_536
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class ColumnarTable:
     def __init__(self, path: str) -> None:
-        self._path, self._rows = path, Rows([path])
+        self._path, self._rows = path, Rows([path], unnamed_index=True)
         self.files = self._rows.files
-        self._types = {name: plain_type(self._rows.field(name).type) for name in self._rows.names}
+        # A folder such as `version=3` around the whole table is not one of its columns.
+        shared = set.intersection(*(set(part.partitions.items()) for part in self._rows.parts))
+        around = {name for name, _ in shared}.intersection(self._rows.partition_names)
+        self._types = {
+            name: plain_type(self._rows.field(name).type) for name in self._rows.names if name not in around
+        }
         self.columns = {name: Stored(_kind(type_), str(type_)) for name, type_ in self._types.items()}
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
@@ -69,6 +75,8 @@ def _kind(type_: pa.DataType) -> Kind:
         return Kind.VECTORS if pa.types.is_floating(type_.value_type) else Kind.OTHER
     if pa.types.is_integer(type_) or is_text(type_):
         return Kind.KEYS
+    if isinstance(type_, pa.FixedSizeBinaryType) or type_ in _BINARY:  # decimals are of the first kind
+        return Kind.UNUSABLE_KEYS
     return Kind.FLOATS if pa.types.is_floating(type_) else Kind.OTHER
 
 

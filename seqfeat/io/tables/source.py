@@ -32,6 +32,7 @@ class Kind(Enum):
     VECTORS = auto()
     FLOATS = auto()
     KEYS = auto()  # scalar integers or strings
+    UNUSABLE_KEYS = auto()  # scalars that ids are sometimes stored as, and that cannot be looked up
     OTHER = auto()
 
 

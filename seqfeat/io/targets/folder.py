@@ -24,7 +24,7 @@ class FolderTarget:
                 f"{path} is a file, but only names in .parquet, .arrow and .npy are written as one."
             )
         self._path, self._overwrite = path, overwrite
-        self._names = _mirrored_names(parts)
+        self._names = _without_repeated_partitions(_mirrored_names(parts), path)
         self._old_parts()
         # Inside a folder that exists, which may be a mount point or have a read-only parent.
         self._staging = temporary_in(path if path.exists() else path.resolve().parent)
@@ -88,3 +88,10 @@ def _mirrored_names(parts: Sequence[Part]) -> list[Path]:
             raise UsageError(f"{names[name].path} and {part.path} would both be written to {name}.")
         names[name] = part
     return list(names)
+
+
+def _without_repeated_partitions(names: list[Path], output: Path) -> list[Path]:
+    """The input `in/day=1` with the output `out/day=1` must not make `out/day=1/day=1`."""
+    named = {folder for folder in output.resolve().parts if "=" in folder}
+    shared = named.intersection(*(name.parts[:-1] for name in names))
+    return [Path(*(piece for piece in name.parts if piece not in shared)) for name in names]
