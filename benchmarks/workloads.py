@@ -43,4 +43,7 @@ def make_ctr(folder: Path, rows: int) -> tuple[Path, Path]:
             list(threads.map(make_part, range(PARTS)))
         np.save(table, np.random.default_rng(PARTS).standard_normal((VOCABULARY, WIDTH), np.float32))
         os.sync()  # or the disk would be busy with these during the first runs
+    else:
+        for path in (table, *parts.iterdir()):
+            path.read_bytes()  # into the file cache, where new files already are
     return parts, table
