@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
-    from seqfeat.job.report import Report
+    from seqfeat.job.report import FeatureReport, Report
 
 MOST_FEATURES_SHOWN = 12
 
@@ -42,22 +43,27 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """Indented lines with the first `left` columns flush left, and the rest flush right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    justify = [str.ljust if index < left else str.rjust for index in range(len(widths))]
-    return [
-        "  " + "  ".join(map(lambda f, cell, width: f(cell, width), justify, row, widths)).rstrip()
-        for row in cells
-    ]
+
+    def padded(index: int, cell: str) -> str:
+        return cell.ljust(widths[index]) if index < left else cell.rjust(widths[index])
+
+    return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
+
+
+def _counts(label: str, features: Sequence["FeatureReport"]) -> list[str]:
+    totals = map(sum, zip(*((f.ids, f.unknown_ids, f.empty_rows) for f in features), strict=True))
+    return [label, *(f"{total:,}" for total in totals)]
 
 
 def print_summary(report: "Report") -> None:
-    counts = [(f.column, f.ids, f.unknown_ids, f.empty_rows) for f in report.features]
-    if len(counts) > MOST_FEATURES_SHOWN:
-        counts.sort(key=lambda row: -row[2])  # what needs attention stays in sight
-        rest = counts[MOST_FEATURES_SHOWN - 1 :]
-        ids, unknown, empty = (sum(row[index] for row in rest) for index in (1, 2, 3))  # type: ignore[misc]
-        counts[MOST_FEATURES_SHOWN - 1 :] = [(f"{len(rest)} more", ids, unknown, empty)]
+    shown, rest = report.features, []
+    if len(shown) > MOST_FEATURES_SHOWN:
+        worst_first = sorted(shown, key=lambda feature: -feature.unknown_ids)
+        shown, rest = worst_first[: MOST_FEATURES_SHOWN - 1], worst_first[MOST_FEATURES_SHOWN - 1 :]
     table = [["column", "ids", "unknown ids", "empty rows"]]
-    table += [[name, *(f"{number:,}" for number in numbers)] for name, *numbers in counts]
+    table += [_counts(feature.column, [feature]) for feature in shown]
+    if rest:
+        table.append(_counts(f"{len(rest)} more", rest))
     output = "standard output" if report.output == "-" else printable(report.output)
     stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
     speed = f"{report.ids_per_second:,} ids/s"
