@@ -142,20 +142,19 @@ def _refuse_repeated_names(reader: Reader) -> None:
 
 
 def _common_field(one: pa.Field, other: pa.Field) -> pa.Field | None:
+    schemas = [pa.schema([one]), pa.schema([other])]
     try:
-        common = pa.unify_schemas([pa.schema([one]), pa.schema([other])], promote_options="permissive").field(
-            0
-        )
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0)
     except pa.ArrowException:
         return None
     # Arrow checks every other cast for loss, but rounds a decimal to a float in silence.
-    return common if _decimals(common) >= max(_decimals(one), _decimals(other)) else None
+    return common if _count_decimals(common) >= max(_count_decimals(one), _count_decimals(other)) else None
 
 
-def _decimals(field: pa.Field) -> int:
-    return sum(
-        map(_decimals, map(field.type.field, range(field.type.num_fields))), pa.types.is_decimal(field.type)
-    )
+def _count_decimals(field: pa.Field) -> int:
+    if pa.types.is_decimal(field.type):
+        return 1
+    return sum(_count_decimals(field.type.field(index)) for index in range(field.type.num_fields))
 
 
 def _read(

@@ -9,14 +9,14 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from seqfeat.errors import DataError
-from seqfeat.io.rows.reader import Span
+from seqfeat.io.rows.reader import Reader, Span
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 _END_OF_STREAM = STREAM_MAGIC + bytes(4)
 
 
-class IpcFileReader:
+class IpcFileReader(Reader):
     """Memory-mapped, so uncompressed columns are never copied."""
 
     def __init__(self, path: Path, is_stream: bool) -> None:
@@ -26,9 +26,6 @@ class IpcFileReader:
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
         return [Span(self.name, 0, None, self._size, lambda *_: self._batches(columns))]
-
-    def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        return self._batches([column])
 
     def _open(self) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
         file = pa.memory_map(self.name)
@@ -44,7 +41,7 @@ class IpcFileReader:
         return _validated(batches, columns)
 
 
-class PipeReader:
+class PipeReader(Reader):
     name = "standard input"
 
     def __init__(self, pipe: BinaryIO) -> None:

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 
 from seqfeat.arrays import map_leaves
 from seqfeat.errors import DataError
-from seqfeat.io.rows.reader import BATCH_ROWS, Span
+from seqfeat.io.rows.reader import Reader, Span
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
-class ParquetReader:
+class ParquetReader(Reader):
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._metadata: pq.FileMetaData | None = None
@@ -38,10 +38,6 @@ class ParquetReader:
                 spans.append(Span(self.name, first_row, group.num_rows, size, read))
             first_row += group.num_rows
         return spans
-
-    def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        for span in self.spans([column]):
-            yield from span.read(BATCH_ROWS, False)
 
     def _open(self) -> pq.ParquetFile:
         return pq.ParquetFile(

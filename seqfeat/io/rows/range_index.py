@@ -29,7 +29,7 @@ def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
     return _Indexed(reader, name, labels)
 
 
-class _Indexed:
+class _Indexed(Reader):
     def __init__(self, reader: Reader, column: str, labels: range) -> None:
         self._reader, self._column, self._labels = reader, column, labels
         self.name = reader.name
@@ -40,10 +40,6 @@ class _Indexed:
         return [
             replace(span, read=functools.partial(self._read, span)) for span in self._reader.spans(stored)
         ]
-
-    def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        for span in self.spans([column]):
-            yield from span.read(BATCH_ROWS, False)
 
     def _read(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
         row = span.first_row

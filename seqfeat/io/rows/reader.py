@@ -32,6 +32,8 @@ class Reader(Protocol):
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
         """Batches from the start, leaving them all to be read again."""
+        for span in self.spans([column]):
+            yield from span.read(BATCH_ROWS, False)
 
 
 @contextmanager
