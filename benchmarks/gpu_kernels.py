@@ -33,15 +33,15 @@ def milliseconds(launch: Callable[[], object], stream: Any) -> float:
 
 
 def time_seqfeat(pooler: CudaPooler, table: Table, slot: Slot) -> tuple[float, Any]:
-    call = Call(Reduction(("sum",), table.values.dtype.name), [slot], table)
+    call = Call(Reduction(("sum",), table.values.dtype.name, operator="mul"), [slot], table)
     outputs: list[Any] = [
         np.empty(call.result_shape, table.values.dtype),
         np.empty(call.tally_shape, np.int64),
     ]
     with card(0).channels.borrow() as channel:
-        launch, addresses = pooler.send(channel, call, outputs)
+        launch, awaited = pooler.send(channel, call, outputs)
         time = milliseconds(launch, channel.stream)
-        channel.receive(list(zip(addresses, outputs, strict=True)))
+        channel.receive(awaited)
     return time, outputs[0][0, 0]
 
 

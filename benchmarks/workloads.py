@@ -1,4 +1,4 @@
-"""Seeded data shaped like a click log: skewed lengths, and a few ids that are very common."""
+"""Seeded data: a click log with skewed lengths and a few very common ids, and a graph."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 
 VOCABULARY, WIDTH = 4_000_000, 32
 SLOTS, PARTS, GROUP_ROWS = 8, 16, 32_768
+NODES, NODE_WIDTH, EDGES = 2_000_000, 128, 50_000_000
+_SCATTER = 2_654_435_761
 
 
 def offsets(rng: np.random.Generator, rows: int) -> Any:
@@ -20,7 +22,13 @@ def offsets(rng: np.random.Generator, rows: int) -> Any:
 
 def skewed_ids(rng: np.random.Generator, count: int) -> Any:
     """Log-uniform ranks, scattered over the table so that common ids are not neighbours."""
-    return ((VOCABULARY ** rng.random(count)).astype(np.int64) - 1) * 2_654_435_761 % VOCABULARY
+    return ((VOCABULARY ** rng.random(count)).astype(np.int64) - 1) * _SCATTER % VOCABULARY
+
+
+def graph_edges(rng: np.random.Generator, has_hubs: bool) -> tuple[Any, Any]:
+    """Senders and receivers. With hubs, the busiest receiver has 1.3 million edges."""
+    ranks = (NODES * rng.random(EDGES) ** (4 if has_hubs else 1)).astype(np.int64)
+    return rng.integers(NODES, size=EDGES), ranks * _SCATTER % NODES
 
 
 def make_ctr(folder: Path, rows: int) -> tuple[Path, Path]:

@@ -1,10 +1,10 @@
 // One thread's running reduction of COLUMNS columns, held in registers.
 //
-// The launcher defines Value, Sum and Result (the stored, accumulated and written types), COLUMNS, WEIGHTED,
-// CVM, and for each reducer a PLANE_*: its place in the results, or -1 if it is not wanted.
+// The launcher defines Value, Sum, Wide and Result (the types that are stored, added, joined and written),
+// COLUMNS, WEIGHTED, CVM, and for each reducer a PLANE_*: its place in the results, or -1 if it is not wanted.
 #pragma once
-#include "floats.cuh"
 #include "launch.cuh"
+#include "numbers.cuh"
 
 #define EACH_COLUMN(c) _Pragma("unroll") for (int c = 0; c < COLUMNS; ++c)
 
@@ -43,7 +43,8 @@ struct Accumulator {
         const double size = fabs(double(weight)), share = share_of(size);
         EACH_COLUMN(c) {
             const Sum value = vector[c];
-            if constexpr (WANTS_SUM) sum[c] = WEIGHTED ? fma(weight, value, sum[c]) : sum[c] + value;
+            if constexpr (WANTS_SUM && WEIGHTED) sum[c] = fma(weight, value, sum[c]);
+            if constexpr (WANTS_SUM && !WEIGHTED) sum[c] += value;
             if constexpr (WANTS_MAX) largest[c] = count ? larger(largest[c], value) : value;
             if constexpr (WANTS_MIN) smallest[c] = count ? smaller(smallest[c], value) : value;
             if constexpr (WANTS_FIRST) first[c] = count ? first[c] : value;
@@ -75,4 +76,4 @@ struct Accumulator {
 };
 
 using OnePiece = Accumulator<Sum, int>;
-using ManyPieces = Accumulator<double, i64>;
+using ManyPieces = Accumulator<Wide, i64>;

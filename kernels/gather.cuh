@@ -1,9 +1,11 @@
 // The one pooling loop: look entries up, load their rows, and accumulate them in order.
 //
 // The launcher defines LOOKUP, PACK (values per load) and IN_FLIGHT (rows loaded before the first is used).
+// With an OPERATOR, each row is first combined with its entry's weight: a number, or with VECTOR_WEIGHTS a row.
 #pragma once
 #include "accumulator.cuh"
 #include "key_index.cuh"
+#include "operators.cuh"
 
 #define EACH_IN_FLIGHT(k) _Pragma("unroll") for (int k = 0; k < IN_FLIGHT; ++k)
 #define EACH_PACK(p) _Pragma("unroll") for (int p = 0; p < COLUMNS / PACK; ++p)
@@ -26,13 +28,17 @@ struct Loaded {
     Pack<Value, PACK> packs[COLUMNS / PACK];
 };
 
-// Reduces the `length` entries from `start`, in the COLUMNS columns from `column`.
+struct Weight {
+    static constexpr int COUNT = VECTOR_WEIGHTS ? COLUMNS : 1;
+    Sum at[COUNT];
+};
+
+// Adds the `length` entries from `start` to `all`, in the COLUMNS columns from `column`.
 template <bool SHARED>
 __device__ inline OnePiece gather(
     const Launch& launch, const Slot& slot, const KeyIndex& index, const Value* values,
-    i64 start, int length, int column
+    i64 start, int length, int column, OnePiece all
 ) {
-    OnePiece all{};
     if (length == 0) return all;
 
     // A row's last thread may own columns past its end. It loads the last pack again, and stores none of them.
@@ -49,16 +55,26 @@ __device__ inline OnePiece gather(
     };
     // Past the end these repeat the last entry, which spares a branch around each load.
     const i64* segment_ids = slot.ids + start;
-    const Sum* segment_weights = static_cast<const Sum*>(slot.weights) + start;
+    const i64 weight_width = VECTOR_WEIGHTS ? launch.width : 1;
+    const Sum* segment_weights = static_cast<const Sum*>(slot.weights) + start * weight_width;
     auto id_at = [&](int at) {
         at = min(at, length - 1);
         return LOOKUP == DIRECT ? start + at : __ldg(segment_ids + at);
     };
-    auto weight_at = [&](int at) { return WEIGHTED ? __ldg(segment_weights + min(at, length - 1)) : Sum(1); };
-    auto add = [&](const Loaded& loaded, Sum weight) {
+    auto weight_at = [&](int at) {
+        const Sum* own = segment_weights + min(at, length - 1) * weight_width;
+        Weight weight{1};
+        EACH_COLUMN(c) if ((WEIGHTED || OPERATOR != NONE) && c < Weight::COUNT) {
+            weight.at[c % Weight::COUNT] = __ldg(own + (VECTOR_WEIGHTS ? min(column + c, int(launch.width) - 1) : 0));
+        }
+        return weight;
+    };
+    auto add = [&](const Loaded& loaded, const Weight& weight) {
         Sum vector[COLUMNS];
-        EACH_COLUMN(c) vector[c] = widen(loaded.packs[c / PACK].at[c % PACK]);
-        all.add(vector, weight);
+        EACH_COLUMN(c) {
+            vector[c] = apply<Sum>(widen(loaded.packs[c / PACK].at[c % PACK]), weight.at[c % Weight::COUNT]);
+        }
+        all.add(vector, WEIGHTED ? weight.at[0] : 1);
     };
 
     i64 ids[IN_FLIGHT];
@@ -72,7 +88,7 @@ __device__ inline OnePiece gather(
         }
         if (are_ordinary) {
             Loaded loaded[IN_FLIGHT];
-            Sum weights[IN_FLIGHT];
+            Weight weights[IN_FLIGHT];
             EACH_IN_FLIGHT(k) loaded[k] = load_row(rows[k]), weights[k] = weight_at(done + k);
             EACH_IN_FLIGHT(k) if (done + k < length) add(loaded[k], weights[k]);
             continue;

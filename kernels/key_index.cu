@@ -1,4 +1,4 @@
-// Fills a zeroed key index, one thread per key.
+// Fills a zeroed key index, and searches it: one thread per key.
 #include "key_index.cuh"
 
 extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 count, i64* any_repeated) {
@@ -17,4 +17,11 @@ extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 coun
             return;
         }
     }
+}
+
+// Writes each id's row, or -1.
+extern "C" __global__ void find_keys(KeyIndex index, const i64* ids, i64 count, i64* rows) {
+    const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+    u64 row;
+    if (at < count) rows[at] = index.find(ids[at], row) ? i64(row) : -1;
 }

@@ -23,6 +23,7 @@ struct Launch {
     const Slot* slots;
     const i64* starts;  // [segments]
     const i64* ends;    // [segments]
+    const void* carried;  // [segments][width]: the sums to go on from, if any
     void* results;      // [reducers][segments][width]
     i64* counts;        // [segments]: entries pooled
     i64* unknown;       // [segments]: ids that the table lacks

@@ -30,6 +30,15 @@ __device__ inline int my_lane() { return blockIdx.y * blockDim.x + threadIdx.x; 
 __device__ inline i64 my_item() { return i64(blockIdx.x) * blockDim.y + threadIdx.y; }
 __device__ inline int lanes(const Launch& launch) { return (int(launch.width) + COLUMNS - 1) / COLUMNS; }
 
+__device__ inline OnePiece starting_point(const Launch& launch, i64 segment, int column) {
+    OnePiece all{};
+#if CARRIED
+    const Sum* sums = static_cast<const Sum*>(launch.carried) + segment * launch.width;
+    EACH_COLUMN(c) all.sum[c] = sums[min(column + c, int(launch.width) - 1)];
+#endif
+    return all;
+}
+
 template <bool SHARED>
 __device__ inline void pool_block(const Launch& launch, const KeyIndex& index, const Value* values, int block_rows) {
     const Slot slot = launch.slots[blockIdx.z];
@@ -45,7 +54,9 @@ __device__ inline void pool_block(const Launch& launch, const KeyIndex& index, c
         const int row = order[rank];
         const i64 start = __ldg(launch.starts + first + row), length = length_of(row);
         if (length > PIECE) continue;
-        store_results(launch, first + row, column, gather<SHARED>(launch, slot, index, values, start, length, column));
+        const OnePiece before = starting_point(launch, first + row, column);
+        const OnePiece all = gather<SHARED>(launch, slot, index, values, start, length, column, before);
+        store_results(launch, first + row, column, all);
     }
 }
 
@@ -71,7 +82,7 @@ KERNEL pool_pieces(
     const Slot slot = launch.slots[piece.slot];
     const Value* values = static_cast<const Value*>(slot.values);
     partials[my_item() * lanes(launch) + my_lane()] =
-        gather<false>(launch, slot, index, values, piece.start, piece.length, my_lane() * COLUMNS);
+        gather<false>(launch, slot, index, values, piece.start, piece.length, my_lane() * COLUMNS, OnePiece{});
 }
 
 KERNEL join_pieces(
@@ -81,12 +92,20 @@ KERNEL join_pieces(
     const LongSegment mine = segments[my_item()];
     ManyPieces all{};
 #pragma unroll 1
-    for (i64 piece = mine.first_piece; piece < mine.first_piece + mine.pieces; ++piece) {
-        // Hidden from the loop optimiser: CUDA 13.0's moves this pointer but not all of its many fields' offsets.
-        const OnePiece* address = partials + piece * lanes(launch) + my_lane();
-        asm volatile("" : "+l"(address));
-        const OnePiece partial = *address;
-        all.append(partial);
+    for (i64 done = 0; done < mine.pieces; done += JOINS_IN_FLIGHT) {
+        OnePiece loaded[JOINS_IN_FLIGHT];
+#pragma unroll
+        for (int k = 0; k < JOINS_IN_FLIGHT; ++k) {
+            const i64 piece = mine.first_piece + min(done + k, mine.pieces - 1);
+            // Hidden from the loop optimiser: CUDA 13.0's moves this pointer but not all of its fields' offsets.
+            const OnePiece* address = partials + piece * lanes(launch) + my_lane();
+            asm volatile("" : "+l"(address));
+            loaded[k] = *address;
+        }
+#pragma unroll
+        for (int k = 0; k < JOINS_IN_FLIGHT; ++k) {
+            if (done + k < mine.pieces) all.append(loaded[k]);
+        }
     }
     store_results(launch, mine.segment, my_lane() * COLUMNS, all);
 }

@@ -96,6 +96,27 @@ def make_slot_table(impressions: list[Record], items: list[Record]) -> Any:
     return table
 
 
+def make_visits(users: list[Record]) -> list[Record]:
+    """Each user's last two views, and the vector that their favourite category would lead one to expect."""
+    return [
+        {
+            "user_id": user["user_id"],
+            "viewed": user["history"][-2:],
+            "expected": [
+                [float(axis == user["favourite"]) for axis in CATEGORIES] for _ in user["history"][-2:]
+            ],
+        }
+        for user in users
+    ]
+
+
+def make_item_grads(rng: random.Random, items: list[Record]) -> list[Record]:
+    return [
+        {"item_id": item["item_id"], "grad": [round(rng.random() - 0.5, 1) for _ in CATEGORIES]}
+        for item in items
+    ]
+
+
 def generate(folder: Path) -> None:
     rng = random.Random(7)
     items = make_items(rng)
@@ -116,11 +137,16 @@ def generate(folder: Path) -> None:
         columns = {key: pa.array([record[key] for record in records], types.get(key)) for key in records[0]}
         pq.write_table(pa.table(columns), folder / f"{name}.parquet", compression="zstd")
 
-    write("items", items, vector=pa.list_(pa.float32(), len(CATEGORIES)))
+    vector, edges = pa.list_(pa.float32(), len(CATEGORIES)), make_edges(users)
+    write("items", items, vector=vector)
     write("users", users, seconds=pa.list_(pa.float32()))
     write("events", sorted(events, key=lambda event: event["time"]), seconds=pa.float32())
-    write("item_edges", make_edges(users))
+    write("item_edges", edges)
+    write("visits", make_visits(users), expected=pa.list_(vector))
+    write("item_grads", make_item_grads(rng, items), grad=vector)
     write("impressions", impressions)
+    lines = [list(edges[0]), *(list(edge.values()) for edge in edges)]
+    (folder / "item_edges.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
     np.save(folder / "slot_table.npy", make_slot_table(impressions, items))
 
 

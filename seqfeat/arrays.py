@@ -5,9 +5,9 @@ more than a small job, and `to_numpy` rounds large ids as soon as one is null.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,16 @@ class Texts:
         start, end = self.offsets[position : position + 2]
         return self.data[start:end].tobytes().decode(errors="backslashreplace")
 
+    def to_arrow(self) -> pa.Array:
+        return pa.LargeStringArray.from_buffers(
+            len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.data)
+        )
+
+    @classmethod
+    def of(cls, strings: Iterable[str | bytes]) -> Self:
+        encoded = [text if isinstance(text, bytes) else text.encode() for text in strings]
+        return cls(np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8))
+
 
 def type_name(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
@@ -45,8 +55,19 @@ def is_list(type_: pa.DataType) -> bool:
     return isinstance(type_, kinds)
 
 
+def leaf_type(type_: pa.DataType) -> pa.DataType:
+    """What nested lists hold in the end."""
+    type_ = plain_type(type_)
+    return leaf_type(type_.value_type) if is_list(type_) else type_
+
+
 def is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(type_: pa.DataType) -> bool:
+    is_whole = pa.types.is_integer(type_) or type_ in (pa.bool_(), pa.null())
+    return bool(is_whole or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
@@ -109,10 +130,20 @@ def texts(array: pa.Array) -> Texts:
     return Texts(offsets.astype(np.int64, copy=False), np.frombuffer(array.buffers()[2] or b"", np.uint8))
 
 
+def is_on_host(array: object) -> bool:
+    """What is typed as an `Array` may also be a CuPy array."""
+    return isinstance(array, np.ndarray)
+
+
+def contiguous(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """`np.ascontiguousarray`, on the device that `array` is on."""
+    return array.astype(array.dtype if dtype is None else dtype, order="C", copy=False)
+
+
 def wide_integers(values: Array) -> Array:
     """Integers of any type as int64, or as uint64 where that is what they are."""
     unsigned = values.dtype.kind == "u" and values.dtype.itemsize == 8
-    return np.ascontiguousarray(values, np.uint64 if unsigned else np.int64)
+    return contiguous(values, np.uint64 if unsigned else np.int64)
 
 
 def present(array: pa.Array) -> NDArray[np.bool_]:
@@ -121,6 +152,13 @@ def present(array: pa.Array) -> NDArray[np.bool_]:
         return np.full(len(array), array.null_count == 0)
     bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def computable(values: Array) -> Array:
+    """bfloat16 as float32, and anything else as it is."""
+    if values.dtype != BFLOAT16:
+        return values
+    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def to_arrow(values: Array) -> pa.Array:

@@ -11,19 +11,30 @@ from typing import NoReturn
 import click
 
 from seqfeat import __version__
-from seqfeat.commands import console, options
+from seqfeat.commands import console
 from seqfeat.commands.demo import demo
 from seqfeat.commands.doctor import doctor
-from seqfeat.commands.pool import pool
+from seqfeat.commands.flags import DEBUG
+from seqfeat.commands.operations import COMMANDS
+from seqfeat.commands.run import run as run_file
 from seqfeat.errors import SeqfeatError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _signals_received: list[int] = []
 
 
-@click.group(commands=[pool, demo, doctor], context_settings={"help_option_names": ["-h", "--help"]})
+class _InGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InGivenOrder,
+    commands=[*COMMANDS, run_file, demo, doctor],
+    params=[DEBUG],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="seqfeat %(version)s")
-@options.debug
 def seqfeat() -> None:
     """Ragged Parquet columns to dense features, on the GPU or the CPU."""
 

@@ -1,6 +1,6 @@
 """Errors that a user can act on. Each message gives the cause, then the remedy."""
 
-import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -19,6 +19,10 @@ class UsageError(SeqfeatError):
 
 class DataError(SeqfeatError):
     """A file holds something that cannot be used."""
+
+
+class SeqfeatWarning(UserWarning):
+    """A call is allowed, but is more often a mistake than meant."""
 
 
 class RowError(DataError):
@@ -45,6 +49,23 @@ def in_column(name: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def prefixed(place: str | None) -> Iterator[None]:
+    """Says where in a job an error comes from."""
+    try:
+        yield
+    except (UsageError, DataError) as error:
+        if place:
+            error.args = (f"{place}: {error}",)
+        raise
+
+
+def warn(messages: Iterable[str], depth: int = 1) -> None:
+    """`depth` counts the calls from the public function down to this one."""
+    for message in messages:
+        warnings.warn(message, SeqfeatWarning, stacklevel=depth + 2)
+
+
 def listed(names: Iterable[str], most: int = 10) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
@@ -53,6 +74,8 @@ def listed(names: Iterable[str], most: int = 10) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "there is no such name"."""
+    import difflib
+
     choices = list(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {listed(choices)}."

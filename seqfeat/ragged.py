@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from seqfeat.arrays import (
     Array,
     Offsets,
+    Positions,
     Texts,
     buffer_view,
+    is_list,
     is_text,
     numbers,
     plain,
@@ -26,16 +28,55 @@ from seqfeat.errors import RowError
 
 
 @dataclass(frozen=True)
+class Lists:
+    """A result with a list in each row. Row `r` is `values[offsets[r]:offsets[r + 1]]`."""
+
+    offsets: Positions  # on the host, from 0 to the number of entries
+    values: Array  # [entries, width]
+    null_count = 0
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets.nbytes + self.values.nbytes
+
+
+Values = Array | Lists  # one column's, for some rows
+
+
+def numbers_of(values: Values) -> Array:
+    return values.values if isinstance(values, Lists) else values
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Stands in for an Arrow array where the entries are an array already, perhaps on a GPU."""
+
+    values: Array
+    null_count = 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True)
 class Ragged:
     """Row `r` is `entries[starts[r]:ends[r]]`. Rows lie in order, and every entry came from some row."""
 
     starts: Offsets
     ends: Offsets
-    entries: pa.Array
+    entries: pa.Array  # or `Decoded`
 
     @classmethod
-    def of_lists(cls, lists: pa.Array) -> Self:
+    def of_lists(cls, lists: pa.Array | Lists | Decoded) -> Self:
         """A null row is empty."""
+        if isinstance(lists, Lists):
+            return cls(lists.offsets[:-1], lists.offsets[1:], Decoded(lists.values))
+        if isinstance(lists, Decoded):
+            offsets = np.arange(len(lists) + 1) * lists.values.shape[1]
+            return cls(offsets[:-1], offsets[1:], Decoded(lists.values.reshape(-1)))
         starts, ends = _bounds(lists)
         if lists.null_count:
             ends = np.where(present(lists), ends, starts)
@@ -46,10 +87,9 @@ class Ragged:
                 starts, ends = starts - first, ends - first
             return cls(starts, ends, plain(lists.values.slice(first, last - first)))
         # A list view, or null rows that span leftover values.
-        lengths = ends - starts
-        packed_ends = np.cumsum(lengths)
-        positions = np.arange(packed_ends[-1]) + np.repeat(ends - packed_ends, lengths)
-        return cls(packed_ends - lengths, packed_ends, plain(lists.values).take(to_arrow(positions)))
+        scattered = cls(starts, ends, plain(lists.values))
+        offsets = scattered.packed_offsets
+        return cls(offsets[:-1], offsets[1:], scattered.entries.take(to_arrow(scattered.positions(offsets))))
 
     @classmethod
     def of_singles(cls, entries: pa.Array) -> Self:
@@ -61,6 +101,17 @@ class Ragged:
     def lengths(self) -> Offsets:
         return self.ends - self.starts
 
+    @property
+    def packed_offsets(self) -> Positions:
+        """The rows' offsets if they lay end to end."""
+        offsets = np.zeros(len(self.starts) + 1, np.int64)
+        np.cumsum(self.lengths, out=offsets[1:])
+        return offsets
+
+    def positions(self, packed_offsets: Positions) -> Positions:
+        """Of each row's entries, row after row."""
+        return np.arange(packed_offsets[-1]) + np.repeat(self.starts - packed_offsets[:-1], self.lengths)
+
     def last(self, count: int) -> Self:
         return replace(self, starts=np.maximum(self.starts, self.ends - min(count, len(self.entries))))
 
@@ -70,13 +121,16 @@ class Ragged:
         entries = self.entries.take(to_arrow(np.flatnonzero(wanted)))
         return type(self)(wanted_before[self.starts], wanted_before[self.ends], entries)
 
-    def in_vectors_of(self, width: int) -> Self:
+    def in_vectors_of(self, width: int, called: str) -> Self:
         """Numbers laid end to end, as vectors."""
         uneven = np.flatnonzero(self.lengths % width)
         if len(uneven):
             length = self.lengths[uneven[0]]
-            raise RowError(uneven[0], f"{length} numbers do not divide into vectors of --dim {width}.")
-        vectors = pa.FixedSizeListArray.from_arrays(self.entries, width)
+            raise RowError(uneven[0], f"{length} numbers do not divide into vectors of {called} {width}.")
+        if isinstance(self.entries, Decoded):
+            vectors = Decoded(self.entries.values.reshape(len(self.entries) // width, width))
+        else:
+            vectors = pa.FixedSizeListArray.from_arrays(self.entries, width)
         return type(self)(self.starts // width, self.ends // width, vectors)
 
     def row_of(self, position: int) -> int:
@@ -111,11 +165,16 @@ def _bounds(lists: pa.Array) -> tuple[Offsets, Offsets]:
 
 def ids(array: pa.Array) -> Array | Texts:
     """Ids or keys as the back ends take them."""
+    if isinstance(array, Decoded):
+        return wide_integers(array.values.reshape(-1))
     return texts(array) if is_text(array.type) else wide_integers(numbers(array))
 
 
 def floats(array: pa.Array) -> Array:
     """Numbers as floats: float types as they are, any other as float64."""
+    if isinstance(array, Decoded):
+        values = array.values
+        return values if values.dtype.kind == "f" else values.astype(np.float64)
     return numbers(array if pa.types.is_floating(array.type) else array.cast(pa.float64(), safe=False))
 
 
@@ -126,13 +185,36 @@ def first_length(lists: pa.Array) -> int:
 
 
 def matrix(vectors: pa.Array, width: int) -> Array:
-    """A list array whose every list holds `width` numbers, as one row per list."""
-    if vectors.null_count:
-        raise RowError(int(present(vectors).argmin()), "the vector is null.")
-    flat = Ragged.of_lists(vectors)
+    """A list array whose every list holds `width` numbers, as one row of floats per list."""
+    if not isinstance(vectors, Decoded):
+        return floats(flattened(vectors, (width,))).reshape(len(vectors), width)
+    if len(vectors) and vectors.values.shape[1] != width:
+        raise _wrong_width(0, vectors.values.shape[1], width)
+    return floats(vectors).reshape(len(vectors), width)
+
+
+def _wrong_width(row: int, length: int, width: int) -> RowError:
+    return RowError(row, f"a vector has {length} values, but the width is {width}.")
+
+
+def flattened(tensors: pa.Array, shape: tuple[int, ...]) -> pa.Array:
+    """The numbers in nested lists that must all have `shape`, and no nulls."""
+    if tensors.null_count:
+        raise RowError(int(present(tensors).argmin()), "the vector is null.")
+    flat, width = Ragged.of_lists(tensors), shape[0]
     uneven = np.flatnonzero(flat.lengths != width)
     if len(uneven):
-        raise RowError(uneven[0], f"a vector has {flat.lengths[uneven[0]]} values, but the width is {width}.")
-    if flat.entries.null_count:
-        raise RowError(flat.row_of(int(present(flat.entries).argmin())), "a vector holds a null.")
-    return floats(flat.entries).reshape(len(vectors), width)
+        raise _wrong_width(uneven[0], flat.lengths[uneven[0]], width)
+    with flat.blaming_rows():
+        if flat.entries.null_count:
+            raise RowError(int(present(flat.entries).argmin()), "a vector holds a null.")
+        return flattened(flat.entries, shape[1:]) if shape[1:] else flat.entries
+
+
+def leaf_count(array: pa.Array) -> int:
+    """About how many values an array of nested lists holds, without looking at each row."""
+    while is_list(array.type) and len(array):
+        starts, ends = _bounds(array)
+        first = 0 if _is_view(array.type) else int(starts[0])
+        array = array.values if _is_view(array.type) else array.values.slice(first, int(ends[-1]) - first)
+    return len(array)

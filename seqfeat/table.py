@@ -1,5 +1,6 @@
-"""An embedding table in host memory, and how ids address it."""
+"""An embedding table in memory, and how ids address it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from seqfeat.arrays import Array, Texts
@@ -9,15 +10,19 @@ from seqfeat.errors import DataError
 @dataclass(frozen=True)
 class Table:
     name: str
-    values: Array  # contiguous, [rows, width]
+    values: Array  # contiguous, [rows, width]; on the host or on the device in use
     keys: Array | Texts | None = None  # int64, uint64 or strings; None where the id is the position
     key_name: str | None = None
     start_index: int = 0
     padding_id: int | None = None
+    locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its row there
 
     @property
     def width(self) -> int:
         return int(self.values.shape[1])
+
+    def place_of(self, row: int) -> tuple[str, int]:
+        return self.locate(row) if self.locate else (self.name, row)
 
     def repeated_key_error(self) -> DataError:
         """Names the first repeated key. An index only notices that there is one."""
@@ -26,8 +31,10 @@ class Table:
         for row in range(len(self.keys)):
             key = self.keys[row] if isinstance(self.keys, Texts) else int(self.keys[row])
             if first_rows.setdefault(key, row) != row:
+                (file, here), (other, there) = map(self.place_of, (row, first_rows[key]))
+                first = f"row {there}" if other == file else f"row {there} of {other}"
                 return DataError(
-                    f"{self.name}, column {self.key_name!r}, row {row}: key {key!r} is also in row "
-                    f"{first_rows[key]}. Each key may have only one vector."
+                    f"{file}, column {self.key_name!r}, row {here}: key {key!r} is also in {first}. "
+                    "Each key may have only one row."
                 )
         raise AssertionError("no key is repeated")

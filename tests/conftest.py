@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -77,29 +78,42 @@ class Seqfeat:
         self.stdout, self.stderr = self.capfd.readouterr()
         return status
 
-    def ok(self, *arguments):
-        assert self.run("pool", "--device", self.device, "--debug", *arguments) == 0, self.stderr
+    def ok(self, *arguments, command="pool"):
+        assert self.run(command, "--device", self.device, "--debug", *arguments) == 0, self.stderr
 
     def pool(self, rows, *flags):
-        """Pools a path, or columns that are first saved, and gives the output."""
-        self.ok(self.saved(rows), "-o", "out.parquet", "--overwrite", "--report", "report.json", *flags)
+        return self.output("pool", rows, *flags)
+
+    def output(self, command, rows, *flags):
+        """Runs on a path, or on columns that are first saved, and gives the output."""
+        files = (self.saved(rows), "-o", "out.parquet", "--overwrite", "--report", "report.json")
+        self.ok(*files, *flags, command=command)
         self.report = json.loads(Path("report.json").read_text())
         assert self.report["device"].startswith(self.device)
         return pq.ParquetFile("out.parquet").read()
 
-    def refuses(self, status, rows, *flags, output="refused.parquet"):
+    def refuses(self, status, rows, *flags, output="refused.parquet", command="pool"):
         """Gives the message, having checked that no file changed."""
         rows = self.saved(rows)
         before = snapshot()
-        assert self.run("pool", rows, "-o", output, "--device", self.device, *flags) == status, self.stderr
+        assert self.run(command, rows, "-o", output, "--device", self.device, *flags) == status, self.stderr
         assert snapshot() == before
         assert "Traceback" not in self.stderr
         assert "unexpected" not in self.stderr
         return self.stderr
 
+    def counts(self, feature=0):
+        counts = self.report["features"][feature]
+        return counts["ids"], counts["unknown_ids"], counts["empty_rows"]
+
     @staticmethod
     def saved(rows):
         return save("rows.parquet", rows) if isinstance(rows, dict | pa.Table) else rows
+
+
+def vectors(matrix):
+    matrix = np.asarray(matrix)
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
 
 
 def snapshot():

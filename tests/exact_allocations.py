@@ -18,6 +18,8 @@ class ExactChannel(transfer.Channel):
         return self.blocks[-1].ptr
 
     def stage(self, array):
+        if isinstance(array, cupy.ndarray):
+            return array.data.ptr
         address = self.scratch(array.nbytes)
         self._copy(address, array.ctypes.data, array.nbytes)
         runtime.streamSynchronize(self.stream.ptr)
@@ -28,3 +30,4 @@ class ExactChannel(transfer.Channel):
 
 
 transfer.Channel = ExactChannel
+cupy.cuda.set_allocator(None)

@@ -1,4 +1,6 @@
-"""Pooling done slowly and obviously, a row at a time in float64. Shares no code with the package."""
+"""The operations done slowly and obviously, a row at a time in float64. Shares no code with the package."""
+
+from collections import defaultdict
 
 import numpy as np
 
@@ -63,3 +65,33 @@ def assert_matches(output, column, expected, tolerance=1e-5):
         allowed = 0 if exact else tolerance
         np.testing.assert_allclose(got, expected[reducer], rtol=allowed, atol=allowed, err_msg=reducer)
     assert output[f"{column}_count"].to_pylist() == expected["count"].tolist()
+
+
+OPERATORS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+
+
+def edited(edges, nodes, *, op="mul", undirected=False, dedupe=False, self_loops=False, norm=False):
+    """`edges` are (sender, receiver, value)."""
+    if undirected:
+        edges = edges + [(d, s, value) for s, d, value in edges if s != d]
+    if dedupe:
+        firsts = {}
+        edges = [edge for place, edge in enumerate(edges) if firsts.setdefault(edge[:2], place) == place]
+    if self_loops:
+        looped = {s for s, d, _ in edges if s == d}
+        edges = edges + [(n, n, int(op in ("mul", "div"))) for n in range(nodes) if n not in looped]
+    if norm:
+        out, into = defaultdict(float), defaultdict(float)
+        for s, d, weight in edges:
+            out[s] += weight
+            into[d] += weight
+        edges = [(s, d, weight / np.sqrt(out[s] * into[d])) for s, d, weight in edges]
+    return edges
+
+
+def hop(x, edges, reducer, op="mul", receivers=None):
+    inboxes = [[] for _ in range(len(x) if receivers is None else receivers)]
+    for s, d, value in edges:
+        inboxes[d].append(OPERATORS[op](np.asarray(x[s], np.float64), value))
+    shaped = (np.reshape(inbox, (-1, x.shape[1])) for inbox in inboxes)
+    return np.array([reduce(reducer, inbox, np.ones(len(inbox))) for inbox in shaped])

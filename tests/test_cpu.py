@@ -5,7 +5,7 @@ import pytest
 
 from seqfeat.arrays import Texts
 from seqfeat.backends import cache
-from seqfeat.backends.cpu import backend, keys, native
+from seqfeat.backends.cpu import backend, keys, native, pool
 from seqfeat.backends.interface import Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
@@ -25,7 +25,7 @@ def test_threads_share_entries_and_not_rows():
         Slot(ends - lengths, ends, np.zeros(ends[-1], np.int64)),
         Table("t", np.ones((1, 32), np.float32)),
     )
-    assert backend.thread_cuts(Call(Reduction(("sum",)), [slot], table), threads=2) == [0, 2, 1000]
+    assert pool.thread_cuts(Call(Reduction(("sum",)), [slot], table), threads=2) == [0, 2, 1000]
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):

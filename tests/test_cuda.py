@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 
+import seqfeat
 from seqfeat.arrays import BFLOAT16
 from seqfeat.backends import devices
 from seqfeat.backends.cuda import tuning
@@ -41,6 +42,11 @@ def call(
     return Call(reduction, [Slot(ends - length, ends, entries, weights)], table)
 
 
+def with_slot(reduction, dtype, **fields):
+    slot = Slot(np.array([0]), np.array([1]), np.array([0]), **fields)
+    return Call(reduction, [slot], Table("t", np.zeros((1, 6), dtype)))
+
+
 @pytest.mark.parametrize(
     ("described", "architecture"),
     [
@@ -49,6 +55,14 @@ def call(
         (call(Reduction(REDUCERS), 32, BFLOAT16, weighted=True), 80),
         (call(Reduction(REDUCERS, "float16"), 1, np.float64, "direct", weighted=True), 86),
         *((call(Reduction((reducer,), "float64"), 6, lookup="direct"), 90) for reducer in REDUCERS),
+        (
+            with_slot(
+                Reduction(("mean", "max"), "int64", operator="sub"), np.int64, weights=np.ones((1, 6), int)
+            ),
+            90,
+        ),
+        (with_slot(Reduction(("sum",), operator="div"), np.float32, weights=np.ones(1, np.float32)), 80),
+        (with_slot(Reduction(("sum",), "float64"), np.float16, carried=np.ones((1, 6))), 90),
     ],
 )
 def test_the_pooling_kernels_compile(compile_source, described, architecture):
@@ -58,8 +72,17 @@ def test_the_pooling_kernels_compile(compile_source, described, architecture):
 
 
 def test_the_other_kernels_compile(compile_source):
-    assert {path.name for path in bundled("kernels").glob("*.cu")} == {"pool.cu", "key_index.cu"}
-    assert b"insert_keys" in compile_source("key_index.cu", {}, 90)
+    assert {path.name for path in bundled("kernels").glob("*.cu")} == {
+        "pool.cu",
+        "key_index.cu",
+        "combine.cu",
+    }
+    assert all(name in compile_source("key_index.cu", {}, 90) for name in (b"insert_keys", b"find_keys"))
+
+    from seqfeat.backends.cuda.combine import definitions
+
+    for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
+        assert b"combine" in compile_source("combine.cu", definitions(*case.split()), 90)
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):
@@ -121,6 +144,62 @@ def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
 
     for reducer in reduction.reducers:
         assert staged.results[reducer].tobytes() == plain.results[reducer].tobytes()
+
+
+@pytest.mark.gpu
+def test_embed_stages_a_tiny_table(on_cpu, monkeypatch):
+    staged = []
+    monkeypatch.setattr(tuning, "rows_per_block", recording(tuning.rows_per_block, staged))
+    values, ids = np.random.default_rng(0).random((64, 16), np.float32), np.arange(50_000) % 64
+    assert seqfeat.embed(ids, values, device="cuda").tobytes() == values[ids].tobytes()
+    assert staged[-1][1] is True
+
+
+def recording(function, calls):
+    return lambda *arguments, **named: calls.append(arguments) or function(*arguments, **named)
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """The shapes of the float arrays that come back from the card."""
+    from seqfeat.backends.cuda.transfer import Channel, Channels
+
+    received, fetched = [], []
+    monkeypatch.setattr(Channel, "receive", recording(Channel.receive, received))
+    monkeypatch.setattr(Channels, "download", recording(Channels.download, fetched))
+
+    def shapes():
+        arrays = [array for _, blocks in received for _, array in blocks] + [array for *_, array in fetched]
+        return [array.shape for array in arrays if array.dtype.kind == "f"]
+
+    return shapes
+
+
+@pytest.mark.gpu
+def test_only_what_is_written_leaves_the_card(on_cpu, downloads):
+    on_cpu.ok(bundled("samples") / "job.toml", "-o", "job.parquet", "--device", "cuda", command="run")
+    assert downloads() == [(1, 1, 200, 4), (2, 1, 200, 4)]
+
+
+@pytest.mark.gpu
+def test_hops_stay_on_the_card(downloads):
+    options = {"edge_value": [1.0, 2.0], "norm": "sym", "self_loops": True, "hops": 3, "device": "cuda"}
+    seqfeat.graph(np.ones((3, 2), np.float32), [0, 1], [1, 2], **options)
+    assert downloads() == [(3, 2)]
+
+
+@pytest.mark.gpu
+def test_arrays_larger_than_the_pinned_buffers():
+    values = np.random.default_rng(0).random((700_001, 33), np.float32)
+    assert seqfeat.pool(values, device="cuda").tobytes() == values.tobytes()
+    assert seqfeat.arith(values, values, "add", device="cuda").tobytes() == (values + values).tobytes()
+
+
+@pytest.mark.gpu
+@pytest.mark.refused_by_cuda
+def test_too_little_memory_on_the_card():
+    with pytest.raises(seqfeat.SeqfeatError, match="has too little memory"):
+        seqfeat.graph(np.ones((1, 2), np.float32), [0], [0], out_size=2**38, device="cuda")
 
 
 @pytest.mark.gpu

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from seqfeat.commands.pool import pool
+from seqfeat import cli
 from tests.conftest import ROOT
 
 MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
@@ -24,7 +24,8 @@ def test_examples(on_cpu, example):
 
 
 def test_every_flag_is_documented():
-    flags = [option.opts for option in pool.params if option.opts[0].startswith("-")]
+    options = [option for command in cli.seqfeat.commands.values() for option in command.params]
+    flags = [option.opts for option in options if option.opts[0].startswith("-")]
     assert [names for names in flags if not any(re.search(rf"`{name}[ `]", MANUAL) for name in names)] == []
 
 

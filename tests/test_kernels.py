@@ -122,6 +122,46 @@ def test_random_specialisations_on_the_gpu(seed):
     )
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(48))
+def test_random_specialisations_with_an_operator_on_the_gpu(seed):
+    choose, rng = random.Random(seed), np.random.default_rng(seed)
+    width, dtype = choose.choice([1, 2, 7, 10, 32, 130]), choose.choice(["float32", "float64", "int64"])
+    operator = choose.choice(["add", "sub", "mul"] + ["div"] * (dtype != "int64"))
+    reducers = tuple(choose.sample(["sum", "mean", "max", "min"], choose.choice([1, 1, 2, 4])))
+    values = rng.integers(-9, 10, (choose.choice([5, 7000]), width)).astype(dtype)
+    lengths = rng.permutation([*LENGTHS, 16 * PIECE, 17 * PIECE, 35 * PIECE + 1])
+    ends = np.cumsum(lengths)
+    ids = rng.integers(len(values), size=ends[-1])
+    operands = rng.choice([-4, -1, 2, 8], (len(ids), *choose.choice([(), (width,)]))).astype(dtype)
+
+    pooler = devices.start_cuda("cuda").pooler(Table("table", values))
+    pooled = pooler.pool(
+        Reduction(reducers, dtype, operator=operator), [Slot(ends - lengths, ends, ids, operands)]
+    )
+
+    edges = list(zip(ids, np.repeat(np.arange(len(lengths)), lengths), operands, strict=True))
+    for reducer in reducers:
+        wanted = reference.hop(values, edges, reducer, operator, len(lengths)).astype(dtype)
+        np.testing.assert_allclose(pooled.results[reducer][0], wanted, rtol=1e-6 if reducer == "mean" else 0)
+
+
+@pytest.mark.parametrize("width", [3, 70])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_carried_sums_go_on_entry_by_entry(backend, width, dtype):
+    rng = np.random.default_rng(0)
+    lengths = np.array([length for length in LENGTHS if length])
+    values, before = (
+        rng.standard_normal((lengths.sum(), width)).astype(dtype),
+        rng.random((len(lengths), width)),
+    )
+    ends, order = np.cumsum(lengths), rng.permutation(len(values))
+    slot = Slot(ends - lengths, ends, order, carried=before)
+    pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",), "float64"), [slot])
+    np.add.at(before, np.repeat(np.arange(len(lengths)), lengths), values[order])
+    assert pooled.results["sum"].tobytes() == before.tobytes()
+
+
 @pytest.mark.parametrize("reducer", REDUCERS)
 def test_each_reducer_alone(backend, reducer):
     check(backend, 2, reducers=(reducer,))
@@ -200,6 +240,8 @@ def test_many_keys_and_many_threads(backend):
         Slot(np.array([2]), np.array([1]), np.array([0, 0])),
         Slot(np.array([0]), np.array([2]), np.array([0, 0], np.int32)),
         Slot(np.array([0]), np.array([2]), np.array([0, 0]), np.ones(1, np.float32)),
+        Slot(np.array([0]), np.array([2]), np.array([0, 0]), np.ones((2, 2), np.float32)),
+        Slot(np.array([0]), np.array([2]), np.array([0, 0]), carried=np.ones((1, 1))),
     ],
 )
 def test_a_call_that_would_read_out_of_bounds_is_refused(slot):

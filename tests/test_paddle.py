@@ -5,13 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from tests.conftest import save, vectors
 from tests.reference import dense
 
 FOLDER = Path(__file__).parent / "data" / "paddle"
 SEQUENCE_POOL = ["average", "first", "last", "max_all_negative", "sqrt", "sum"]
 SEQPOOL_CVM = ["no_cvm", "pad_value", "use_cvm"]
+
+
+def named(*prefixes):
+    return sorted(path.stem for path in FOLDER.glob("*.json") if path.stem.startswith(prefixes))
+
+
+EMBEDDING, SEND_RECV, ARITHMETIC = named("embedding", "c_embedding"), named("send_"), named("sequence_arith")
 
 
 def load(name):
@@ -20,7 +29,7 @@ def load(name):
 
 
 def check(column, expected, dtype):
-    tolerance = 1e-5 if dtype == "float32" else 1e-12
+    tolerance = {"float32": 1e-5, "float64": 1e-12}.get(dtype, 0)
     assert dense(column).dtype == dtype
     np.testing.assert_allclose(dense(column), expected, rtol=tolerance, atol=tolerance)
 
@@ -65,3 +74,63 @@ def test_cvm(seqfeat):
     params, inputs, expected = load("cvm_use_cvm")
     out = seqfeat.pool({"x": pa.array(inputs["x"], pa.list_(pa.float64(), 3))}, "-c", "x", "--cvm", "keep")
     check(out["x_sum"], expected["out"], params["dtype"])
+
+
+def test_every_case_is_used():
+    used = [*SEQUENCE_POOL, *SEQPOOL_CVM, "cvm", *EMBEDDING, *SEND_RECV, *ARITHMETIC]
+    assert len(used) == len(named("")) == 30
+
+
+@pytest.mark.parametrize("name", EMBEDDING)
+def test_embedding(seqfeat, name):
+    params, inputs, expected = load(name)
+    dtype = params["dtype"]
+    np.save("table.npy", np.array(inputs["table"], dtype))
+    rows = {"ids": pa.array(inputs["ids"], params["index_dtype"])}
+    rule = "start_index" if "start_index" in params else "padding_idx"
+    flags = ("-c", "ids", "--table", "table.npy", "--" + rule.replace("_", "-"), params[rule])
+
+    out = dense(seqfeat.output("embed", rows, *flags, "--dtype", dtype)["ids_emb"])
+    assert out.tobytes() == np.array(expected["out"], dtype).tobytes()
+
+    if "table_grad" in expected:
+        rows["g"] = vectors(np.array(inputs["out_grad"], dtype))
+        check(
+            seqfeat.output("embed-grad", rows, *flags, "--grad", "g")["grad"], expected["table_grad"], dtype
+        )
+
+
+@pytest.mark.parametrize("name", SEND_RECV)
+def test_send_and_receive(seqfeat, name):
+    params, inputs, expected = load(name)
+    dtype, reducer = params["dtype"], params["reduce_op"]
+    nodes = {"x": vectors(np.array(inputs["x"], dtype))}
+    edges = {end: pa.array(inputs[end], params["index_dtype"]) for end in ("src", "dst")}
+    flags = ["--vector", "x", "--edges", "edges.parquet", "--reduce", reducer]
+    if "y" in inputs:
+        edges["y"] = vectors(np.array(inputs["y"], dtype))
+        flags += ["--edge-value", "y", "--edge-op", params["message_op"]]
+    save("edges.parquet", edges)
+    grad = vectors(np.array(inputs["out_grad"], dtype))
+    if params.get("out_size"):
+        flags += ["--out-size", params["out_size"]]
+        grad_flags = ["--grad-file", save("grad.parquet", {"g": grad})]
+    else:
+        nodes["g"], grad_flags = grad, ["--grad", "g"]
+
+    check(seqfeat.output("graph", nodes, *flags)[f"x_{reducer}_hop1"], expected["out"], dtype)
+
+    grad_flags += ["--edge-grad", "y_grad.parquet"] if "y" in inputs else []
+    check(seqfeat.output("graph-grad", nodes, *flags, *grad_flags)["x_grad"], expected["x_grad"], dtype)
+    if "y" in inputs:
+        check(pq.ParquetFile("y_grad.parquet").read()["grad"], expected["y_grad"], dtype)
+
+
+@pytest.mark.parametrize("form", ["vectors", "end to end"])
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_sequence_arithmetic(seqfeat, name, form):
+    params, inputs, expected = load(name)
+    (x, y, wanted), flags = slots_as(form, [inputs["x"], inputs["y"], expected["out"]], params)
+    op = params["op_name"].replace("sum", "add")
+    out = seqfeat.output("arith", {"x": x, "y": y}, "--x", "x", "--y", "y", "--op", op, *flags)
+    assert out[f"x_{op}_y"].to_pylist() == wanted.to_pylist()

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.errors import SeqfeatError
-from seqfeat.io.formats import dense_pages, parquet, thrift, writev
+from seqfeat.io.formats import pages, parquet, thrift, writev
 from seqfeat.io.formats.layout import Layout, ResultColumn
+from seqfeat.ragged import Lists
 from tests.conftest import save
 
 
@@ -70,7 +71,7 @@ def assert_dense(column, values):
 @pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_full_pages_and_a_short_last_one(path, read, dtype, compression, monkeypatch):
-    monkeypatch.setattr(dense_pages, "PAGE_BYTES", 4000)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 4000)
     for shape in [(), (1,), (2,), (7,), (8,), (32,), (33,), (129,), (1433,)]:
         values = (
             np.random.default_rng(0).standard_normal((2203 if shape < (33,) else 41, *shape)).astype(dtype)
@@ -81,6 +82,35 @@ def test_full_pages_and_a_short_last_one(path, read, dtype, compression, monkeyp
     assert codec == compression.upper().replace("NONE", "UNCOMPRESSED")
 
 
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize("width", [None, 1, 2, 64, 65, 9000])
+def test_lists_across_pages(path, read, width, compression, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_BYTES", 300)
+    groups = [[0, 0], [0, 3, 1, 0, 0, 2, 0], [1] * 20, [63, 64, 65, 0, 9000] if (width or 1) < 3 else [4]]
+    chunks, expected = [], []
+    for lengths in groups:
+        offsets = np.cumsum([0, *lengths])
+        values = np.random.default_rng(0).standard_normal((offsets[-1], width or 1), np.float32)
+        chunks.append((pa.table({}), [Lists(offsets, values)]))
+        expected += [row.tolist() for row in np.split(values if width else values[:, 0], offsets[1:-1])]
+    write(path, [ResultColumn("v", "float32", width, is_list=True)], chunks, compression=compression)
+    assert read(path)["v"].to_pylist() == expected
+
+
+def test_a_list_too_large_for_a_page(on_cpu, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_BYTES", 40)
+    monkeypatch.setattr(pages, "MOST_PAGE_BYTES", 200)
+    rows, flags = {"x": [[1.0], [1.0] * 60, [1.0]]}, ("--x", "x", "--y", "x", "--op", "add")
+    assert "rows.parquet, row 1: 'x_add_x' takes 2 GB" in on_cpu.refuses(1, rows, *flags, command="arith")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_vectors(path, read, dtype):
+    values = np.iinfo(dtype).max - np.arange(30, dtype=dtype).reshape(-1, 3)
+    write_dense(path, values)
+    assert_dense(read(path)["v"], values)
+
+
 def test_pages_of_the_real_size(path, read):
     values = np.random.default_rng(0).standard_normal((2 * 8192 + 5, 32), np.float32)
     write_dense(path, values)
@@ -88,7 +118,7 @@ def test_pages_of_the_real_size(path, read):
 
 
 def test_more_buffers_than_writev_takes(path, read, monkeypatch):
-    monkeypatch.setattr(dense_pages, "PAGE_BYTES", 8)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 8)
     values = np.arange(2 * 3 * writev.MOST_BUFFERS, dtype=np.float32).reshape(-1, 2)
     write_dense(path, values)
     assert_dense(read(path)["v"], values)

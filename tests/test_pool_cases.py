@@ -29,7 +29,9 @@ def test_every_reducer(seqfeat):
     for reducer, first_row in zip(REDUCERS, wanted, strict=True):
         assert_rows(out[f"x_{reducer}"], [first_row, [9, 9], [9, 9]])
     assert out["x_count"].to_pylist() == [2, 0, 0]
-    assert seqfeat.report["features"] == [{"column": "x", "ids": 2, "unknown_ids": 0, "empty_rows": 2}]
+    assert seqfeat.report["features"] == [
+        {"column": "x", "ids": 2, "unknown_ids": 0, "empty_rows": 2, "op": "pool"}
+    ]
 
 
 def test_weights(seqfeat):
@@ -80,7 +82,9 @@ def test_unknown_as_zero_counts(seqfeat):
     assert_rows(out["x_mean"], [[1.5, -3], [0, 0]])
     assert_rows(out["x_max"], [[3, 0], [0, 0]])
     assert_rows(out["x_first"], [[0, 0], [0, 0]])
-    assert seqfeat.report["features"] == [{"column": "x", "ids": 3, "unknown_ids": 2, "empty_rows": 0}]
+    assert seqfeat.report["features"] == [
+        {"column": "x", "ids": 3, "unknown_ids": 2, "empty_rows": 0, "op": "pool"}
+    ]
 
 
 def test_an_unknown_id_before_the_last_n_is_no_error(seqfeat):

@@ -1,4 +1,4 @@
-"""MovieLens and PaddleRec, against the reference."""
+"""MovieLens and PaddleRec against the reference, and citation graphs against published results."""
 
 import numpy as np
 import pyarrow as pa
@@ -53,3 +53,43 @@ def test_paddlerec_slots_with_cvm(real_data, seqfeat):
     for name, rows in slots.items():
         expected = reference.cvm_keep(reference.pool(rows, vector_of, 11)["sum"])
         np.testing.assert_allclose(reference.dense(out[f"{name}_sum"]), expected, rtol=1e-5, atol=1e-5)
+
+
+SGC = ("--normalize", "l1", "--dedupe", "--self-loops", "--norm", "sym", "--hops", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "strength", "published"),
+    [("cora", 548.3, 81.0), ("citeseer", 353.9, 71.9), ("pubmed", 225.1, 78.9)],
+)
+def test_sgc_accuracy(real_data, seqfeat, name, strength, published):
+    """As reported by Wu et al., "Simplifying Graph Convolutional Networks", ICML 2019."""
+    from sklearn.linear_model import LogisticRegression
+
+    folder = real_data / f"planetoid-{name}"
+    out = seqfeat.output(
+        "graph", folder / "nodes.parquet", "--key", "node_id", "--edges", folder / "edges.parquet", *SGC
+    )
+    features, labels = reference.dense(out["features_sum_hop2"]), out["label"].to_numpy()
+    train, test = (np.array(out["split"].to_pylist()) == split for split in ("train", "test"))
+    model = LogisticRegression(C=strength, max_iter=5000).fit(features[train], labels[train])
+    accuracy = 100 * model.score(features[test], labels[test])
+    print(f"{name}: {accuracy:.1f}")
+    assert abs(accuracy - published) <= 1
+
+
+def test_cora_with_its_paper_ids(real_data, seqfeat):
+    folder = real_data / "cora-raw"
+    edges = ("--edges", folder / "edges.parquet", "--src", "citing", "--dst", "cited")
+    out = seqfeat.output(
+        "graph", folder / "nodes.parquet", "--key", "paper_id", *edges, "--reduce", "mean,max"
+    )
+
+    nodes, citations = (pq.read_table(folder / f"{name}.parquet").to_pydict() for name in ("nodes", "edges"))
+    row_of = {paper: row for row, paper in enumerate(nodes["paper_id"])}
+    pairs = [(row_of[s], row_of[d], 1) for s, d in zip(citations["citing"], citations["cited"], strict=True)]
+    for reducer in ("mean", "max"):
+        expected = reference.hop(np.array(nodes["features"]), pairs, reducer)
+        np.testing.assert_allclose(reference.dense(out[f"features_{reducer}_hop1"]), expected, rtol=1e-6)
+    assert out["paper_id"].to_pylist() == nodes["paper_id"]
+    assert seqfeat.counts() == (5429, 0, 1143)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from seqfeat.bundled import bundled
 from seqfeat.commands.demo import STEPS
+from seqfeat.options.job import OPERATIONS
 from tests.reference import dense
 
 SAMPLES = bundled("samples")
@@ -15,10 +16,10 @@ SAMPLES = bundled("samples")
 
 def test_the_generator_makes_the_bundled_files(tmp_path):
     runpy.run_path(str(SAMPLES / "generate.py"))["generate"](tmp_path)
-    names = {path.name for path in SAMPLES.iterdir() if path.suffix in (".parquet", ".npy")}
+    names = {path.name for path in SAMPLES.iterdir() if path.suffix in (".parquet", ".npy", ".csv")}
     assert {path.name for path in tmp_path.iterdir()} == names
     for name in names:
-        read = (lambda path: np.load(path).tolist()) if name.endswith(".npy") else pq.read_table
+        read = pq.read_table if name.endswith(".parquet") else Path.read_bytes
         assert read(tmp_path / name) == read(SAMPLES / name), name
 
 
@@ -31,6 +32,7 @@ def test_pooled_histories_show_each_users_favourite(on_cpu):
 
 def test_demo(seqfeat):
     assert seqfeat.run("demo", "--device", seqfeat.device) == 0, seqfeat.stderr
-    assert seqfeat.stdout.count("$ seqfeat pool") == len(STEPS)
+    assert seqfeat.stdout.count("$ seqfeat ") == len(STEPS)
+    assert {command.split()[0] for command in STEPS.values()} == {*OPERATIONS, "run"}
     assert "1 47.00 80.00 33.00" in " ".join(seqfeat.stdout.split())
     assert not list(Path().iterdir())

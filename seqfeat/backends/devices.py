@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seqfeat.backends.interface import Backend, Reduction, Slot
-from seqfeat.errors import SeqfeatError, UsageError
+from seqfeat.errors import SeqfeatError
 
 # Vector values that a CPU thread pools in about the time it takes to start CUDA.
 GPU_WORTHY_VALUES_PER_THREAD = 4e9
@@ -20,11 +19,6 @@ _DRIVER = "libcuda.so.1"
 
 class NoGpuError(SeqfeatError):
     """CUDA did not start."""
-
-
-def check_device(device: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
-        raise UsageError(f"--device {device!r} is not one of auto, cpu, cuda and cuda:N.")
 
 
 def driver_cuda_version() -> int | None:
@@ -72,6 +66,13 @@ def start_cuda(device: str) -> Backend:
         return CudaBackend(number)
     except (ImportError, RuntimeError, SeqfeatError) as error:
         raise NoGpuError(" ".join(str(error).split())) from error
+
+
+def require_cuda(device: str) -> Backend:
+    try:
+        return start_cuda(device)
+    except NoGpuError as error:
+        raise SeqfeatError(f"cannot use a GPU: {error}. 'seqfeat doctor' says more.") from error
 
 
 def try_out(backend: Backend) -> None:

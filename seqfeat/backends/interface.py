@@ -1,20 +1,33 @@
-"""The primitive that every back end provides:
+"""What every back end provides. The main thing is one primitive:
 
-out[r] = finish(reduce over k in [starts[r], ends[r]) of weights[k] * vector(entries[k]))
+    out[r] = finish(reduce over k in [starts[r], ends[r]) of weights[k] * vector(entries[k]))
+
+Lookups, graph hops and gradients are all calls of it. Vectors, ids and weights may be given on the host or on
+the device. Starts and ends are always on the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from types import ModuleType
+from typing import NamedTuple, Protocol
 
 from seqfeat.arrays import Array, Offsets, Positions
+from seqfeat.options.pool import REDUCERS
 from seqfeat.table import Table
 
-REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")
+__all__ = ["PIECE", "REDUCERS", "Backend", "Operand", "Pooled", "Pooler", "Reduction", "Slot", "work_type"]
 
-# Sums restart every PIECE entries from a segment's start, and the pieces add up in order in float64. This
+# Sums restart every PIECE entries from a segment's start, and the pieces add up in order in 64 bits. This
 # bounds the rounding error and lets a GPU share out a long segment. Changing it changes the last bits.
 PIECE = 256
+
+
+def work_type(*types: str) -> str:
+    """The type to compute in, for values and results of `types`."""
+    if set(types) == {"int64"}:
+        return "int64"
+    return "float32" if set(types) <= {"float16", "bfloat16", "float32"} else "float64"
 
 
 @dataclass(frozen=True)
@@ -26,16 +39,20 @@ class Reduction:
     unknown_as_zero: bool = False
     cvm: bool = False  # take the logarithms of the sum's show and click counts
     first_column: int = 0  # columns before this one are never read
+    # add, sub, mul or div: every reducer takes `vector OPERATOR weight`, and each entry counts as one.
+    operator: str | None = None
 
 
 @dataclass(frozen=True)
 class Slot:
-    """One column's sequences, free of nulls. The slots of one call share rows, width and float types."""
+    """One column's sequences, free of nulls. The slots of one call share rows, width and number types."""
 
     starts: Offsets
     ends: Offsets
     entries: Array  # int64 or uint64 ids, or without a table the vectors themselves
-    weights: Array | None = None
+    weights: Array | None = None  # a number for each entry or, with an operator, a vector
+    # [rows, width]: sums that go on entry by entry, as if never interrupted. No segment may then be empty.
+    carried: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -45,14 +62,44 @@ class Pooled:
     unknown: Positions  # ids that the table lacks: [slots, rows]
 
 
+class Operand(NamedTuple):
+    values: Array  # a matrix
+    rows: Array | None = None  # int64: which of its rows to take, if not each in turn
+
+    @property
+    def length(self) -> int:
+        return len(self.values if self.rows is None else self.rows)
+
+
 class Pooler(Protocol):
-    def pool(self, reduction: Reduction, slots: Sequence[Slot]) -> Pooled:
-        """Any number of threads may call this at once."""
+    def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
+        """`resident` leaves the results on the device."""
 
 
 class Backend(Protocol):
+    """Any number of threads may call it at once."""
+
     device: str
     model: str
+    threads: int  # of the host's, that one call may use
+    xp: ModuleType  # NumPy or CuPy, for indices and float64. CuPy flushes subnormal float32 to zero.
+
+    def active(self) -> AbstractContextManager[object]:
+        """A thread that touches arrays on the device does so inside this."""
+
+    def to_device(self, array: Array) -> Array: ...
+
+    def to_host(self, array: Array) -> Array: ...
 
     def pooler(self, table: Table | None) -> Pooler:
         """Makes `table` ready for lookups on this device. Its keys, if any, are integers."""
+
+    def key_finder(self, table: Table) -> Callable[[Array], Array]:
+        """What turns ids on the device into rows of a table with integer keys, UNKNOWN or PADDING."""
+
+    def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        """`left OPERATOR right`, value by value, on the device.
+
+        Beside add, sub, mul and div, `equal` gives 1 or 0, and `gate` gives left unless right is 0, else 0.
+        A right of width 1 serves every column. Where its row is negative, left is copied.
+        """

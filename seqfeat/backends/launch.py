@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.arrays import Array, Offsets, Positions, type_name
-from seqfeat.backends.interface import REDUCERS, Pooled, Reduction, Slot
+from seqfeat.arrays import Array, Offsets, Positions, contiguous, type_name
+from seqfeat.backends.ids import IdRule
+from seqfeat.backends.interface import PIECE, REDUCERS, Pooled, Reduction, Slot, work_type
 from seqfeat.table import Table
 
 
@@ -20,9 +21,12 @@ SLOT = _record(
     "ids values weights entry_count lowest_id id_count lowest_row foreign_bits has_padding padding_id"
 )
 LAUNCH = _record(
-    "slots starts ends results counts unknown rows segments width stride unknown_as_zero has_pad_value",
+    "slots starts ends carried results counts unknown rows segments width stride unknown_as_zero "
+    "has_pad_value",
     floats="empty pad_value",
 )
+
+_LONGEST_CARRIED = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,19 @@ class Variant:
     reducers: tuple[str, ...]
     weighted: bool
     cvm: bool
+    operator: str | None
+    vector_weights: bool
+    carried: bool
+
+    @property
+    def wide_type(self) -> str:
+        """What pieces add up in."""
+        return "int64" if self.sum_type == "int64" else "float64"
+
+    @property
+    def piece(self) -> int:
+        """A carried sum is never cut: where the cuts fell would depend on the chunks."""
+        return _LONGEST_CARRIED if self.carried else PIECE
 
     def plane(self, reducer: str) -> int:
         """Where `reducer` lies in the results, or -1 if it is not wanted."""
@@ -47,15 +64,18 @@ class Call:
     def __init__(self, reduction: Reduction, slots: Sequence[Slot], table: Table | None) -> None:
         self.reduction, self.table = reduction, table
         vectors = slots[0].entries if table is None else table.values
-        weights = slots[0].weights
-        types = {type_name(vectors.dtype), reduction.result_type, weights is not None and weights.dtype.name}
+        weights, carried = slots[0].weights, slots[0].carried
+        weight_type = [] if weights is None else [weights.dtype.name]
         self.variant = Variant(
             value_type=type_name(vectors.dtype),
-            sum_type="float64" if "float64" in types else "float32",
+            sum_type=work_type(type_name(vectors.dtype), reduction.result_type, *weight_type),
             result_type=reduction.result_type,
             reducers=tuple(name for name in REDUCERS if name in reduction.reducers),
-            weighted=weights is not None,
+            weighted=weights is not None and reduction.operator is None,
             cvm=reduction.cvm,
+            operator=None if weights is None else reduction.operator,
+            vector_weights=weights is not None and weights.ndim == 2,
+            carried=carried is not None,
         )
         self.stride: int = vectors.shape[1]
         self.width = self.stride - reduction.first_column
@@ -63,10 +83,10 @@ class Call:
         bounds = _stack([slot.starts for slot in slots] + [slot.ends for slot in slots])
         self.starts, self.ends = bounds[: len(slots)], bounds[len(slots) :]
         self.lengths = self.ends - self.starts
-        self.entries = [np.ascontiguousarray(slot.entries) for slot in slots]
-        self.weights = [
-            np.ascontiguousarray(slot.weights, self.variant.sum_type) for slot in slots if weights is not None
-        ]
+        self.entries = [contiguous(slot.entries) for slot in slots]
+        sum_type = self.variant.sum_type
+        self.weights = [contiguous(slot.weights, sum_type) for slot in slots if slot.weights is not None]
+        self.carried = [contiguous(slot.carried, sum_type) for slot in slots if slot.carried is not None]
         self._check(vectors, bounds)
 
     def _check(self, vectors: Array, bounds: Positions) -> None:
@@ -75,14 +95,26 @@ class Call:
         shape = vectors.shape[1:] if self.table is None else ()
         if any(entries.dtype not in types or entries.shape[1:] != shape for entries in self.entries):
             raise TypeError("the slots' entries differ from what the kernel reads")
-        if self.weights and [weights.shape for weights in self.weights] != [(size,) for size in sizes]:
+        each = (self.width,) if self.variant.operator and self.variant.vector_weights else ()
+        if self.weights and [weights.shape for weights in self.weights] != [(size, *each) for size in sizes]:
             raise ValueError("the weights are not parallel to the entries")
+        if self.carried and (
+            self.result_shape != (1, 1, *self.carried[0].shape)
+            or self.variant.reducers != ("sum",)
+            or self.lengths.max(initial=0) > _LONGEST_CARRIED
+        ):
+            raise ValueError("only one slot's sums can be carried, one for each segment")
         # As unsigned, a negative number is huge.
         highest = bounds.view(np.uint64).max(axis=1, initial=0)
         if (highest > np.array(sizes * 2, np.uint64)).any() or self.lengths.min(initial=0) < 0:
             raise ValueError("a segment lies outside its entries")
         if self.width < 1 + self.variant.cvm:
             raise ValueError("the vectors are too narrow")
+
+    @property
+    def arrays(self) -> list[Array]:
+        """What `describe` places, but for the slots' records."""
+        return [self.starts, self.ends, *self.entries, *self.weights, *self.carried]
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -99,15 +131,15 @@ class Call:
         for index, entries in enumerate(self.entries):
             ids, values = (0, place(entries)) if self.table is None else (place(entries), table_address)
             weights = place(self.weights[index]) if self.weights else 0
-            records.append(
-                (ids, values + skipped_bytes, weights, len(entries), *_id_rule(self.table, entries))
-            )
+            rule = IdRule.of(self.table, entries) if self.table else IdRule()
+            records.append((ids, values + skipped_bytes, weights, len(entries), *rule))
         # Held here because a CPU kernel reads them in place.
         self._slot_records = np.array(records, SLOT)
         launch = (
             place(self._slot_records),
             place(self.starts),
             place(self.ends),
+            place(self.carried[0]) if self.carried else 0,
             *(0, 0, 0),  # see direct_output
             self.starts.shape[1],
             self.starts.size,
@@ -140,32 +172,3 @@ def _stack(rows: list[Offsets]) -> Positions:
         return np.stack(rows, dtype=np.int64)
     joined = np.frombuffer(b"".join(row.data for row in rows), rows[0].dtype)
     return joined.reshape(len(rows), len(rows[0])).astype(np.int64, copy=False)
-
-
-def foreign_bits(keys: Array, ids: Array) -> int:
-    """Bits that mark an id as unknown: the top one means different things in int64 and uint64."""
-    return 0 if keys.dtype == ids.dtype else -(2**63)
-
-
-def _id_rule(table: Table | None, ids: Array) -> tuple[int, ...]:
-    """`lowest_id` to `padding_id` of SLOT, in exact arithmetic so that no id can wrap into the table."""
-    if table is None:
-        return (0,) * 6
-    possible = range(2**64) if ids.dtype == np.uint64 else range(-(2**63), 2**63)
-    padding = table.padding_id
-    padding_rule = (1, _bits(padding)) if padding is not None and padding in possible else (0, 0)
-    if isinstance(table.keys, np.ndarray):
-        return (0, 0, 0, foreign_bits(table.keys, ids), *padding_rule)
-    lowest = max(table.start_index, possible.start)
-    count = max(0, min(table.start_index + len(table.values), possible.stop) - lowest)
-    return (_bits(lowest), count, _bits(lowest - table.start_index), 0, *padding_rule)
-
-
-def _bits(value: int) -> int:
-    """The int64 that has `value`'s low 64 bits."""
-    return (value + 2**63) % 2**64 - 2**63
-
-
-def bucket_count(keys: int) -> int:
-    """The size of a key index: a power of two that leaves it at most half full."""
-    return 1 << (2 * keys).bit_length()

@@ -1,1 +1,1 @@
-"""One thin file for each command. Each imports the engine only when it runs, to keep `--help` quick."""
+"""The commands. They import the engine only when they run, to keep `--help` quick."""

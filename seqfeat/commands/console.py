@@ -1,12 +1,16 @@
 """Progress, the summary and errors, all on standard error."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import starmap
 from typing import TYPE_CHECKING
 
 import click
+
+from seqfeat.api.job import Job
+from seqfeat.errors import SeqfeatWarning
 
 if TYPE_CHECKING:
     from seqfeat.job.report import FeatureReport, Report
@@ -50,20 +54,38 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
 
 
+def run_and_tell(job: Job) -> None:
+    with (
+        progress(job.quiet) as on_progress,
+        warnings.catch_warnings(action="ignore", category=SeqfeatWarning),
+    ):
+        report = job.run(on_progress)
+    if not job.quiet:
+        _print_summary(report)
+    for warning in report.warnings:
+        complain("Warning", warning)
+
+
 def _counts(label: str, features: Sequence["FeatureReport"]) -> list[str]:
     totals = map(sum, zip(*((f.ids, f.unknown_ids, f.empty_rows) for f in features), strict=True))
     return [label, *(f"{total:,}" for total in totals)]
 
 
-def print_summary(report: "Report") -> None:
-    shown, rest = report.features, []
+def _table(header: list[str], shown: list["FeatureReport"], names_ops: bool) -> list[str]:
+    rest: list[FeatureReport] = []
     if len(shown) > MOST_FEATURES_SHOWN:
         worst_first = sorted(shown, key=lambda feature: -feature.unknown_ids)
         shown, rest = worst_first[: MOST_FEATURES_SHOWN - 1], worst_first[MOST_FEATURES_SHOWN - 1 :]
-    table = [["column", "ids", "unknown ids", "empty rows"]]
-    table += [_counts(feature.column, [feature]) for feature in shown]
+    rows = [_counts(f"{each.op} {each.column}" if names_ops else each.column, [each]) for each in shown]
     if rest:
-        table.append(_counts(f"{len(rest)} more", rest))
+        rows.append(_counts(f"{len(rest)} more", rest))
+    return aligned([header, *rows]) if rows else []
+
+
+def _print_summary(report: "Report") -> None:
+    names_ops = len({feature.op for feature in report.features}) > 1
+    graphs = [feature for feature in report.features if feature.counts_edges]
+    columns = [feature for feature in report.features if not feature.counts_edges]
     output = "standard output" if report.output == "-" else printable(report.output)
     stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
     speed = f"{report.ids_per_second:,} ids/s"
@@ -71,6 +93,7 @@ def print_summary(report: "Report") -> None:
         click.style(f"Wrote {report.rows:,} rows to {output} in {report.seconds:.2f} s", bold=True),
         f"  {report.device} ({report.device_model}), {report.threads} threads, {speed}",
         f"  thread-seconds: {stages}",
-        *aligned(table),
+        *_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops),
+        *_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops),
     ]
     click.echo("\n".join(lines), err=True)

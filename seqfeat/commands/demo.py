@@ -8,59 +8,86 @@ from pathlib import Path
 import click
 
 from seqfeat.bundled import bundled
-from seqfeat.commands import console, options
-from seqfeat.commands.pool import pool
+from seqfeat.commands import console
+from seqfeat.commands.flags import DEBUG, flag
+from seqfeat.commands.operations import COMMANDS
+from seqfeat.commands.run import run
+from seqfeat.options.declare import declared
+from seqfeat.options.run import RunOptions
 
 ROWS_SHOWN = 4
 
 STEPS = {
     "Each user's taste: the mean of the items that they viewed. The four values stand for outdoor,\n"
     "kitchen, books and toys, so the largest tends to be the user's favourite.": (
-        "samples/users.parquet -o taste.parquet -c history --table samples/items.parquet --key item_id "
+        "pool samples/users.parquet -o taste.parquet -c history --table samples/items.parquet --key item_id "
         "--reduce mean --count --keep user_id --keep favourite"
     ),
     "The same over the last five items only, weighted by the seconds spent on each.": (
-        "samples/users.parquet -o recent.parquet -c history --table samples/items.parquet --key item_id "
+        "pool samples/users.parquet -o recent.parquet -c history --table samples/items.parquet --key item_id "
         "--reduce mean --last 5 --weights seconds --name recent --keep user_id --keep favourite"
     ),
     "Without a table, a column's own numbers are pooled.": (
-        "samples/users.parquet -o seconds.parquet -c seconds --reduce mean,max,std --empty nan --keep user_id"
+        "pool samples/users.parquet -o seconds.parquet -c seconds --reduce mean,max,std --empty nan "
+        "--keep user_id"
     ),
     "Click prediction: every slot in one pass. The table's rows begin with shows and clicks, which CVM\n"
     "turns into log shows and the log click rate.": (
-        "samples/impressions.parquet -o slots.parquet -c 'slot_*' --table samples/slot_table.npy --cvm keep "
-        "--keep clicked"
+        "pool samples/impressions.parquet -o slots.parquet -c 'slot_*' --table samples/slot_table.npy "
+        "--cvm keep --keep clicked"
+    ),
+    "Look ids up without pooling them: a vector for each of a user's last two views.": (
+        "embed samples/visits.parquet -o vectors.parquet -c viewed --table samples/items.parquet "
+        "--key item_id"
+    ),
+    "Subtract the vectors that were expected from those, position by position.": (
+        "arith vectors.parquet -o gap.parquet --x viewed_emb --y expected --op sub --name gap"
+    ),
+    "Average each item's vector with those of the items that are often viewed with it.": (
+        "graph samples/items.parquet -o neighbours.parquet --key item_id --edges samples/item_edges.csv "
+        "--undirected --self-loops --reduce mean --count --keep name"
+    ),
+    "Gradients: of the lookup above, for the table.": (
+        "embed-grad samples/visits.parquet -o table_grad.parquet -c viewed --grad expected "
+        "--table samples/items.parquet --key item_id"
+    ),
+    "And of a graph hop, for the nodes.": (
+        "graph-grad samples/items.parquet -o node_grad.parquet --key item_id --edges samples/item_edges.csv "
+        "--undirected --reduce mean --grad-file samples/item_grads.parquet --keep name"
+    ),
+    "A job file chains operations in one pass. This one pools over a table that a graph has smoothed,\n"
+    "and does the lookup and the subtraction above without writing them.": (
+        "run samples/job.toml -o features.parquet"
     ),
 }
 
 
-@click.command()
-@options.device
-@options.debug
-def demo(device: str) -> None:
+@click.command(params=[flag(declared(RunOptions)["device"]), DEBUG])
+def demo(device: str | None) -> None:
     """Run the operations on a small bundled shop."""
     click.echo(
         console.printable(f"The samples are in {bundled('samples')}. Results go to a temporary folder.")
     )
+    commands = {command.name: command for command in (*COMMANDS, run)}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("samples").symlink_to(bundled("samples"))
         for explanation, command in STEPS.items():
-            command += "" if device == "auto" else f" --device {shlex.quote(device)}"
+            command += "" if device in (None, "auto") else f" --device {shlex.quote(str(device))}"
             click.echo(
-                f"\n{explanation}\n\n" + click.style(_wrapped(f"$ seqfeat pool {command}"), bold=True) + "\n"
+                f"\n{explanation}\n\n" + click.style(_wrapped(f"$ seqfeat {command}"), bold=True) + "\n"
             )
-            arguments = shlex.split(command)
-            pool.main([*arguments, "--quiet"], standalone_mode=False)
+            name, *arguments = shlex.split(command)
+            commands[name].main([*arguments, "--quiet"], standalone_mode=False)
             click.echo(_first_rows(arguments[arguments.index("-o") + 1]))
 
 
 def _wrapped(command: str, width: int = 92) -> str:
     first, *flags = command.split(" -")
     lines = [first]
-    for flag in flags:
-        if len(lines[-1]) + len(flag) > width:
+    for given in flags:
+        if len(lines[-1]) + len(given) > width:
             lines.append("   ")
-        lines[-1] += f" -{flag}"
+        lines[-1] += f" -{given}"
     return " \\\n".join(lines)
 
 
@@ -69,7 +96,7 @@ def _first_rows(path: str) -> str:
 
     def shown(value: object) -> str:
         if isinstance(value, list):
-            return "[" + " ".join(f"{number:5.2f}" for number in value) + "]"
+            return "[" + " ".join(shown(entry).rjust(5) for entry in value) + "]"
         return f"{value:.2f}" if isinstance(value, float) else str(value)
 
     table = pq.ParquetFile(path).read()

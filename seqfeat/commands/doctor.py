@@ -5,11 +5,11 @@ import platform
 import click
 
 from seqfeat import __version__
-from seqfeat.commands import console, options
+from seqfeat.commands import console
+from seqfeat.commands.flags import DEBUG
 
 
-@click.command()
-@options.debug
+@click.command(params=[DEBUG])
 def doctor() -> None:
     """Show versions and devices, and try a kernel on each."""
     from importlib.metadata import version

@@ -15,6 +15,13 @@ def match(pattern: str, names: Collection[str], flag: str, owner: str = "the inp
     return found
 
 
+def match_one(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> str:
+    name, *others = match(pattern, names, flag, owner)
+    if others:
+        raise UsageError(f"{flag} {pattern!r} matches {len(others) + 1} columns. Name one.")
+    return name
+
+
 def match_all(
     patterns: Iterable[str], names: Collection[str], flag: str, owner: str = "the input"
 ) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any, BinaryIO, Literal, Self
 
 import pyarrow as pa
 
-from seqfeat.arrays import Array
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.io.formats.arrow import ArrowFormat
 from seqfeat.io.formats.layout import Format, Layout, Writer
@@ -17,6 +16,7 @@ from seqfeat.io.rows.parts import Part, refuse_uri
 from seqfeat.io.targets.folder import FolderTarget
 from seqfeat.io.targets.single import FileTarget, PipeTarget
 from seqfeat.io.targets.target import Target
+from seqfeat.ragged import Values
 
 OutputKind = Literal["parquet", "arrow", "npy", "pipe", "folder"]
 _BY_SUFFIX: dict[str, OutputKind] = {".parquet": "parquet", ".arrow": "arrow", ".npy": "npy"}
@@ -70,7 +70,7 @@ class Output:
             else:
                 self._target = PipeTarget() if kind == "pipe" else FileTarget(Path(name), inputs, overwrite)
 
-    def encode(self, kept: pa.Table, results: Sequence[Array]) -> Any:
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
         try:
             return self._format.encode(kept, results)
         except pa.ArrowNotImplementedError as error:

@@ -1,92 +1,154 @@
-"""A job, and its plan: everything that can be checked before any work starts."""
+"""A job's plan: everything that can be checked before any work starts."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from seqfeat.arrays import is_list
-from seqfeat.backends.devices import check_device
-from seqfeat.errors import UsageError
+from seqfeat.errors import UsageError, prefixed
 from seqfeat.io.formats.layout import Layout
 from seqfeat.io.names import match_all
-from seqfeat.io.output import output_kind
-from seqfeat.io.rows import Rows, Span
-from seqfeat.io.tables import load_table
+from seqfeat.io.output import Output, output_kind
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.parts import ONLY_PART
+from seqfeat.io.tables import OpenTable, TableFile, open_inputs
+from seqfeat.io.tables.columnar import ColumnarTable
+from seqfeat.job.features import Tables, open_nodes, plan_steps
+from seqfeat.job.passes import Pass, count_values
 from seqfeat.job.warnings import output_warnings
-from seqfeat.ops.pool import Pool
-from seqfeat.ops.pool_options import PoolOptions
-
-
-@dataclass(frozen=True)
-class Job:
-    """Each field but `feature` is the flag of the same name."""
-
-    inputs: tuple[str, ...]
-    output: str
-    feature: PoolOptions
-    keep: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    device: str = "auto"
-    compression: str = "none"
-    memory: int | None = None
-    threads: int | None = None
-    overwrite: bool = False
-    report: str | None = None
-
-    def __post_init__(self) -> None:
-        check_device(self.device)
-        if output_kind(self.output) == "npy" and self.keep:
-            raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
+from seqfeat.ops.feature import Counts, Feature
+from seqfeat.options.job import JobSpec
 
 
 class Plan:
-    def __init__(self, job: Job) -> None:
-        self.rows = Rows(job.inputs)
-        table, table_files, warnings = load_table(job.feature.table) if job.feature.table else (None, [], [])
-        self.warnings = warnings + output_warnings(job.output, job.inputs)
-        self.input_files: list[Path] = self.rows.files + table_files
-        self.feature = Pool(job.feature, self.rows, table)
-        self._mirrors_input = output_kind(job.output) == "folder"
-        self.kept = self._choose_kept(job)
-        self.layout = Layout(tuple(map(self.rows.field, self.kept)), tuple(self.feature.results))
-        in_paths = self.rows.partition_names if self._mirrors_input else []
+    def __init__(self, job: JobSpec, tables: Tables, given: Rows | None = None) -> None:
+        """`given` stands in for the job's input."""
+        self.options = options = job.run
+        self._kind = None if options.output is None else output_kind(options.output)
+        if self._kind == "npy" and options.keep:
+            raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
+        self._input, nodes_file = _open_input(job, given)
+        self.steps = plan_steps(job.features, self._input, nodes_file, tables)
+        self.features = features = [step.feature for step in self.steps]
+        self.tables = list(dict.fromkeys(step.table for step in self.steps if step.table))
+        self.results = [result for step in self.steps if step.is_written for result in step.feature.results]
+        self.rows = features[-1].own_rows or self._input  # the output's
+
+        parts: list[Feature | OpenTable] = [*features, *(table.header for table in self.tables)]
+        self.input_files = [
+            *(nodes_file or self._input).files,
+            *(file for part in parts for file in part.files),
+        ]
+        self.warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
+        if options.output is not None:
+            self.warnings += output_warnings(options.output, options.input)
+        self.kept = self._choose_kept()
+        self.layout = Layout(
+            tuple(map(self.rows.field, self.kept)), tuple(each.column for each in self.results)
+        )
+        in_paths = self.rows.partition_names if self._kind == "folder" else []
         for name, count in Counter([*self.layout.schema.names, *in_paths]).items():
             if count > 1:
-                remedy = (
-                    "Use --name, or --drop the input's." if name in self.rows.names else "Ask for each once."
+                raise UsageError(
+                    f"the output would have {count} columns named {name!r}. "
+                    "Use --name, or --drop the input's."
                 )
-                raise UsageError(f"the output would have {count} columns named {name!r}. {remedy}")
 
     @property
-    def columns_read(self) -> list[str]:
-        return list(dict.fromkeys([*self.kept, *(column.path[0] for column in self.feature.reads)]))
+    def counts(self) -> list[Counts]:
+        return [table.counts for table in self.tables if table.counts] + [
+            each.counts for each in self.features
+        ]
 
-    def spans_by_output_part(self) -> list[list[Span]]:
-        by_input_part = self.rows.spans(self.columns_read)
-        return by_input_part if self._mirrors_input else [[span for part in by_input_part for span in part]]
+    def input_pass(self) -> Pass:
+        """For a feature that takes in the whole input first."""
+        return Pass(self._input, [], self.features, in_parts=False)
+
+    def output_pass(self) -> Pass:
+        features = self.features if self.rows is self._input else []
+        return Pass(self.rows, self.kept, features, self._kind == "folder", self.results)
+
+    def load(self) -> None:
+        for table in self.tables:
+            table.load()
+        for feature in self.features:
+            feature.load()
 
     def values_to_gather(self) -> float:
-        """About how many numbers are read from the table: the work that a GPU takes over."""
-        if self.feature.table is None:
-            return 0
-        spans = self.rows.spans(list({column.path[0] for column in self.feature.columns}))
-        return sum(span.size for part in spans for span in part) / 8 * self.feature.table.width
+        """About how many numbers are read from tables: the work that a GPU takes over."""
+        by_features = (
+            each.values_to_gather(lambda column: count_values(self._input, column)) for each in self.features
+        )
+        return sum(by_features) + sum(table.values_to_gather() for table in self.tables)
 
-    def _choose_kept(self, job: Job) -> list[str]:
-        names = self.rows.names
-        left_out = set(match_all(job.drop, names, "--drop"))
-        if output_kind(job.output) == "npy":
+    def open_output(self) -> Output:
+        """Checks that it may be written, and touches nothing. So does `open_side_outputs`."""
+        options = self.options
+        if options.output is None:
+            raise UsageError("the job has no output. Give one with -o, or with the key 'output'.")
+        return Output(
+            options.output,
+            self.layout,
+            options.compression,
+            self.rows.parts,
+            self.input_files,
+            options.overwrite,
+        )
+
+    def open_side_outputs(self) -> list[Output]:
+        options, outputs = self.options, []
+        names = [name for name in (options.output, options.report) if name is not None]
+        for name, column in filter(None, (feature.side_output for feature in self.features)):
+            _refuse_overlap(name, names)
+            names.append(name)
+            layout = Layout((), (column,))
+            outputs.append(
+                Output(name, layout, options.compression, [ONLY_PART], self.input_files, options.overwrite)
+            )
+        return outputs
+
+    def _choose_kept(self) -> list[str]:
+        options, names = self.options, self.rows.names
+        owner = "the input" if self.rows is self._input else self.rows.name
+        left_out = set(match_all(options.drop, names, "--drop", owner))
+        if self._kind == "npy":
             return []
-        if self._mirrors_input:
+        if self._kind == "folder":
             left_out.update(self.rows.partition_names)  # they stay in the folders' names
-        if job.keep:
-            return [name for name in match_all(job.keep, names, "--keep") if name not in left_out]
-        consumed = {column.path for column in self.feature.reads if is_list(column.type)}
-        read = {path[0] for path in consumed}
-        left_out.update(name for name in read if _is_consumed(self.rows.field(name), (), consumed))
+        if options.keep:
+            chosen = match_all(options.keep, names, "--keep", owner)
+            keys = [each.key for each in self.features if each.key and each.key not in chosen]
+            return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
+        left_out.update(name for feature in self.features for name in feature.vectors)
+        if self.rows is self._input:
+            reads = [
+                column for feature in self.features for column in feature.reads if not column.is_computed
+            ]
+            consumed = {column.path for column in reads if is_list(column.type)}
+            read = {path[0] for path in consumed}
+            left_out.update(name for name in read if _is_consumed(self.rows.field(name), (), consumed))
         return [name for name in names if name not in left_out]
+
+
+def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | None]:
+    """As rows, and also as a table if a graph reads it."""
+    if given is None and not job.run.input:
+        raise UsageError("the job has no input. Give one after the job file, or with the key 'input'.")
+    graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
+    if graph is None:
+        return given or Rows.open(job.run.input), None
+    file = ColumnarTable(given, width_if_empty=1) if given else open_inputs(job.run.input)
+    with prefixed(graph.where):
+        return file.rows or open_nodes(graph, file).key_rows(), file
+
+
+def _refuse_overlap(name: str, others: Sequence[str]) -> None:
+    path = Path(name).resolve()
+    for other in others:
+        if path.is_relative_to(Path(other).resolve()) or Path(other).resolve().is_relative_to(path):
+            raise UsageError(f"--edge-grad {name} overlaps {other}, which this run writes too.")
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:

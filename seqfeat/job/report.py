@@ -9,13 +9,12 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from pathlib import Path
 
-from seqfeat.arrays import Positions
 from seqfeat.errors import UsageError, listed
 from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.output import writing
 from seqfeat.io.rows.parts import is_passed_over
 from seqfeat.io.targets.single import FileTarget
-from seqfeat.ops.pool import TALLIES, Pool
+from seqfeat.ops.feature import Counts
 
 STAGES = ("plan", "device", "read", "compute", "encode", "write")
 
@@ -23,16 +22,21 @@ STAGES = ("plan", "device", "read", "compute", "encode", "write")
 @dataclass(frozen=True)
 class FeatureReport:
     column: str
-    ids: int  # pooled or unknown; nulls and padding are neither
+    ids: int  # used or unknown; nulls and padding are neither. In a graph, edges
     unknown_ids: int
-    empty_rows: int
+    empty_rows: int  # in a graph, nodes that receive nothing
+    op: str
+
+    @property
+    def counts_edges(self) -> bool:
+        return self.op.startswith("graph")
 
 
 @dataclass(frozen=True)
 class ResultReport:
     name: str
     dtype: str
-    offset: int  # among the results laid side by side, as in a .npy output
+    offset: int | None  # among the dense results laid side by side, as in a .npy output; None for lists
     width: int
 
 
@@ -104,32 +108,26 @@ def _may_be_json(path: Path) -> bool:
 
 
 def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:
-    offsets = accumulate((column.values_per_row for column in columns), initial=0)
+    offsets = accumulate((0 if column.is_list else column.values_per_row for column in columns), initial=0)
     return [
-        ResultReport(column.name, column.dtype, offset, column.values_per_row)
+        ResultReport(column.name, column.dtype, None if column.is_list else offset, column.values_per_row)
         for column, offset in zip(columns, offsets, strict=False)
     ]
 
 
-def describe_features(pool: Pool, tallies: Positions) -> tuple[list[FeatureReport], list[str]]:
+def describe_features(all_counts: Iterable[Counts]) -> tuple[list[FeatureReport], list[str]]:
     """Each input column's counts, and warnings about any that look like a mistake."""
-    features, overflowed = [], []
-    for column, row in zip(pool.columns, tallies.tolist(), strict=True):
-        tally = dict(zip(TALLIES, row, strict=True))
-        skipped = 0 if pool.options.unknown == "zero" else tally["unknown_ids"]
-        features.append(
-            FeatureReport(column.name, tally["pooled"] + skipped, tally["unknown_ids"], tally["empty_rows"])
-        )
-        if tally["infinite_float16"]:
-            overflowed.append(column.name)
+    features = [
+        FeatureReport(name, ids, unknown, empty, counts.op)
+        for counts in all_counts
+        for name, (ids, unknown, empty) in zip(counts.names, counts.totals.tolist(), strict=True)
+    ]
+    mostly_unknown = [feature for feature in features if feature.unknown_ids > feature.ids / 2]
     warnings = []
-    if mostly_unknown := [feature.column for feature in features if feature.unknown_ids > feature.ids / 2]:
+    if columns := dict.fromkeys(feature.column for feature in mostly_unknown if not feature.counts_edges):
         warnings.append(
-            f"most ids in {listed(mostly_unknown)} are not in the table. "
-            "Check --table, --key and --start-index."
+            f"most ids in {listed(columns)} are not in the table. Check --table, --key and --start-index."
         )
-    if overflowed:
-        warnings.append(
-            f"some results for {listed(overflowed)} are infinite. float16 ends at 65504; try --dtype float32."
-        )
+    if any(feature.counts_edges for feature in mostly_unknown):
+        warnings.append("most edges name no node, and were left out. Check --src, --dst and --key.")
     return features, warnings

@@ -1,53 +1,122 @@
-"""The input columns that a feature reads, struct fields included."""
+"""The columns that a feature reads: the input's, their struct fields, and earlier features' results."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from seqfeat.arrays import plain, plain_type
+from seqfeat.errors import UsageError
 from seqfeat.io.names import match
 from seqfeat.io.rows import Rows
+from seqfeat.ragged import Decoded, Lists, Values
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Some consecutive rows, and what has been computed for them so far."""
+
+    rows: pa.Table | pa.RecordBatch
+    position: int = 0
+    computed: dict[str, Values] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return int(self.rows.num_rows)
+
+
+class Follows(NamedTuple):
+    """How large a column of lists is: `growth` values for each of an input column's, up to `most` a row."""
+
+    column: "Column"
+    growth: float = 1
+    most: float = float("inf")
+
+    def values(self, input_values: int, rows: int) -> float:
+        return min(input_values * self.growth, rows * self.most) if rows else input_values * self.growth
 
 
 @dataclass(frozen=True)
 class Column:
     path: tuple[str, ...]
     type: pa.DataType
+    is_computed: bool = False
+    follows: Follows | None = None
 
     @property
     def name(self) -> str:
         return ".".join(self.path)
 
-    def of(self, rows: pa.Table | pa.RecordBatch) -> pa.Array:
-        array = plain(rows.column(self.path[0]))
+    @property
+    def size(self) -> Follows | None:
+        """None where it is computed and has the same size in every row."""
+        return self.follows if self.is_computed else Follows(self)
+
+    def of(self, frame: Frame) -> pa.Array | Lists | Decoded:
+        if self.is_computed:
+            values = frame.computed[self.name]
+            return values if isinstance(values, Lists) else Decoded(values)
+        array = plain(frame.rows.column(self.path[0]))
         for name in self.path[1:]:
             # Unlike `field`, `flatten` passes a null struct's nullness down.
             array = plain(array.flatten()[array.type.get_field_index(name)])
         return array
 
 
-def find_columns(patterns: Sequence[str], rows: Rows, flag: str) -> list[Column]:
-    """In the order given. A glob gives schema order, and passes over what is already chosen."""
-    chosen: list[Column] = []
-    for pattern in patterns:
-        paths: dict[str, tuple[str, ...]] = {name: (name,) for name in rows.names}
-        if "." in pattern:
-            paths = {".".join(path): path for name in rows.names for path in _paths(rows.field(name))} | paths
-        taken = set() if pattern in paths else {column.name for column in chosen}
-        chosen += [_column(paths[name], rows) for name in match(pattern, paths, flag) if name not in taken]
-    return chosen
+class Scope:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.computed: dict[str, Column] = {}
+
+    def find(self, patterns: Sequence[str], flag: str) -> list[Column]:
+        """In the order given. A glob gives schema order, and passes over what is already chosen."""
+        chosen: list[Column] = []
+        for pattern in patterns:
+            paths = self._input_paths(pattern)
+            # Else `slot_*` would take in the `slot_1_sum` of an earlier feature.
+            is_for_input = pattern not in self.computed and any(fnmatchcase(name, pattern) for name in paths)
+            names = paths if is_for_input else {**paths, **self.computed}
+            taken = set() if pattern in names else {column.name for column in chosen}
+            chosen += [
+                self._column(name, paths, flag) for name in match(pattern, names, flag) if name not in taken
+            ]
+        return chosen
+
+    def find_one(self, pattern: str, flag: str) -> Column:
+        column, *others = self.find([pattern], flag)
+        if others:
+            raise UsageError(f"{flag} {pattern!r} matches {len(others) + 1} columns. Name one.")
+        return column
+
+    def place_of(self, column: Column) -> str:
+        return (
+            f"the result {column.name!r}"
+            if column.is_computed
+            else f"{self.rows.name}, column {column.name!r}"
+        )
+
+    def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
+        paths: dict[str, tuple[str, ...]] = {name: (name,) for name in self.rows.names}
+        if "." not in pattern:
+            return paths
+        return {".".join(path): path for name in paths for path in _paths(self.rows.field(name))} | paths
+
+    def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> Column:
+        if name in self.computed:
+            if name in paths:
+                raise UsageError(
+                    f"{flag} {name!r} is an input column and an earlier result. Rename the result."
+                )
+            return self.computed[name]
+        self.rows.require_in_every_part(path := paths[name])
+        type_ = plain_type(self.rows.field(path[0]).type)
+        for child in path[1:]:
+            type_ = plain_type(type_.field(child).type)
+        return Column(path, type_)
 
 
 def _paths(field: pa.Field) -> Iterator[tuple[str, ...]]:
     yield (field.name,)
     if pa.types.is_struct(type_ := plain_type(field.type)):
         yield from ((field.name, *path) for child in type_ for path in _paths(child))
-
-
-def _column(path: tuple[str, ...], rows: Rows) -> Column:
-    rows.require_in_every_part(path)
-    type_ = plain_type(rows.field(path[0]).type)
-    for name in path[1:]:
-        type_ = plain_type(type_.field(name).type)
-    return Column(path, type_)

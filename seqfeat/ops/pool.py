@@ -3,18 +3,16 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from seqfeat.arrays import Array, Positions, Texts, present
-from seqfeat.backends.interface import Backend, Pooled, Pooler, Slot
-from seqfeat.errors import RowError, UsageError, in_column
+from seqfeat.arrays import Array, Texts, present
+from seqfeat.backends.interface import Pooler, Reduction, Slot
+from seqfeat.errors import UsageError, in_column
 from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.rows import Rows
-from seqfeat.ops.columns import Column, find_columns
-from seqfeat.ops.pool_options import PoolOptions
+from seqfeat.ops.columns import Column, Frame, Scope
+from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
+from seqfeat.ops.lookup import Lookup, Vectors
 from seqfeat.ops.sequences import (
     Sequences,
     check_weights,
@@ -22,108 +20,117 @@ from seqfeat.ops.sequences import (
     parallel_weights,
     split_weights,
     value_sequences,
+    vector_width,
 )
-from seqfeat.ragged import Ragged
-from seqfeat.table import Table
-
-TALLIES = ("pooled", "unknown_ids", "empty_rows", "infinite_float16")
+from seqfeat.options.pool import PoolOptions
+from seqfeat.ragged import Ragged, Values
 
 
-@dataclass(frozen=True)
-class Computed:
-    results: list[Array]  # one for each result column
-    tallies: Positions  # [input columns, TALLIES]
-
-
-class Pool:
-    """The options, checked against the input's schema and the table."""
-
-    def __init__(self, options: PoolOptions, rows: Rows, table: Table | None) -> None:
-        self.options, self.table = options, table
-        self.columns = find_columns(options.column, rows, "--column")
-        self.sequences = [
-            id_sequences(column, table)
-            if table
-            else value_sequences(column, options.dim, rows, options.least_width)
-            for column in self.columns
+class Pool(Feature):
+    def __init__(self, options: PoolOptions, scope: Scope, table: Vectors | None) -> None:
+        if table:
+            options.check_with_table()
+        self._options, self._table = options, table
+        self._columns = scope.find(options.column, "--column")
+        self._sequences = [
+            id_sequences(column, table.header, scope) if table else self._values_of(column, scope)
+            for column in self._columns
         ]
-        self.weights = None if options.weights is None else _weights_column(options.weights, rows)
-        self.results = [result for sequences in self.sequences for result in self._results_of(sequences)]
+        self._weights = None if options.weights is None else scope.find_one(options.weights, "--weights")
+        if self._weights:
+            check_weights(self._weights)
+        self.reads = self._columns + ([self._weights] if self._weights else [])
+        self.results = [result for sequences in self._sequences for result in self._results_of(sequences)]
+        self.counts = Counts(options.op, [column.name for column in self._columns])
 
-    @property
-    def reads(self) -> list[Column]:
-        return self.columns + ([self.weights] if self.weights else [])
+    def values_to_gather(self, count: Callable[[Column], float]) -> float:
+        return sum(map(count, self._columns)) * self._table.header.width if self._table else 0
 
-    def result_type(self, sequences: Sequences) -> str:
-        return self.options.dtype or ("float64" if sequences.is_float64 else "float32")
+    def start(self, device: Device, resident: bool) -> Running:
+        lookup = self._table.on(device) if self._table else None
+        pooler = lookup.pooler if lookup else device.for_chunks.pooler(None)
+        return Running(functools.partial(self._compute, pooler, lookup, resident))
 
-    def _results_of(self, sequences: Sequences) -> list[ResultColumn]:
-        options, name = self.options, sequences.column.name
+    def _values_of(self, column: Column, scope: Scope) -> Sequences:
+        options = self._options
+        width = options.dim or vector_width(column, scope)
+        if width == 0 and any(batch.num_rows for batch in scope.rows.peek(column.path[0])):
+            raise UsageError(
+                f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
+            )
+        return value_sequences(column, width or options.least_width, cuts_lists=options.dim is not None)
+
+    def _results_of(self, sequences: Sequences) -> list[Result]:
+        options, name = self._options, sequences.column.name
         if (sequences.width or 1) < options.least_width:
             raise UsageError(
                 f"--cvm {options.cvm} needs vectors of at least {options.least_width} values, "
                 f"and those of {name!r} have {sequences.width or 1}."
             )
         width = sequences.width and sequences.width - options.dropped_columns
-        named = functools.partial(options.result_name, name, columns=len(self.columns))
-        results = [
-            ResultColumn(named(reducer), self.result_type(sequences), width) for reducer in options.reduce
-        ]
-        return results + [ResultColumn(named("count"), "int64")] * options.count
+        named = functools.partial(
+            options.result_name,
+            name,
+            columns=len(self._columns),
+            results_each=len(options.reduce) + options.count,
+        )
+        dtype = options.result_type(sequences.is_float64)
+        columns = [ResultColumn(named(reducer), dtype, width) for reducer in options.reduce]
+        columns += [ResultColumn(named("count"), "int64")] * options.count
+        return [Result(column, name) for column in columns]
 
+    def _reduction(self, result_type: str) -> Reduction:
+        options = self._options
+        return Reduction(
+            options.reduce,
+            result_type,
+            options.empty,
+            options.pad_value,
+            unknown_as_zero=options.unknown == "zero",
+            cvm=options.cvm == "keep",
+            first_column=options.dropped_columns,
+        )
 
-class RunningPool:
-    """A `Pool` with its table on a device. Any number of threads may call `compute`."""
-
-    def __init__(self, pool: Pool, backend: Backend) -> None:
-        self._pool, self._options = pool, pool.options
-        self._find_texts: Callable[[Texts], Positions] | None = None
-        table = pool.table
-        if table and isinstance(table.keys, Texts):
-            # Strings are looked up on the host, so that only row numbers travel to a GPU.
-            from seqfeat.backends.cpu.keys import KeyIndex
-
-            index = KeyIndex(table)
-            self._find_texts, table = index.positions, index.by_position
-        self._pooler: Pooler = backend.pooler(table)
-
-    def compute(self, rows: pa.Table) -> Computed:
-        pool, options = self._pool, self._options
-        weights = split_weights(pool.weights, rows) if pool.weights else None
+    def _compute(self, pooler: Pooler, lookup: Lookup | None, resident: bool, frame: Frame) -> list[Values]:
+        options = self._options
+        weights = split_weights(self._weights, frame) if self._weights else None
         slots, entries = zip(
-            *(self._slot(sequences, rows, weights) for sequences in pool.sequences), strict=True
+            *(self._slot(each, frame, weights, lookup) for each in self._sequences), strict=True
         )
 
         # Slots that the same kernel can read go to it together: with a table, that is all of them.
         groups = defaultdict(list)
-        for index, (sequences, slot) in enumerate(zip(pool.sequences, slots, strict=True)):
-            vectors = () if pool.table else (slot.entries.dtype, sequences.width)
-            groups[pool.result_type(sequences), *vectors].append(index)
+        for index, (sequences, slot) in enumerate(zip(self._sequences, slots, strict=True)):
+            vectors = () if lookup else (slot.entries.dtype, sequences.width)
+            groups[options.result_type(sequences.is_float64), *vectors].append(index)
 
         results: dict[int, list[Array]] = {}
-        tallies = np.zeros((len(slots), len(TALLIES)), np.int64)
+        counts = np.zeros_like(self.counts.totals)
         for (result_type, *_), members in groups.items():
-            pooled = self._pooler.pool(options.reduction(result_type), [slots[index] for index in members])
-            if options.unknown == "error" and pooled.unknown.any():
+            pooled = pooler.pool(self._reduction(result_type), [slots[index] for index in members], resident)
+            if lookup and options.unknown == "error" and pooled.unknown.any():
                 row, place = np.argwhere(pooled.unknown.T)[0]
                 index = members[place]
-                with in_column(pool.columns[index].name):
-                    raise self._unknown_id_error(slots[index], entries[index], row, result_type)
-            tallies[members] = _tallies(pooled, result_type)
+                with in_column(self._columns[index].name):
+                    raise lookup.unknown_id_error(slots[index], entries[index], row)
+            unknown = pooled.unknown.sum(axis=1)
+            ids = pooled.counts.sum(axis=1) + (0 if options.unknown == "zero" else unknown)
+            counts[members] = np.column_stack([ids, unknown, (pooled.counts == 0).sum(axis=1)])
             for place, index in enumerate(members):
                 results[index] = [pooled.results[reducer][place] for reducer in options.reduce]
                 results[index] += [pooled.counts[place]] * options.count
-        return Computed([values for index in range(len(slots)) for values in results[index]], tallies)
+        self.counts.add(counts)
+        return [values for index in range(len(slots)) for values in results[index]]
 
     def _slot(
-        self, sequences: Sequences, rows: pa.Table, all_weights: Ragged | None
+        self, sequences: Sequences, frame: Frame, all_weights: Ragged | None, lookup: Lookup | None
     ) -> tuple[Slot, Array | Texts]:
         """The slot, and its entries as the user wrote them."""
         with in_column(sequences.column.name):
-            ragged = sequences.split(sequences.column.of(rows))
+            ragged = sequences.of(frame)
             weights = None
-            if all_weights and self._pool.weights:
-                with in_column(self._pool.weights.name):
+            if all_weights and self._weights:
+                with in_column(self._weights.name):
                     weights = parallel_weights(all_weights, ragged, sequences.column)
             if self._options.last is not None:
                 ragged = ragged.last(self._options.last)
@@ -132,37 +139,6 @@ class RunningPool:
                 ragged, weights = ragged.where(wanted), None if weights is None else weights[wanted]
             with ragged.blaming_rows():
                 entries = sequences.decode(ragged.entries)
-        if isinstance(entries, Texts):
-            assert self._find_texts
-            return Slot(ragged.starts, ragged.ends, self._find_texts(entries), weights), entries
-        return Slot(ragged.starts, ragged.ends, entries, weights), entries
-
-    def _unknown_id_error(self, slot: Slot, entries: Array | Texts, row: int, result_type: str) -> RowError:
-        """Finds which of the row's ids it was, by pooling each on its own."""
-        positions = np.arange(slot.starts[row], slot.ends[row])
-        table, reduction = self._pool.table, self._options.reduction(result_type)
-        assert table
-        last_column_only = replace(reduction, reducers=("sum",), cvm=False, first_column=table.width - 1)
-        unknown = self._pooler.pool(last_column_only, [Slot(positions, positions + 1, slot.entries)]).unknown
-        position = int(positions[unknown[0].argmax()])
-        id_ = repr(entries[position]) if isinstance(entries, Texts) else int(entries[position])
-        return RowError(row, f"id {id_} is not in {table.name}. --unknown skip or zero would let it pass.")
-
-
-def _weights_column(name: str, rows: Rows) -> Column:
-    column, *others = find_columns([name], rows, "--weights")
-    if others:
-        raise UsageError(f"--weights {name!r} matches {len(others) + 1} columns. Name one.")
-    check_weights(column)
-    return column
-
-
-def _tallies(pooled: Pooled, result_type: str) -> Positions:
-    infinite = np.zeros(len(pooled.counts), np.int64)
-    if result_type == "float16":
-        for values in pooled.results.values():
-            infinite += (values.view(np.uint16) & 0x7FFF == 0x7C00).sum(axis=(1, 2))
-    counts = pooled.counts
-    return np.column_stack(
-        [counts.sum(axis=1), pooled.unknown.sum(axis=1), (counts == 0).sum(axis=1), infinite]
-    )
+        for_pooler = lookup.entries(entries) if lookup else entries
+        assert not isinstance(for_pooler, Texts)
+        return Slot(ragged.starts, ragged.ends, for_pooler, weights), entries

@@ -6,81 +6,91 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Texts, is_list, is_text, plain_type, present
+from seqfeat.arrays import Array, Texts, is_list, is_number, is_text, plain_type, present
 from seqfeat.errors import DataError, RowError, UsageError
-from seqfeat.io.rows import Rows
-from seqfeat.ops.columns import Column
+from seqfeat.io.tables import OpenTable
+from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Ragged, first_length, floats, ids, matrix
-from seqfeat.table import Table
 
 
 @dataclass(frozen=True)
 class Sequences:
     column: Column
     split: Callable[[pa.Array], Ragged]  # the column into rows of entries
-    decode: Callable[[pa.Array], Array | Texts]  # entries, none of them null, for a back end
+    decode: Callable[[pa.Array], Array | Texts]  # entries for a back end; vectors may not be null
     width: int | None  # None where an entry is a plain number
     is_float64: bool
 
+    def of(self, frame: Frame) -> Ragged:
+        return self.split(self.column.of(frame))
 
-def id_sequences(column: Column, table: Table) -> Sequences:
-    entry = _entry_type(column.type)
-    wants_text = isinstance(table.keys, Texts)
+    def vectors(self, ragged: Ragged) -> Array:
+        """Where a null cannot be skipped, as every position counts."""
+        with ragged.blaming_rows():
+            if ragged.entries.null_count:
+                raise RowError(
+                    int(present(ragged.entries).argmin()), "a null stands where a value is needed."
+                )
+            vectors = self.decode(ragged.entries)
+        assert not isinstance(vectors, Texts)
+        return vectors
+
+
+def id_sequences(column: Column, table: OpenTable, scope: Scope) -> Sequences:
+    entry = entry_type(column.type)
+    table.check_ids(scope.place_of(column), entry, " Without --table, pool takes a column's own values.")
     decode: Callable[[pa.Array], Array | Texts] = ids
     if pa.types.is_null(entry):
-        no_ids = ids(pa.nulls(0, pa.string() if wants_text else pa.int64()))
+        no_ids = ids(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
         decode = lambda _: no_ids  # noqa: E731
-    elif not (pa.types.is_integer(entry) or is_text(entry)):
-        raise DataError(
-            f"column {column.name!r} is {column.type}, but with --table it must hold ids: integers or "
-            "strings. Without --table, a column's own values are pooled."
-        )
-    elif is_text(entry) and table.keys is None:
-        raise DataError(
-            f"column {column.name!r} holds strings, but {table.name} is read by row number. "
-            "Name its column of strings with --key."
-        )
-    elif is_text(entry) != wants_text:
-        have, want = ("integers", "strings") if wants_text else ("strings", "integers")
-        raise DataError(f"column {column.name!r} holds {have}, but the keys of {table.name} are {want}.")
-    return Sequences(column, _splitter(column.type), decode, table.width, table.values.dtype == np.float64)
+    return Sequences(column, _splitter(column.type), decode, table.width, table.dtype == "float64")
 
 
-def value_sequences(column: Column, dim: int | None, rows: Rows, least_width: int) -> Sequences:
-    """`least_width` stands in for a width that no row tells, because there are no rows."""
-    type_, entry = column.type, _entry_type(column.type)
-    number = _entry_type(entry)
-    if not _is_number(number):
-        remedy = " Ids need --table." if is_text(number) else ""
-        if pa.types.is_struct(type_):
-            remedy = f" Name one of its fields, as in '{column.name}.FIELD'."
-        raise DataError(f"column {column.name!r} is {type_}, which cannot be pooled.{remedy}")
-    is_float64 = pa.types.is_float64(number)
+def vector_width(column: Column, scope: Scope) -> int | None:
+    """None where the column holds plain numbers, and 0 where no row holds a vector to tell by."""
+    _check_values(column)
+    entry = entry_type(column.type)
+    vector = entry if is_list(entry) else column.type
+    if pa.types.is_fixed_size_list(vector):
+        if vector.list_size == 0:
+            raise DataError(f"column {column.name!r} is {column.type}, whose vectors hold no values.")
+        return int(vector.list_size)
+    if not is_list(entry):
+        return None
+    batches = scope.rows.peek(column.path[0])
+    widths = (first_length(Ragged.of_lists(column.of(Frame(batch))).entries) for batch in batches)
+    return next(filter(None, widths), 0)
 
-    def vectors(split: Callable[[pa.Array], Ragged], width: int) -> Sequences:
-        if width == 0:
-            raise DataError(f"column {column.name!r} is {type_}, whose vectors hold no values.")
+
+def value_sequences(column: Column, width: int, cuts_lists: bool, called: str = "--dim") -> Sequences:
+    """`width` is that of any vectors. With `cuts_lists`, a list of numbers holds such vectors end to end."""
+    _check_values(column)
+    type_, entry = column.type, entry_type(column.type)
+    is_float64 = pa.types.is_float64(entry_type(entry))
+
+    def vectors(split: Callable[[pa.Array], Ragged]) -> Sequences:
         return Sequences(column, split, lambda entries: matrix(entries, width), width, is_float64)
 
     if is_list(entry):
-        width = dim or getattr(entry, "list_size", None)
-        return vectors(Ragged.of_lists, _first_width(column, rows, least_width) if width is None else width)
-    if dim and is_list(type_):
-        return vectors(lambda lists: Ragged.of_lists(lists).in_vectors_of(dim), dim)
-    if dim:
+        return vectors(Ragged.of_lists)
+    if cuts_lists and is_list(type_):
+        return vectors(lambda lists: Ragged.of_lists(lists).in_vectors_of(width, called))
+    if cuts_lists:
         raise UsageError(f"--dim cuts lists into vectors, but column {column.name!r} is {type_}.")
     if pa.types.is_fixed_size_list(type_):
-        return vectors(Ragged.of_singles, type_.list_size)
-    return Sequences(column, _splitter(type_), lambda entries: floats(entries)[:, None], None, is_float64)
+        return vectors(Ragged.of_singles)
+    return Sequences(
+        column, _splitter(type_), lambda entries: floats(entries).reshape(-1, 1), None, is_float64
+    )
 
 
 def check_weights(column: Column) -> None:
-    if not _is_number(_entry_type(column.type)):
+    if not is_number(entry_type(column.type)):
         raise DataError(f"--weights {column.name!r} is {column.type}, not a list of numbers.")
 
 
-def split_weights(column: Column, rows: pa.Table) -> Ragged:
-    return _splitter(column.type)(column.of(rows))
+def split_weights(column: Column, frame: Frame) -> Ragged:
+    return _splitter(column.type)(column.of(frame))
 
 
 def parallel_weights(weights: Ragged, sequences: Ragged, owner: Column) -> Array:
@@ -94,10 +104,10 @@ def parallel_weights(weights: Ragged, sequences: Ragged, owner: Column) -> Array
         missing = np.flatnonzero(present(sequences.entries) & ~present(weights.entries))
         if len(missing):
             raise RowError(weights.row_of(missing[0]), "a weight is null.")
-    return floats(weights.entries)
+    return floats(weights.entries).reshape(-1)
 
 
-def _entry_type(type_: pa.DataType) -> pa.DataType:
+def entry_type(type_: pa.DataType) -> pa.DataType:
     return plain_type(type_.value_type) if is_list(type_) else type_
 
 
@@ -105,25 +115,11 @@ def _splitter(type_: pa.DataType) -> Callable[[pa.Array], Ragged]:
     return Ragged.of_lists if is_list(type_) else Ragged.of_singles
 
 
-def _is_number(type_: pa.DataType) -> bool:
-    kinds = (
-        pa.types.is_floating,
-        pa.types.is_integer,
-        pa.types.is_boolean,
-        pa.types.is_decimal,
-        pa.types.is_null,
-    )
-    return any(is_kind(type_) for is_kind in kinds)
-
-
-def _first_width(column: Column, rows: Rows, least_width: int) -> int:
-    has_rows = False
-    for batch in rows.peek(column.path[0]):
-        has_rows |= batch.num_rows > 0
-        if width := first_length(Ragged.of_lists(column.of(batch)).entries):
-            return width
-    if has_rows:
-        raise UsageError(
-            f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
+def _check_values(column: Column) -> None:
+    if not is_number(number := entry_type(entry_type(column.type))):
+        remedy = " Ids need --table." if is_text(number) else ""
+        if pa.types.is_struct(column.type):
+            remedy = f" Name one of its fields, as in '{column.name}.FIELD'."
+        raise DataError(
+            f"column {column.name!r} is {column.type}, which cannot be pooled or computed with.{remedy}"
         )
-    return least_width

@@ -1,9 +1,10 @@
 """Cuts and merges the input into chunks of about one size, counting the results that they will make."""
 
+import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import accumulate, chain, zip_longest
 
 import pyarrow as pa
 
@@ -23,6 +24,7 @@ class Piece:
 @dataclass(frozen=True)
 class Chunk:
     pieces: list[Piece]
+    position: int  # of its first row among all, where the spans before it know their rows
 
     def table(self) -> pa.Table:
         return pa.Table.from_batches([piece.batch for piece in self.pieces])
@@ -37,9 +39,18 @@ class Chunk:
 
 
 class Chunker:
-    def __init__(self, parts: Sequence[Sequence[Span]], result_row_bytes: int, budget: Budget) -> None:
-        """`parts` holds the spans of each part of the output."""
-        self._result_row_bytes, self._budget = result_row_bytes, budget
+    def __init__(
+        self,
+        parts: Sequence[Sequence[Span]],
+        result_row_bytes: int,
+        list_bytes: Callable[[pa.RecordBatch], int],
+        budget: Budget,
+    ) -> None:
+        """`parts` holds the spans of each part of the output.
+
+        `list_bytes` is what a batch's results take that are lists. The spans' sizes already allow for those.
+        """
+        self._result_row_bytes, self._list_bytes, self._budget = result_row_bytes, list_bytes, budget
         self._runs = [self._merge_small(spans) for spans in parts]
         spans = list(chain.from_iterable(parts))
         self.rows = (
@@ -51,8 +62,10 @@ class Chunker:
         """Neighbouring parts take turns, because only one thread at a time can write to a file."""
         threads = self._budget.threads
         has_spare_threads = sum(map(len, self._runs)) < threads
+        counts = (sum(span.rows or 0 for span in run) for runs in self._runs for run in runs)
+        positions = accumulate(counts, initial=0)
         by_part = [
-            [Task(part, self._chunks(run, has_spare_threads)) for run in runs]
+            [Task(part, self._chunks(run, next(positions), has_spare_threads)) for run in runs]
             for part, runs in enumerate(self._runs)
         ]
         neighbours = (by_part[first : first + threads] for first in range(0, len(by_part), threads))
@@ -73,7 +86,7 @@ class Chunker:
             size += self._size(span)
         return runs
 
-    def _chunks(self, spans: Sequence[Span], threaded: bool) -> Iterator[Chunk]:
+    def _chunks(self, spans: Sequence[Span], position: int, threaded: bool) -> Iterator[Chunk]:
         pieces: list[Piece] = []
         held = 0.0
         for span in spans:
@@ -81,23 +94,32 @@ class Chunker:
                 pieces.append(piece)
                 held += size
                 if held >= self._budget.chunk_bytes / 2:
-                    yield Chunk(pieces)
+                    yield Chunk(pieces, position)
+                    position += sum(piece.batch.num_rows for piece in pieces)
                     pieces, held = [], 0
         if pieces:
-            yield Chunk(pieces)
+            yield Chunk(pieces, position)
 
     def _pieces(self, span: Span, threaded: bool) -> Iterator[tuple[Piece, float]]:
         limit = self._budget.chunk_bytes
         first_row = span.first_row
         for batch in span.read(_equal_share(span.rows or 1, self._size(span), limit), threaded):
             rows = batch.num_rows
-            size = batch.get_total_buffer_size() + rows * self._result_row_bytes
+            size = _own_bytes(batch, limit) + rows * self._result_row_bytes + self._list_bytes(batch)
             # Arrow batches come in any size, and Parquet's were sized by an estimate.
             step = _equal_share(rows, size, limit if size > 2 * limit else size)
             for start in range(0, rows, step):
                 piece = batch.slice(start, step)
                 yield Piece(span.file, first_row + start, piece), size * piece.num_rows / rows
             first_row += rows
+
+
+def _own_bytes(batch: pa.RecordBatch, limit: int) -> int:
+    """The quick count takes in the whole of any buffer that the batch is a slice of."""
+    if batch.get_total_buffer_size() > limit:
+        with contextlib.suppress(pa.ArrowException):  # not every type can be measured
+            return int(batch.nbytes)
+    return int(batch.get_total_buffer_size())
 
 
 def _equal_share(rows: int, size: int, limit: int) -> int:

@@ -1,81 +1,49 @@
-"""Launches the CPU kernels."""
+"""The CPU as a back end. Its device memory is the host's."""
 
 import functools
-import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
 
 import numpy as np
 
-from seqfeat.arrays import allocate
+from seqfeat.arrays import Array, allocate
 from seqfeat.backends.cpu import native
+from seqfeat.backends.cpu.combine import BLOCK_VALUES, combine_block
+from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.keys import KeyIndex
-from seqfeat.backends.cpu.native import address
-from seqfeat.backends.interface import Pooled, Reduction, Slot
-from seqfeat.backends.launch import Call
+from seqfeat.backends.cpu.pool import CpuPooler
+from seqfeat.backends.interface import Operand
 from seqfeat.table import Table
-
-TILE_BYTES = 256  # half of AVX2's registers
-VALUES_PER_THREAD = 1 << 20  # with fewer, waking a thread costs more than it saves
 
 
 class CpuBackend:
     device = "cpu"
+    xp: ModuleType = np
 
     def __init__(self, threads: int = 1) -> None:
-        """Each call may use `threads` threads."""
         self.model = native.processor()[0]
         self.threads = threads
 
-    def pooler(self, table: Table | None) -> "CpuPooler":
+    def active(self) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # as silent about infinities as the kernels are
+
+    def to_device(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def pooler(self, table: Table | None) -> CpuPooler:
         return CpuPooler(table, self.threads)
 
+    def key_finder(self, table: Table) -> Callable[[Array], Array]:
+        return KeyIndex(table).positions
 
-class CpuPooler:
-    def __init__(self, table: Table | None, threads: int) -> None:
-        self._index = KeyIndex(table) if table and table.keys is not None else None
-        self._table = self._index.by_position if self._index else table
-        self._threads = threads
-        self._helpers = ThreadPoolExecutor(threads)
-
-    def pool(self, reduction: Reduction, slots: Sequence[Slot]) -> Pooled:
-        if self._index:
-            slots = [replace(slot, entries=self._index.positions(slot.entries)) for slot in slots]
-        call = Call(reduction, slots, self._table)
-        # Not every processor can round to float16, so NumPy does.
-        variant = call.variant
-        if variant.result_type == "float16":
-            variant = replace(variant, result_type=variant.sum_type)
-        results, tallies = (
-            allocate(call.result_shape, variant.result_type),
-            allocate(call.tally_shape, np.int64),
-        )
-        launch = call.describe(address, address(self._table.values) if self._table else 0)
-        call.direct_output(launch, address(results), address(tallies))
-
-        lanes = tile_lanes(call.width, variant.sum_type)
-        kernel = native.kernel("pool", "build", variant, lanes, native.has_half_instructions())
-        run = functools.partial(kernel, address(launch))
-        cuts = thread_cuts(call, self._threads)
-        if len(cuts) > 2:
-            list(self._helpers.map(run, cuts, cuts[1:]))
-        elif call.starts.size:
-            run(*cuts)
-        with np.errstate(over="ignore"):
-            return call.pooled(results.astype(reduction.result_type, copy=False), tallies)
-
-
-def tile_lanes(width: int, sum_type: str) -> int:
-    """A narrow row is one tile. A wider one is cut into equal tiles of whole registers."""
-    tiles = math.ceil(width * np.dtype(sum_type).itemsize / TILE_BYTES)
-    return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
-
-
-def thread_cuts(call: Call, threads: int) -> list[int]:
-    """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
-    if threads == 1 or not call.starts.size:
-        return [0, call.starts.size]
-    work = np.cumsum(call.lengths + 1)
-    runs = max(1, min(threads, int(work[-1]) * call.width // VALUES_PER_THREAD))
-    return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), call.starts.size]
+    def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        width = left.values.shape[1]
+        results, step = allocate((left.length, width), result_type), max(1, BLOCK_VALUES // width)
+        blocks = [slice(start, start + step) for start in range(0, len(results), step)]
+        run = functools.partial(combine_block, operator, left, right, results)
+        share_out(self.threads, run, blocks)
+        return results

@@ -6,10 +6,8 @@ import numpy as np
 
 from seqfeat.arrays import Array, Positions, Texts, allocate
 from seqfeat.backends.cpu.native import address, kernel
-from seqfeat.backends.launch import bucket_count, foreign_bits
+from seqfeat.backends.ids import PADDING, UNKNOWN, IdRule, bucket_count
 from seqfeat.table import Table
-
-UNKNOWN, PADDING = -1, -2
 
 
 class KeyIndex:
@@ -17,7 +15,7 @@ class KeyIndex:
 
     def __init__(self, table: Table) -> None:
         assert table.keys is not None
-        self._keys, self._padding_id = table.keys, table.padding_id
+        self._keys, self._table = table.keys, table
         self._buckets = np.zeros((bucket_count(len(self._keys)), 2), np.int64)
         if (self._probe(self._keys, insert=True) != UNKNOWN).any():
             raise table.repeated_key_error()
@@ -25,12 +23,7 @@ class KeyIndex:
 
     def positions(self, ids: Array | Texts) -> Positions:
         rows = self._probe(ids, insert=False)
-        if isinstance(ids, np.ndarray) and isinstance(self._keys, np.ndarray):
-            if foreign_bits(self._keys, ids):
-                rows[ids.view(np.int64) < 0] = UNKNOWN
-            if self._padding_id is not None:
-                rows[ids == self._padding_id] = PADDING
-        return rows
+        return rows if isinstance(ids, Texts) else IdRule.of(self._table, ids).correct(rows, ids)
 
     def _probe(self, ids: Array | Texts, insert: bool) -> Positions:
         is_text = isinstance(self._keys, Texts)

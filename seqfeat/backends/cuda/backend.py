@@ -1,16 +1,27 @@
-"""Starts CUDA."""
+"""A GPU as a back end."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
 
 import cupy
 from cupy.cuda import runtime
 
+from seqfeat.arrays import Array
 from seqfeat.backends.cuda.card import card
+from seqfeat.backends.cuda.combine import combine
 from seqfeat.backends.cuda.compiler import nvrtc_version
+from seqfeat.backends.cuda.key_index import KeyIndex
 from seqfeat.backends.cuda.pool import CudaPooler
+from seqfeat.backends.interface import Operand
 from seqfeat.errors import SeqfeatError
 from seqfeat.table import Table
 
 
 class CudaBackend:
+    threads = 1
+    xp: ModuleType = cupy
+
     def __init__(self, number: int) -> None:
         count = device_count()
         if number >= count:
@@ -18,8 +29,23 @@ class CudaBackend:
         self._card = card(number)
         self.device, self.model = f"cuda:{number}", self._card.model
 
+    def active(self) -> AbstractContextManager[object]:
+        return self._card.active()
+
+    def to_device(self, array: Array) -> Array:
+        return self._card.to_device(array)
+
+    def to_host(self, array: Array) -> Array:
+        return self._card.to_host(array)
+
     def pooler(self, table: Table | None) -> CudaPooler:
         return CudaPooler(self._card, table)
+
+    def key_finder(self, table: Table) -> Callable[[Array], Array]:
+        return KeyIndex(self._card, table).positions
+
+    def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        return combine(self._card, operator, left, right, result_type)
 
 
 def device_count() -> int:

@@ -1,6 +1,7 @@
-"""One GPU: its channels and its loaded kernels."""
+"""One GPU: its memory, its channels and its loaded kernels."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import cupy
 import numpy as np
 from cupy.cuda import runtime
+from numpy.typing import DTypeLike
 
+from seqfeat.arrays import BFLOAT16, Array, allocate, contiguous, is_on_host
 from seqfeat.backends.cache import Loaded
 from seqfeat.backends.cuda.compiler import Definitions, load_module
-from seqfeat.backends.cuda.transfer import Channel, Channels
+from seqfeat.backends.cuda.transfer import Channel, Channels, address_of
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.errors import SeqfeatError
 
@@ -34,10 +37,40 @@ class Card:
 
         return self._modules.get((source, *definitions.items()), load)
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        with self.active():
+            resident: Array = cupy.empty(shape, np.uint16 if dtype == BFLOAT16 else dtype)
+        return resident
+
+    def to_device(self, array: Array) -> Array:
+        """bfloat16, which CuPy lacks, arrives as uint16."""
+        with self.active():
+            array = contiguous(array)
+            if not is_on_host(array):
+                load_bytes = math.gcd(16, math.prod(array.shape[1:]) * array.itemsize)
+                return array.copy() if address_of(array) % load_bytes else array
+            resident = self.empty(array.shape, array.dtype)
+            self.channels.upload(array, address_of(resident))
+            return resident
+
+    def to_host(self, array: Array) -> Array:
+        if is_on_host(array):
+            return array
+        with self.active():
+            resident, fetched = contiguous(array), allocate(array.shape, array.dtype)
+            self.channels.download(address_of(resident), fetched)
+        return fetched
+
     @contextmanager
-    def explaining_failures(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         try:
-            yield
+            with cupy.cuda.Device(self.number), cupy.cuda.Stream.null:
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise SeqfeatError(
+                f"cuda:{self.number} ({self.model}) has too little memory: {error} "
+                "--device cpu runs without it."
+            ) from error
         except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
             raise SeqfeatError(
                 f"cuda:{self.number} ({self.model}) failed with {error}. --device cpu runs without it."

@@ -1,11 +1,14 @@
-"""Builds a table's key index on the card."""
+"""A table's key index on the card."""
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from seqfeat.arrays import Array
 from seqfeat.backends.cuda.card import Card, launch
-from seqfeat.backends.launch import bucket_count
+from seqfeat.backends.cuda.transfer import address_of
+from seqfeat.backends.cuda.tuning import Grid
+from seqfeat.backends.ids import IdRule, bucket_count
 from seqfeat.table import Table
 
 _RECORD = np.dtype([("buckets", "i8"), ("mask", "i8")])
@@ -21,8 +24,9 @@ class KeyIndex:
     def __init__(self, card: Card, table: Table) -> None:
         assert isinstance(table.keys, np.ndarray)
         count, buckets = len(table.keys), bucket_count(len(table.keys))
-        keys = card.channels.upload(table.keys)
-        kernels = card.kernels("key_index.cu", {})
+        self._card, self._table = card, table
+        keys = card.to_device(table.keys)
+        self._kernels = card.kernels("key_index.cu", {})
         any_repeated = np.zeros(1, np.int64)
         with card.channels.borrow() as channel:
             self._buckets = cupy.cuda.Memory(buckets * _BUCKET_BYTES)
@@ -31,8 +35,19 @@ class KeyIndex:
             channel.reset(1024, 1024)
             flag = channel.stage(any_repeated)
             channel.send()
-            layout = ((count // _BLOCK_THREADS + 1, 1, 1), (_BLOCK_THREADS, 1, 1))
-            launch(channel, kernels("insert_keys"), layout, [self.record, keys.ptr, count, flag])
+            arguments = [self.record, address_of(keys), count, flag]
+            launch(channel, self._kernels("insert_keys"), _thread_each(count), arguments)
             channel.receive([(flag, any_repeated)])
         if any_repeated[0]:
             raise table.repeated_key_error()
+
+    def positions(self, ids: Array) -> Array:
+        ids, rows = self._card.to_device(ids), self._card.empty(ids.shape, np.int64)
+        with self._card.channels.borrow() as channel:
+            arguments = [self.record, address_of(ids), len(ids), address_of(rows)]
+            launch(channel, self._kernels("find_keys"), _thread_each(len(ids)), arguments)
+        return IdRule.of(self._table, ids).correct(rows, ids)
+
+
+def _thread_each(count: int) -> tuple[Grid, Grid]:
+    return (count // _BLOCK_THREADS + 1, 1, 1), (_BLOCK_THREADS, 1, 1)

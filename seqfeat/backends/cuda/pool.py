@@ -1,59 +1,66 @@
 """Launches kernels/pool.cu."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from seqfeat.arrays import Array, allocate
+from seqfeat.arrays import Array, allocate, is_on_host
 from seqfeat.backends.cuda import tuning
 from seqfeat.backends.cuda.card import Card, launch
 from seqfeat.backends.cuda.key_index import NO_INDEX, KeyIndex
-from seqfeat.backends.cuda.transfer import Channel, room_for
+from seqfeat.backends.cuda.transfer import Channel, address_of, room_for
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.backends.interface import Pooled, Reduction, Slot
 from seqfeat.backends.launch import SLOT, Call
 from seqfeat.table import Table
 
+MOST_PINNED_BYTES = 64 << 20  # a larger array travels in steps, as pinning it whole would take longer
+
 
 class CudaPooler:
     def __init__(self, card: Card, table: Table | None) -> None:
         self._card, self._table = card, table
-        with card.explaining_failures():
-            self._values = card.channels.upload(table.values) if table else None
+        with card.active():
+            self._values = card.to_device(table.values) if table else None
             self._index = KeyIndex(card, table) if table and table.keys is not None else None
 
-    def pool(self, reduction: Reduction, slots: Sequence[Slot]) -> Pooled:
-        call = Call(reduction, slots, self._table)
-        results, tallies = (
-            allocate(call.result_shape, reduction.result_type),
-            allocate(call.tally_shape, np.int64),
-        )
-        if call.starts.size:
-            with self._card.explaining_failures(), self._card.channels.borrow() as channel:
-                run_kernels, addresses = self.send(channel, call, [results, tallies])
-                run_kernels()
-                channel.receive(list(zip(addresses, [results, tallies], strict=True)))
-        return call.pooled(results, tallies)
+    def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
+        card = self._card
+        with card.active():
+            call = Call(reduction, [self._sent_ahead(slot) for slot in slots], self._table)
+            results = (card.empty if resident else allocate)(call.result_shape, reduction.result_type)
+            outputs = [results, allocate(call.tally_shape, np.int64)]
+            if call.starts.size:
+                with card.channels.borrow() as channel:
+                    run_kernels, awaited = self.send(channel, call, outputs)
+                    run_kernels()
+                    channel.receive(awaited)
+            return call.pooled(*outputs)
+
+    def _sent_ahead(self, slot: Slot) -> Slot:
+        is_large = slot.entries.nbytes > MOST_PINNED_BYTES
+        return replace(slot, entries=self._card.to_device(slot.entries)) if is_large else slot
 
     def send(
         self, channel: Channel, call: Call, outputs: list[Array]
-    ) -> tuple[Callable[[], None], list[int]]:
-        """Uploads the call. Gives what launches its kernels, and where they leave the results and tallies."""
+    ) -> tuple[Callable[[], None], list[tuple[int, Array]]]:
+        """Uploads the call. Gives what launches its kernels, and which `outputs` to receive from where."""
         kernels = self._card.kernels("pool.cu", tuning.definitions(call))
         shape = tuning.shape_of(call)
         slots, rows = call.starts.shape
         long_segments, pieces = tuning.split_long_segments(call)
         partial_bytes = len(pieces) * shape.lanes * shape.partial_bytes
 
-        inputs = [long_segments, pieces, call.starts, call.ends, *call.entries, *call.weights]
+        inputs = filter(is_on_host, [long_segments, pieces, *call.arrays])
         input_bytes = room_for([slots * SLOT.itemsize, *(array.nbytes for array in inputs)])
-        output_bytes = room_for(array.nbytes for array in outputs)
+        output_bytes = room_for(array.nbytes for array in outputs if is_on_host(array))
         channel.reset(max(input_bytes, output_bytes), input_bytes + output_bytes + room_for([partial_bytes]))
 
         long_address, pieces_address = channel.stage(long_segments), channel.stage(pieces)
-        record = call.describe(channel.stage, self._values.ptr if self._values else 0)
+        record = call.describe(channel.stage, 0 if self._values is None else address_of(self._values))
         channel.send()
-        addresses = [channel.scratch(array.nbytes) for array in outputs]
+        addresses = [channel.scratch(out.nbytes) if is_on_host(out) else address_of(out) for out in outputs]
         call.direct_output(record, *addresses)
         partials = channel.scratch(partial_bytes)
         index = self._index.record if self._index else NO_INDEX
@@ -77,4 +84,4 @@ class CudaPooler:
                 layout = tuning.grid_and_block(len(long_segments), shape.lanes)
                 run("join_pieces", layout, long_address, len(long_segments), partials)
 
-        return run_kernels, addresses
+        return run_kernels, [pair for pair in zip(addresses, outputs, strict=True) if is_on_host(pair[1])]

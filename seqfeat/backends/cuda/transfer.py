@@ -5,24 +5,29 @@ Each has its own stream: while one thread's kernel runs, the others' copies proc
 """
 
 import queue
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from seqfeat.arrays import Array
+from seqfeat.arrays import Array, is_on_host
 
 CHANNELS = 4
-UPLOAD_STEP = 16 << 20
+COPY_STEP = 16 << 20
 _ALIGNMENT = 256
 
 
 def room_for(sizes: Iterable[int]) -> int:
     """Bytes that hold blocks of `sizes`, each aligned for any load."""
     return sum(size + -size % _ALIGNMENT for size in sizes)
+
+
+def address_of(resident: Any) -> int:
+    return int(resident.data.ptr)
 
 
 def _bytes(array: Array) -> Array:
@@ -33,7 +38,8 @@ class Channel:
     """A stream, a pinned buffer, and a device buffer that is handed out block by block."""
 
     def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # Not `non_blocking`, so that it keeps its order with CuPy's own work on the default stream.
+        self.stream = cupy.cuda.Stream()
         self._pinned: Array = np.empty(0, np.uint8)
         self._device = cupy.cuda.Memory(0)
         self._used = 0
@@ -57,6 +63,8 @@ class Channel:
 
     def stage(self, array: Array) -> int:
         """The address that `array` will have once `send` has run."""
+        if not is_on_host(array):
+            return address_of(array)
         self._pinned[self._used : self._used + array.nbytes] = _bytes(array)
         return self.scratch(array.nbytes)
 
@@ -107,16 +115,25 @@ class Channels:
         finally:
             self._idle.put(channel)
 
-    def upload(self, array: Array) -> cupy.cuda.Memory:
-        """A lasting copy of a contiguous array of any size."""
-        source = _bytes(array)
-        with cupy.cuda.Device(self._device):
-            memory = cupy.cuda.Memory(len(source))
+    def upload(self, array: Array, address: int) -> None:
+        """Copies a contiguous array of any size to the card."""
+        self._in_steps(array, address, lambda channel, place, piece: channel.send_to(place, piece))
 
-        def send_step(start: int) -> None:
+    def download(self, address: int, array: Array) -> None:
+        def receive(channel: Channel, place: int, piece: Array) -> None:
+            channel.reset(piece.nbytes, 0)
+            channel.receive([(place, piece)])
+
+        self._in_steps(array, address, receive)
+
+    def _in_steps(self, array: Array, address: int, copy: Callable[[Channel, int, Array], None]) -> None:
+        def step(start: int) -> None:
             with self.borrow() as channel:
-                channel.send_to(memory.ptr + start, source[start : start + UPLOAD_STEP])
+                copy(channel, address + start, _bytes(array)[start : start + COPY_STEP])
 
-        with ThreadPoolExecutor(CHANNELS) as senders:
-            list(senders.map(send_step, range(0, len(source), UPLOAD_STEP)))
-        return memory
+        starts = range(0, array.nbytes, COPY_STEP)
+        if len(starts) <= CHANNELS:
+            list(map(step, starts))
+            return
+        with ThreadPoolExecutor(CHANNELS) as copiers:
+            list(copiers.map(step, starts))

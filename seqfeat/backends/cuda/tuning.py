@@ -40,17 +40,22 @@ def definitions(call: Call) -> dict[str, str | int]:
     return {
         "Value": variant.value_type,
         "Sum": variant.sum_type,
+        "Wide": variant.wide_type,
         "Result": variant.result_type,
         "LOOKUP": "DIRECT" if call.table is None else "POSITIONAL" if call.table.keys is None else "KEYED",
         "WEIGHTED": int(variant.weighted),
+        "OPERATOR": (variant.operator or "none").upper(),
+        "VECTOR_WEIGHTS": int(variant.vector_weights),
+        "CARRIED": int(variant.carried),
         "CVM": int(variant.cvm),
         **{f"PLANE_{name.upper()}": variant.plane(name) for name in REDUCERS},
         "PACK": shape.pack,
         "COLUMNS": shape.columns,
         "IN_FLIGHT": 8 if len(variant.reducers) == 1 else 4,  # more accumulators leave fewer registers
+        "JOINS_IN_FLIGHT": max(1, 16 // len(variant.reducers) ** 2),
         "MOST_ROWS_PER_BLOCK": BLOCK_THREADS * MOST_ROUNDS,
         "BLOCK_THREADS": BLOCK_THREADS,
-        "PIECE": PIECE,
+        "PIECE": variant.piece,
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
         "LAUNCH_BYTES": LAUNCH.itemsize,
@@ -89,7 +94,7 @@ def is_worth_staging(call: Call) -> bool:
 def split_long_segments(call: Call) -> tuple[Positions, Positions]:
     """The `LongSegment` and `Piece` records of kernels/pool.cu."""
     starts, ends = call.starts.ravel(), call.ends.ravel()
-    segments = np.flatnonzero(call.lengths > PIECE)
+    segments = np.flatnonzero(call.lengths > call.variant.piece)
     counts = (ends[segments] - starts[segments] + PIECE - 1) // PIECE
     firsts = np.cumsum(counts) - counts
     owners = np.repeat(segments, counts)

@@ -8,26 +8,36 @@ import numpy as np
 from seqfeat.arrays import Array, allocate
 from seqfeat.errors import RowError, UsageError
 from seqfeat.io.formats.layout import Layout
+from seqfeat.ragged import Values, numbers_of
 
 
 class NpyFormat:
     def __init__(self, layout: Layout, compression: str) -> None:
         if compression != "none":
             raise UsageError("a .npy file cannot be compressed. Leave out --compression.")
+        for column in layout.results:
+            if column.is_list:
+                raise UsageError(
+                    f"{column.name!r} has lists of any length, which a .npy matrix cannot hold. "
+                    "Write .parquet or, in embed, use --last N --pad."
+                )
         self._results = layout.results
-        self._dtype = np.result_type(*(column.dtype for column in layout.results if column.dtype != "int64"))
+        types = [np.dtype(column.dtype) for column in layout.results]
+        self._dtype = np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or types))
         self._width = sum(column.values_per_row for column in layout.results)
 
-    def encode(self, kept: object, results: Sequence[Array]) -> Array:
-        largest_exact = 2 ** (np.finfo(self._dtype).nmant + 1)
-        for column, values in zip(self._results, results, strict=True):
-            if column.dtype == "int64" and values.max() > largest_exact:
-                cause = (
-                    f"{column.name!r} is {values.max()}, which {self._dtype} may round. Use a wider --dtype."
-                )
-                raise RowError(int(values.argmax()), cause)
-        matrix = allocate((len(results[0]), self._width), self._dtype)
-        return np.concatenate([values.reshape(len(values), -1) for values in results], axis=1, out=matrix)
+    def encode(self, kept: object, results: Sequence[Values]) -> Array:
+        blocks = [numbers_of(values).reshape(len(values), -1) for values in results]
+        for column, block in zip(self._results, blocks, strict=True):
+            if block.dtype.kind == "i" and self._dtype.kind == "f":
+                self._refuse_rounding(column.name, block)
+        return np.concatenate(blocks, axis=1, out=allocate((len(blocks[0]), self._width), self._dtype))
+
+    def _refuse_rounding(self, name: str, integers: Array) -> None:
+        for place in (integers.argmax(), integers.argmin()):
+            if abs(value := int(integers.flat[place])) > 2 ** (np.finfo(self._dtype).nmant + 1):
+                cause = f"{name!r} is {value}, which {self._dtype} may round. Use a wider --dtype."
+                raise RowError(int(place) // integers.shape[1], cause)
 
     def writer(self, file: BinaryIO) -> "NpyWriter":
         return NpyWriter(file, self._dtype, self._width)

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqfeat import __version__
-from seqfeat.arrays import Array
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.io.formats import thrift
-from seqfeat.io.formats.dense_pages import Buffer, DensePages
 from seqfeat.io.formats.layout import Layout, conform
+from seqfeat.io.formats.pages import Buffer, ResultPages
 from seqfeat.io.formats.thrift import BINARY, I64, LIST, STRUCT, Struct
 from seqfeat.io.formats.writev import write_all
+from seqfeat.ragged import Values
 
 _MAGIC = b"PAR1"
 _SIGNATURE = "seqfeat version "
@@ -37,7 +37,7 @@ class RowGroup:
 class ParquetFormat:
     def __init__(self, layout: Layout, compression: str) -> None:
         self._kept_schema = pa.schema(layout.kept)
-        self._pages = [DensePages(column, compression) for column in layout.results]
+        self._pages = [ResultPages(column, compression) for column in layout.results]
         try:
             self._footer = _through_pyarrow(layout.schema)[1]
         except pa.ArrowException as error:
@@ -48,7 +48,7 @@ class ParquetFormat:
         creator = f"{_SIGNATURE}{__version__} (build pyarrow-{pa.__version__})"
         self._footer[_CREATED_BY] = (BINARY, creator.encode())
 
-    def encode(self, kept: pa.Table, results: Sequence[Array]) -> RowGroup:
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> RowGroup:
         rows = len(results[0])
         buffers: list[Buffer] = []
         columns = []

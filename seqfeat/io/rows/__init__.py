@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,11 @@ import pyarrow as pa
 from seqfeat.arrays import map_leaves
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import ipc
+from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.io.rows.parquet import ParquetReader
-from seqfeat.io.rows.parts import Part, find_parts
+from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
 from seqfeat.io.rows.range_index import with_range_index
-from seqfeat.io.rows.reader import Reader, Span, reading
+from seqfeat.io.rows.reader import BATCH_ROWS, Reader, Span, reading
 
 __all__ = ["ROW_MAGICS", "Rows", "Span", "leading_bytes"]
 
@@ -25,19 +27,8 @@ ROW_MAGICS = (_PARQUET_MAGIC, ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
 
 
 class Rows:
-    def __init__(self, inputs: Sequence[str], unnamed_index: bool = False) -> None:
-        """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
-        self._readers: list[Reader]
-        if "-" not in inputs:
-            self.parts = find_parts(inputs)
-            self._readers = [_open(part.path, unnamed_index) for part in self.parts]
-            self.files = [part.path for part in self.parts]
-        elif len(inputs) == 1:
-            self.parts = [Part(Path("-"), Path("part-0"))]
-            self._readers = [_open_standard_input()]
-            self.files = [Path("/dev/stdin")]  # which the shell may have pointed at a file
-        else:
-            raise UsageError("'-' (standard input) must be the only INPUT.")
+    def __init__(self, name: str, parts: list[Part], readers: list[Reader], files: list[Path]) -> None:
+        self.name, self.parts, self._readers, self.files = name, parts, readers, files
         # Parts nearly always share one schema, so each is looked at once.
         self._schemas: list[Reader] = []
         for reader in self._readers:
@@ -48,6 +39,43 @@ class Rows:
         partitions = dict.fromkeys(name for part in self.parts for name in part.partitions)
         self.partition_names = [name for name in partitions if name not in stored]
         self.names = [*stored, *self.partition_names]
+
+    @classmethod
+    def open(cls, inputs: Sequence[str], unnamed_index: bool = False) -> Self:
+        """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
+        if "-" not in inputs:
+            parts = find_parts(inputs)
+            readers = [_open(part.path, unnamed_index) for part in parts]
+            name = inputs[0] if len(inputs) == 1 else f"{inputs[0]} and {len(inputs) - 1} more"
+            return cls(name, parts, readers, [part.path for part in parts])
+        if len(inputs) > 1:
+            raise UsageError("'-' (standard input) must be the only INPUT.")
+        reader = _open_standard_input()
+        return cls(reader.name, [ONLY_PART], [reader], [Path("/dev/stdin")])  # which may lead to a file
+
+    @classmethod
+    def in_memory(cls, reader: MemoryReader) -> Self:
+        return cls(reader.name, [ONLY_PART], [reader], [])
+
+    def counted(self) -> Self:
+        """The same rows, with their number known. Arrow input is held in memory for that, or mapped."""
+        return type(self)(self.name, self.parts, [_counted(reader) for reader in self._readers], self.files)
+
+    def count(self) -> int:
+        """Of rows that are `counted`."""
+        return sum(self._counts)
+
+    def locate(self, position: int) -> tuple[str, int]:
+        """The file of one of the rows that are `counted`, and its row there."""
+        for reader, count in zip(self._readers, self._counts, strict=True):
+            if position < count:
+                return reader.name, position
+            position -= count
+        raise IndexError(position)
+
+    @functools.cached_property
+    def _counts(self) -> list[int]:
+        return [sum(span.rows or 0 for span in reader.spans([])) for reader in self._readers]
 
     def field(self, name: str) -> pa.Field:
         """A type that holds the column's values from every part."""
@@ -124,6 +152,15 @@ def _open(path: Path, unnamed_index: bool) -> Reader:
     raise DataError(f"{path} is {'neither Parquet nor Arrow' if magic else 'empty'}.")
 
 
+def _counted(reader: Reader) -> Reader:
+    if all(span.rows is not None for span in reader.spans([])):
+        return reader
+    with reading(reader.name):
+        spans = reader.spans(reader.schema.names)
+        batches = [batch for span in spans for batch in span.read(BATCH_ROWS, True)]
+    return MemoryReader.of(reader.name, reader.schema, batches)
+
+
 def _open_standard_input() -> Reader:
     if sys.stdin.isatty():
         raise UsageError("'-' reads an Arrow IPC stream from standard input, which is a terminal.")
@@ -167,6 +204,8 @@ def _read(
 def _conform(batch: pa.RecordBatch, file: str, part: Part, schema: pa.Schema) -> pa.RecordBatch:
     if batch.schema.equals(schema):
         return batch
+    if not schema.names:
+        return batch.select([])  # which keeps the number of rows
     stored, columns = set(batch.schema.names), []
     for field in schema:
         if field.name in stored:

@@ -25,7 +25,7 @@ class IpcFileReader(Reader):
         self.schema = self._open().schema
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
-        return [Span(self.name, 0, None, self._size, lambda *_: self._batches(columns))]
+        return [Span(self.name, 0, None, self._size, self._size // 8, lambda *_: self._batches(columns))]
 
     def _open(self) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
         file = pa.memory_map(self.name)
@@ -56,7 +56,7 @@ class PipeReader(Reader):
             peeked, self._peeked = self._peeked, []
             return _validated(itertools.chain(peeked, self._unread), columns)
 
-        return [Span(self.name, 0, None, 0, read)]
+        return [Span(self.name, 0, None, 0, 0, read)]
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
         yield from _validated(self._peeked, [column])

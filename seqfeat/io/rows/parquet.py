@@ -33,9 +33,10 @@ class ParquetReader(Reader):
         for index in range(self._metadata.num_row_groups):
             group = self._metadata.row_group(index)
             if group.num_rows:
-                size = sum(_decoded_size(group.column(leaf)) for leaf in leaves)
+                chunks = [group.column(leaf) for leaf in leaves]
+                size, values = sum(map(_decoded_size, chunks)), sum(chunk.num_values for chunk in chunks)
                 read = functools.partial(self._read, index, group.num_rows, list(columns))
-                spans.append(Span(self.name, first_row, group.num_rows, size, read))
+                spans.append(Span(self.name, first_row, group.num_rows, size, values, read))
             first_row += group.num_rows
         return spans
 

@@ -28,6 +28,9 @@ class Part:
         return {unquote(name): None if value == _HIVE_NULL else unquote(value) for name, value in pairs}
 
 
+ONLY_PART = Part(Path("-"), Path("part-0"))  # of rows that come from no file
+
+
 def find_parts(inputs: Sequence[str]) -> list[Part]:
     """Inputs stay in the order given. Within each, files come in natural order."""
     found = [_expand(name) for name in inputs]

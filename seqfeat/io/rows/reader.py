@@ -20,6 +20,7 @@ class Span:
     first_row: int
     rows: int | None  # None where only reading tells
     size: int  # about how many bytes they decode to
+    values: int  # and about how many numbers and strings, in lists or not
     read: Callable[[int, bool], Iterator[pa.RecordBatch]]  # (rows wanted per batch, whether to use threads)
 
 

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from seqfeat.arrays import BFLOAT16, Array, Texts, type_name, wide_integers
 from seqfeat.errors import DataError
+from seqfeat.io.rows import Rows
 from seqfeat.io.tables.source import Kind, Stored
 
+NAMELESS = "array"  # what a plain .npy file's one column is called
 NPY_MAGIC = b"\x93NUMPY"
 _SAFETENSORS_TYPES = {
     **{f"F{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
@@ -20,14 +23,28 @@ _SAFETENSORS_TYPES = {
 
 
 class MappedTable:
-    def __init__(self, arrays: dict[str, Array], unusable: dict[str, Stored] | None = None) -> None:
-        self._arrays = arrays
+    rows: Rows | None = None
+
+    def __init__(
+        self, path: Path, arrays: dict[str, Array], unusable: dict[str, Stored] | None = None
+    ) -> None:
+        self.name, self.files, self._arrays = str(path), [path], arrays
         self.columns = {name: _describe(array) for name, array in arrays.items()} | (unusable or {})
 
+    def blank(self, name: str) -> Array:
+        return self._arrays[name][:0]
+
+    def key_type(self, name: str) -> pa.DataType:
+        dtype = self._arrays[name].dtype
+        return pa.from_numpy_dtype(dtype.newbyteorder("=")) if dtype.kind in "iu" else pa.string()
+
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
-        arrays = [self._arrays[name] for name in vectors]
-        matrices = [array if array.ndim == 2 else array[:, None] for array in arrays]
+        matrices = [as_matrix(self._arrays[name]) for name in vectors]
         return None if key is None else _keys(self._arrays[key]), matrices
+
+
+def as_matrix(array: Array) -> Array:
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def open_npy(path: Path) -> MappedTable:
@@ -36,9 +53,8 @@ def open_npy(path: Path) -> MappedTable:
         array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except Exception as error:  # NumPy lets its header parser's errors through, whatever their type
         raise DataError(f"cannot read {path}, which is damaged or holds Python objects: {error}") from error
-    return MappedTable(
-        {name: array[name] for name in array.dtype.names} if array.dtype.names else {"array": array}
-    )
+    names = array.dtype.names
+    return MappedTable(path, {name: array[name] for name in names} if names else {NAMELESS: array})
 
 
 def is_safetensors(magic: bytes) -> bool:
@@ -69,20 +85,19 @@ def open_safetensors(path: Path) -> MappedTable:
                 raise ValueError(f"tensor {name!r} does not lie where the header says")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(f"cannot read {path}, which may be damaged or cut short: {error}") from error
-    return MappedTable(arrays, unusable)
+    return MappedTable(path, arrays, unusable)
 
 
 def _describe(array: Array) -> Stored:
     kind = Kind.OTHER
     if (array.dtype.kind == "f" and array.itemsize <= 8) or array.dtype == BFLOAT16:
-        kind = {1: Kind.FLOATS, 2: Kind.VECTORS}.get(array.ndim, Kind.OTHER)
-    elif array.dtype.kind in "iuUS" and array.ndim == 1:
-        kind = Kind.KEYS
-    return Stored(kind, f"{type_name(array.dtype)}{list(array.shape)}", len(array) if array.ndim else None)
+        kind = {0: Kind.OTHER, 1: Kind.FLOATS, 2: Kind.VECTORS}.get(array.ndim, Kind.FEATURES)
+    elif array.dtype.kind in "iu":
+        kind = {0: Kind.OTHER, 1: Kind.INTEGERS}.get(array.ndim, Kind.FEATURES)
+    elif array.dtype.kind in "US" and array.ndim == 1:
+        kind = Kind.TEXTS
+    return Stored(kind, f"{type_name(array.dtype)}{list(array.shape)}", len(array) if array.ndim else 0)
 
 
 def _keys(array: Array) -> Array | Texts:
-    if array.dtype.kind in "iu":
-        return wide_integers(array)
-    encoded = [key if isinstance(key, bytes) else key.encode() for key in array.tolist()]
-    return Texts(np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8))
+    return wide_integers(array) if array.dtype.kind in "iu" else Texts.of(array.tolist())

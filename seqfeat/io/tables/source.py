@@ -1,39 +1,26 @@
-"""Which table a user asks for, and what every format of table provides."""
+"""What every format of table provides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Flag, auto
+from pathlib import Path
 from typing import Protocol
 
+import pyarrow as pa
+
 from seqfeat.arrays import Array, Texts
-from seqfeat.errors import UsageError
-
-NO_KEY = "none"
+from seqfeat.io.rows import Rows
 
 
-@dataclass(frozen=True)
-class TableSource:
-    path: str
-    key: str | None = None
-    vector: tuple[str, ...] = ()
-    tensor: str | None = None
-    normalize: str | None = None
-    start_index: int = 0
-    padding_idx: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.vector and self.tensor is not None:
-            raise UsageError("--vector and --tensor both choose the table's values. Give only one.")
-        if self.start_index and self.key not in (None, NO_KEY):
-            raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
-
-
-class Kind(Enum):
+class Kind(Flag):
     VECTORS = auto()
+    FEATURES = auto()  # vectors of integers, and tensors of higher rank: only a graph takes them
     FLOATS = auto()
-    KEYS = auto()  # scalar integers or strings
+    INTEGERS = auto()
+    TEXTS = auto()
     UNUSABLE_KEYS = auto()  # scalars that ids are sometimes stored as, and that cannot be looked up
     OTHER = auto()
+    KEYS = INTEGERS | TEXTS
 
 
 @dataclass(frozen=True)
@@ -42,11 +29,19 @@ class Stored:
 
     kind: Kind
     type: str
-    rows: int | None = None  # given where a file's tensors may differ in length
+    rows: int = 0
 
 
 class TableFile(Protocol):
+    name: str
+    files: list[Path]
     columns: dict[str, Stored]
+    rows: Rows | None  # where the format can also be read as rows
+
+    def blank(self, name: str) -> Array:
+        """A column of numbers with its type and shape, and no rows."""
+
+    def key_type(self, name: str) -> pa.DataType: ...
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         """The keys, and each of `vectors` as a matrix."""

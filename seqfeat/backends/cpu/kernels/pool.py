@@ -7,6 +7,7 @@ A segment is reduced a tile of `lanes` columns at a time, so that its accumulato
 """
 
 import math
+import operator
 from typing import Any
 
 import numba
@@ -15,10 +16,11 @@ import numpy as np
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher, untyped
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
-from seqfeat.backends.interface import PIECE, REDUCERS
+from seqfeat.backends.interface import REDUCERS
 from seqfeat.backends.launch import LAUNCH, SLOT, Variant
 
-_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
+_OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
 def build(variant: Variant, lanes: int, half_instructions: bool) -> Any:
@@ -38,15 +40,37 @@ def build(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     return pool_segments
 
 
+def _combiner(variant: Variant, lanes: int) -> Any:
+    """What makes the vector that is reduced of an entry's row and weight."""
+    if variant.operator is None:
+        return inlined(lambda vector, weights, position, width, column: vector)
+    apply, size = _OPERATORS[variant.operator], _BYTES[variant.sum_type]
+    weight_type = getattr(np, variant.sum_type)
+    load = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions=False)
+
+    def with_vector(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
+        return apply(vector, load(weights + (position * width + column) * size))
+
+    def with_number(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
+        return apply(vector, pointer(weights, weight_type)[position])
+
+    return inlined(with_vector if variant.vector_weights else with_number)
+
+
 def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     """Whatever is not wanted is constant here, and LLVM removes it."""
-    weighted, cvm = variant.weighted, variant.cvm
+    weighted, cvm, carried, PIECE = variant.weighted, variant.cvm, variant.carried, variant.piece
+    LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, MAX, MIN, FIRST, LAST, STD = map(variant.plane, REDUCERS)
     value_bytes, result_bytes = _BYTES[variant.value_type], _BYTES[variant.result_type]
     weight_type, result_type = getattr(np, variant.sum_type), getattr(np, variant.result_type)
     narrow = simd.maker(Vector(variant.sum_type, lanes))
-    wide = simd.maker(Vector("float64", lanes))
+    wide = simd.maker(Vector(variant.wide_type, lanes))
+    real = simd.maker(Vector("float64", lanes))
     load = simd.loader(variant.value_type, Vector(variant.sum_type, lanes), half_instructions)
+    load_sums = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions)
+    sum_bytes = _BYTES[variant.sum_type]
+    combine = _combiner(variant, lanes)
     store = simd.storer(Vector(variant.result_type, lanes))
     prefetch = prefetcher(lanes * value_bytes)
 
@@ -61,12 +85,15 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
 
         count = unknown = 0
         weight_sum = square_sum = 0.0
-        total = centre = spread = wide(0.0)
-        largest, smallest = narrow(-np.inf), narrow(np.inf)
+        total = wide(0.0)
+        centre = spread = real(0.0)
+        largest, smallest = narrow(LEAST), narrow(MOST)
         first = last = narrow(0.0)
+        subtotal = narrow(0.0)
+        if carried:
+            subtotal = load_sums(launch.carried + (segment * launch.width + column) * sum_bytes)
         piece = start
         while piece < end:
-            subtotal = narrow(0.0)
             for position in range(piece, min(piece + PIECE, end)):
                 if slot.ids == 0:
                     vector = load(lowest + position * row_bytes)
@@ -85,6 +112,7 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
                             continue
                         vector = narrow(0.0)
 
+                vector = combine(vector, slot.weights, position, launch.width, column)
                 subtotal = subtotal + (vector * weights[position] if weighted else vector)
                 largest, smallest = max(largest, vector), min(smallest, vector)
                 first, last = vector if count == 0 else first, vector
@@ -93,12 +121,12 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
                 # Welford's update, with weights.
                 weight = abs(float(weights[position])) if weighted else 1.0
                 share = weight / (weight_sum + weight) if weight != 0 else 0.0
-                distance = wide(vector) - centre
+                distance = real(vector) - centre
                 centre = centre + distance * share
                 spread = spread + distance * (weight_sum * share) * distance
                 weight_sum = weight_sum + weight if weighted else float(count)
                 square_sum = square_sum + weight * weight if weighted else float(count)
-            total = total + subtotal
+            total, subtotal = total + subtotal, narrow(0.0)
             piece += PIECE
 
         pointer(launch.counts, np.int64)[segment] = count
@@ -127,6 +155,6 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
         if LAST >= 0:
             store(out + LAST * plane, wide(last) if count else empty)
         if STD >= 0:
-            store(out + STD * plane, root(spread / weight_sum) if weight_sum != 0 else empty)
+            store(out + STD * plane, wide(root(spread / weight_sum)) if weight_sum != 0 else empty)
 
     return inlined(reduce_tile)

@@ -1,4 +1,4 @@
-"""Fixed-width float vectors for Numba, which LLVM keeps in registers.
+"""Fixed-width vectors for Numba, which LLVM keeps in registers.
 
 Numba's own loop vectoriser would load and store the accumulator once per id.
 """
@@ -12,8 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
+_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": ir.IntType(64)}
 _WORD = ir.IntType(32)
+_Operation = Callable[[Any, Any, Any], Any]
 
 
 class Vector(types.Type):
@@ -32,11 +33,13 @@ class _VectorModel(models.PrimitiveModel):
 def _resize(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
     if source.element == target.element:
         return value
+    if "int64" in (source.element, target.element):
+        return (builder.fptosi if target.element == "int64" else builder.sitofp)(value, target.llvm)
     return (builder.fpext if target.element == "float64" else builder.fptrunc)(value, target.llvm)
 
 
 def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
-    """A vector of either float type, or a number for every lane, as a `target`."""
+    """A vector of any type, or a number for every lane, as a `target`."""
     if isinstance(source, Vector):
         return _resize(builder, value, source, target)
     number = context.cast(builder, value, source, getattr(types, target.element))
@@ -44,31 +47,35 @@ def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector)
     return builder.shuffle_vector(first, first, ir.VectorType(_WORD, target.lanes)(None))
 
 
-def _binary(name: Any, operation: Callable[[Any, Any, Any], Any]) -> None:
+def _binary(name: Any, on_floats: _Operation, on_integers: _Operation) -> None:
     """Defines `name(vector, vector or number)`. The result has the left operand's type."""
     type_callable(name)(lambda _: lambda left, right: left if isinstance(left, Vector) else None)
 
     @lower_builtin(name, Vector, types.Any)
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = signature.args
+        operation = on_integers if left.element == "int64" else on_floats
         return operation(builder, arguments[0], _coerce(context, builder, arguments[1], right, left))
 
 
-def _choose(comparison: str) -> Callable[[Any, Any, Any], Any]:
+def _choose(comparison: str) -> tuple[_Operation, _Operation]:
     def choose(builder: Any, held: Any, new: Any) -> Any:
         is_nan = builder.fcmp_unordered("uno", new, new)
         return builder.select(builder.or_(builder.fcmp_ordered(comparison, new, held), is_nan), new, held)
 
-    return choose
+    def choose_integer(builder: Any, held: Any, new: Any) -> Any:
+        return builder.select(builder.icmp_signed(comparison, new, held), new, held)
+
+    return choose, choose_integer
 
 
-_binary(operator.add, ir.IRBuilder.fadd)
-_binary(operator.sub, ir.IRBuilder.fsub)
-_binary(operator.mul, ir.IRBuilder.fmul)
-_binary(operator.truediv, ir.IRBuilder.fdiv)
+_binary(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
+_binary(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
+_binary(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_binary(operator.truediv, ir.IRBuilder.fdiv, ir.IRBuilder.sdiv)  # which truncates toward zero
 # NaN wins in both, unlike in Numba's max and min of numbers.
-_binary(max, _choose(">"))
-_binary(min, _choose("<"))
+_binary(max, *_choose(">"))
+_binary(min, *_choose("<"))
 
 
 @intrinsic
@@ -118,7 +125,7 @@ def storer(target: Vector) -> Any:
 
 def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
     """An intrinsic that loads values of `value_type` from an address, as a `target`."""
-    widened = Vector("float64" if value_type == "float64" else "float32", target.lanes)
+    widened = Vector(value_type if value_type in _ELEMENTS else "float32", target.lanes)
     stored = widened.llvm if value_type in _ELEMENTS else ir.VectorType(ir.IntType(16), target.lanes)
 
     @intrinsic

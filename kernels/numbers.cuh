@@ -1,11 +1,13 @@
-// Float types and their loads and stores, without the CUDA headers that NVRTC would have to find.
+// Number types and their loads and stores, without the CUDA headers that NVRTC would have to find.
 #pragma once
 
+using int64 = long long;
 using float32 = float;
 using float64 = double;
 struct float16 { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
 
+__device__ inline int64 widen(int64 value) { return value; }
 __device__ inline float widen(float value) { return value; }
 __device__ inline double widen(double value) { return value; }
 __device__ inline float widen(bfloat16 value) { return __uint_as_float(unsigned(value.bits) << 16); }

@@ -1,0 +1,81 @@
+"""Times a graph hop's CUDA kernels alone, beside cuSPARSE and gather + `index_add_`, all on the card."""
+
+import itertools
+from typing import Any
+
+import click
+import cupy
+import numpy as np
+import torch
+
+from benchmarks.gpu_kernels import REPEATS, milliseconds, time_seqfeat
+from benchmarks.workloads import EDGES, NODE_WIDTH, NODES, graph_edges
+from seqfeat.backends import devices
+from seqfeat.backends.cuda.card import card
+from seqfeat.backends.cuda.pool import CudaPooler
+from seqfeat.backends.interface import Slot
+from seqfeat.ops.grouping import Groups
+from seqfeat.table import Table
+
+GATHER_STEPS = 5  # all messages at once would take 26 GB
+
+
+def time_cusparse(x: Any, slot: Slot, weights: Any) -> tuple[float, Any]:
+    """PyTorch's CSR product is cuSPARSE's SpMM. This is the faster of its two index types."""
+    offsets, senders = torch.as_tensor(np.append(slot.starts, EDGES)).cuda(), torch.as_tensor(slot.entries)
+    out, times = torch.empty_like(x), []
+    for index in (torch.int32, torch.int64):
+        matrix = torch.sparse_csr_tensor(offsets.to(index), senders.to(index), weights, (NODES, NODES))
+
+        def launch(matrix: Any = matrix) -> None:
+            torch.addmm(out, matrix, x, beta=0, out=out)
+
+        times.append(milliseconds(launch, cupy.cuda.Stream.null))
+    return min(times), out.cpu().numpy()
+
+
+def time_index_add(x: Any, senders: Any, receivers: Any, weights: Any) -> tuple[float, Any]:
+    out = torch.empty_like(x)
+
+    def launch() -> None:
+        out.zero_()
+        for step in range(GATHER_STEPS):
+            edges = slice(step * EDGES // GATHER_STEPS, (step + 1) * EDGES // GATHER_STEPS)
+            messages = x[senders[edges]]
+            out.index_add_(
+                0, receivers[edges], messages if weights is None else messages.mul_(weights[edges, None])
+            )
+
+    return milliseconds(launch, cupy.cuda.Stream.null), out.cpu().numpy()
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    backend, rng = devices.start_cuda("cuda"), np.random.default_rng(0)
+    # Small integers add up exactly in any order, so the results can be compared to the bit.
+    table = Table("nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32))
+    pooler, x = CudaPooler(card(0), table), torch.as_tensor(table.values)
+    click.echo(f"{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
+    click.echo(
+        "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"
+    )
+    for has_hubs, is_weighted in itertools.product((False, True), repeat=2):
+        senders, receivers = map(cupy.asarray, graph_edges(rng, has_hubs))
+        weights = cupy.asarray(rng.integers(1, 1 + 2**is_weighted, EDGES, np.int8), np.float32)
+        order, offsets = Groups.of(backend, receivers, NODES)
+        slot = Slot(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
+        ours, got = time_seqfeat(pooler, table, slot)
+        ends = map(torch.as_tensor, (senders, receivers))
+        peers = [
+            time_cusparse(x, slot, torch.as_tensor(weights[order])),
+            time_index_add(x, next(ends), next(ends), torch.as_tensor(weights) if is_weighted else None),
+        ]
+        if not all(np.array_equal(got, expected) for _, expected in peers):
+            raise click.ClickException("the results differ")
+        cells = ["hubs" if has_hubs else "uniform", "yes" if is_weighted else "no", f"{ours:.2f}"]
+        cells += [cell for theirs, _ in peers for cell in (f"{theirs:.2f}", f"{theirs / ours:.2f}x")]
+        click.echo("| " + " | ".join(cells) + " |")
+
+
+if __name__ == "__main__":
+    main()

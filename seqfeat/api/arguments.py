@@ -1,0 +1,156 @@
+"""Arrays that a caller passes, as the columns and matrices that features read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import BFLOAT16, Array, contiguous, is_number, is_text, leaf_type, plain, wide_integers
+from seqfeat.errors import DataError, RowError, UsageError
+from seqfeat.io.edges import End
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader, bare_rows
+from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
+from seqfeat.ops.columns import Column, Frame, Scope
+from seqfeat.ragged import Lists
+
+_OWNER = "the call"
+
+
+def is_cupy(data: Any) -> bool:
+    return type(data).__module__.partition(".")[0] == "cupy"
+
+
+def converted(name: str, data: Any) -> Any:
+    """An Arrow array, or a NumPy or CuPy array of numbers."""
+    try:
+        if isinstance(data, pa.Array | pa.ChunkedArray):
+            return plain(data)
+        if hasattr(data, "__arrow_c_stream__"):
+            return plain(pa.chunked_array(data))
+        if isinstance(data, np.ma.MaskedArray):
+            return pa.array(data.tolist(), _arrow_type(data.dtype, data.shape[1:]))
+        if not is_cupy(data) and not hasattr(data, "__array__"):
+            return _from_python(list(data))
+        array = data if is_cupy(data) else np.asarray(data)
+        if array.ndim == 0:
+            raise TypeError("it is a single value")
+        if array.dtype.name == "bfloat16" or array.dtype == BFLOAT16:
+            return contiguous(array).view(BFLOAT16)
+        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+            return _from_python(array.tolist())
+        return contiguous(array, array.dtype.newbyteorder("="))
+    except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
+        raise UsageError(
+            f"{name} is not an Arrow, NumPy or CuPy array, or a list that makes one: {error}"
+        ) from error
+
+
+def _from_python(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except OverflowError:  # pyarrow never guesses uint64
+        is_nested = any(isinstance(value, list | tuple) for value in values)
+        return pa.array(values, pa.list_(pa.uint64()) if is_nested else pa.uint64())
+
+
+def _arrow_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> pa.DataType:
+    type_ = pa.from_numpy_dtype(dtype)
+    for size in reversed(shape):
+        type_ = pa.list_(type_, size)
+    return type_
+
+
+class Columns:
+    """Arguments with a row each, as one frame. NumPy's and CuPy's pass for earlier results."""
+
+    def __init__(self, offsets: Any = None, **arguments: Any) -> None:
+        self.arrays = {name: converted(name, data) for name, data in arguments.items() if data is not None}
+        arrow = {name: array for name, array in self.arrays.items() if isinstance(array, pa.Array)}
+        if offsets is not None and arrow:
+            raise UsageError("offsets are for NumPy and CuPy arrays. Arrow has list arrays.")
+        held = {
+            name: _as_column(name, array, offsets) for name, array in self.arrays.items() if name not in arrow
+        }
+        lengths = {name: len(held[name][1] if name in held else array) for name, array in self.arrays.items()}
+        if len(set(lengths.values())) > 1:
+            raise DataError(
+                "the rows differ: " + ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
+            )
+        batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
+        self.scope = Scope(_rows(batch))
+        self.scope.computed = {
+            name: Column((name,), type_, is_computed=True) for name, (type_, _) in held.items()
+        }
+        self.frame = Frame(batch, computed={name: values for name, (_, values) in held.items()})
+
+
+def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Array | Lists]:
+    if array.dtype == BFLOAT16:
+        raise UsageError(f"{name} is bfloat16, which only a table may be. Convert it to float32.")
+    if array.ndim > (3 if offsets is None else 2):
+        raise UsageError(f"{name} has {array.ndim} dimensions, more than a sequence of vectors in each row.")
+    if offsets is not None:
+        bounds = _checked_offsets(offsets, name, len(array))
+    elif array.ndim == 3:
+        bounds = np.arange(len(array) + 1) * array.shape[1]
+        array = array.reshape(bounds[-1], array.shape[2])
+    else:
+        return _arrow_type(array.dtype, array.shape[1:]), array
+    entries = array if array.ndim == 2 else array[:, None]
+    return pa.list_(_arrow_type(array.dtype, array.shape[1:])), Lists(bounds, entries)
+
+
+def _checked_offsets(offsets: Any, name: str, entries: int) -> Array:
+    bounds = np.asarray(offsets.get() if is_cupy(offsets) else offsets)
+    if bounds.ndim == 1 and len(bounds) and bounds.dtype.kind in "iu":
+        bounds = bounds.astype(np.int64)
+        if (bounds[0], bounds[-1]) == (0, entries) and (np.diff(bounds) >= 0).all():
+            return bounds
+    raise DataError(
+        f"offsets must be integers that rise from 0 to {entries}, the length of {name}: one more than rows."
+    )
+
+
+def as_tensors(name: str, data: Any) -> Array:
+    """Numbers with one shape in every row."""
+    array = converted(name, data)
+    if not isinstance(array, pa.Array):
+        return contiguous(array, np.int32 if array.dtype.kind == "b" else None)
+    if not is_number(leaf_type(array.type)):
+        raise DataError(f"{name} is {array.type}, but must hold numbers.")
+    rows = _rows(pa.record_batch({name: array}))
+    column = NumberColumn(rows, name, "it is null.", width_if_empty=1)
+    read_whole(rows, [column])
+    return column.matrix.reshape(len(array), *column.shape)
+
+
+def as_ids(name: str, data: Any) -> tuple[End, pa.DataType]:
+    """One id for each row, and their type."""
+    array = converted(name, data)
+    is_arrow = isinstance(array, pa.Array)
+    type_ = array.type if is_arrow else _arrow_type(array.dtype, array.shape[1:])
+    if len(array) == 0 and not is_text(type_):
+        return End(np.zeros(0, np.int64)), pa.null()
+    if not (pa.types.is_integer(type_) or is_text(type_) or pa.types.is_null(type_)):
+        raise DataError(f"{name} is {type_}, but must hold one id in each row: an integer or a string.")
+    if not is_arrow:
+        return End(wide_integers(array)), type_
+    rows = _rows(pa.record_batch({name: array}))
+    column = IdColumn(rows, name, if_null=None)
+    read_whole(rows, [column])
+    return End(column.ids(), column.nulls), type_
+
+
+@contextmanager
+def blaming_arguments() -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        raise error.located(_OWNER, error.row) from None
+
+
+def _rows(batch: pa.RecordBatch) -> Rows:
+    return Rows.in_memory(MemoryReader.of(_OWNER, batch.schema, [batch]))

@@ -1,0 +1,38 @@
+"""Batches, tables and data frames, on their way in and out of `Job.transform`."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from seqfeat.arrays import is_list
+from seqfeat.errors import UsageError
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader
+
+
+def as_rows(frame: Any) -> Rows:
+    if not hasattr(frame, "__arrow_c_stream__"):
+        raise UsageError(
+            f"transform takes an Arrow batch or table, or a data frame, not {type(frame).__name__}."
+        )
+    table = frame if isinstance(frame, pa.Table) else pa.table(frame)
+    return Rows.in_memory(MemoryReader.of("the batch", table.schema, table.to_batches()))
+
+
+def shaped_like(frame: Any, table: pa.Table, plain_results: int) -> pa.RecordBatch | pa.Table:
+    """The last `plain_results` columns become plain lists."""
+    for index in range(table.num_columns - plain_results, table.num_columns):
+        type_ = _plain_lists(table.field(index).type)
+        table = table.set_column(
+            index, pa.field(table.field(index).name, type_), table.column(index).cast(type_)
+        )
+    if not isinstance(frame, pa.RecordBatch):
+        return table
+    batches = table.to_batches()
+    if len(batches) == 1:
+        return batches[0]
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
+
+
+def _plain_lists(type_: pa.DataType) -> pa.DataType:
+    return pa.list_(_plain_lists(type_.value_type)) if is_list(type_) else type_

@@ -1,0 +1,87 @@
+"""`Job`. It imports the engine only when it runs."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from seqfeat.errors import UsageError, warn
+from seqfeat.options.job import parse_job
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from seqfeat.job.features import Tables
+    from seqfeat.job.report import Report
+
+
+class DryRun(NamedTuple):
+    schema: "pa.Schema"
+    rows: int | None  # None for Arrow input, which only reading counts
+    bytes: int | None  # an estimate, before compression
+    warnings: list[str]
+
+
+class Job:
+    """Features to compute over one reading of some rows. It can be pickled."""
+
+    def __init__(self, keys: Mapping[str, Any]) -> None:
+        """`keys` are those of a job file. Its paths are relative to the current folder."""
+        self._spec = parse_job(keys)
+        self._tables: Tables = {}
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
+        """Reads a TOML job. `changes` replace its keys as `--set` does: `{"features.taste.last": 20}`."""
+        from seqfeat.options.job_file import read_job_file, with_changes
+
+        job = cls.__new__(cls)
+        job._spec = parse_job(with_changes(read_job_file(Path(path)), changes or {}), os.fspath(path))
+        job._tables = {}
+        return job
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_tables": {}}
+
+    @property
+    def quiet(self) -> bool:
+        return self._spec.run.quiet
+
+    def run(self, progress: Callable[[int, int | None], None] | None = None) -> "Report":
+        """Writes the output. `progress` is told the rows done, and the rows in all where that is known."""
+        started = time.perf_counter()
+        from seqfeat.job.run import run_job
+
+        report = run_job(self._spec, progress or (lambda done, total: None), started)
+        warn(report.warnings)
+        return report
+
+    def dry_run(self) -> DryRun:
+        """Checks the job against its files' schemas, and describes the output. Writes nothing."""
+        from seqfeat.job.plan import Plan
+
+        plan = Plan(self._spec, {})
+        if self._spec.run.output not in (None, "-"):
+            plan.open_output()
+        plan.open_side_outputs()
+        rows, size = plan.output_pass().written_size() or (None, None)
+        return DryRun(plan.layout.schema, rows, size, plan.warnings)
+
+    def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":
+        """The kept columns and the results for rows in memory. The job's input and output are not used.
+
+        A `RecordBatch` gives a `RecordBatch`. A `Table`, or a Polars or pandas frame, gives a `Table`. With
+        `lists`, results are plain lists and not fixed-size ones, as Spark needs. Tables are read at the first
+        call, and stay on the device for later ones.
+        """
+        from seqfeat.api.frames import as_rows, shaped_like
+        from seqfeat.job.run import transform
+
+        if any(getattr(feature.options, "edge_grad", None) for feature in self._spec.features):
+            raise UsageError("transform gives one table, and edge_grad would be a second. Use run.")
+        in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
+        table, report = transform(in_memory, self._tables, as_rows(batch))
+        warn(report.warnings)
+        return shaped_like(batch, table, len(report.results) if lists else 0)

@@ -1,0 +1,117 @@
+"""`pool`, `embed`, `embed_grad` and `arith` on arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from seqfeat.api.arguments import Columns
+from seqfeat.api.calls import call
+from seqfeat.api.table import Table, for_lookup
+from seqfeat.ops.arith import Arith
+from seqfeat.ops.embed import Embed
+from seqfeat.ops.embed_grad import EmbedGrad
+from seqfeat.ops.feature import Feature
+from seqfeat.ops.lookup import Vectors
+from seqfeat.ops.pool import Pool
+from seqfeat.options.arith import ArithOptions
+from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
+from seqfeat.options.pool import PoolOptions
+
+FloatType = Literal["float16", "float32", "float64"]
+Unknown = Literal["skip", "zero", "error"]
+
+
+def pool(
+    sequences: Any,
+    table: Table | Any = None,
+    *,
+    offsets: Any = None,
+    reduce: str | Sequence[str] = "sum",
+    weights: Any = None,
+    unknown: Unknown = "skip",
+    dim: int | None = None,
+    last: int | None = None,
+    count: bool = False,
+    empty: float = 0.0,
+    pad_value: float | None = None,
+    cvm: Literal["keep", "drop"] | None = None,
+    cvm_offset: int | None = None,
+    dtype: FloatType | None = None,
+    device: str = "auto",
+) -> Any:
+    """Reduces each row's sequence: of ids with a `table`, else of numbers or vectors.
+
+    With `offsets`, `sequences` and `weights` are flat, and row r is from `offsets[r]` to `offsets[r + 1]`.
+    One reducer gives an array. Several, or `count`, give a dict of arrays by name.
+    """
+    options = PoolOptions(
+        column=("sequences",),
+        reduce=(reduce,) if isinstance(reduce, str) else tuple(reduce),
+        weights=None if weights is None else "weights",
+        unknown=unknown,
+        dim=dim,
+        last=last,
+        count=count,
+        empty=empty,
+        pad_value=pad_value,
+        cvm=cvm,
+        cvm_offset=cvm_offset,
+        dtype=dtype,
+    )
+    columns = Columns(offsets, sequences=sequences, weights=weights)
+    vectors = None if table is None else for_lookup(table)
+    results = _call(Pool(options, columns.scope, vectors), columns, vectors, device)
+    if isinstance(reduce, str) and len(results) == 1:
+        return results[0]
+    return dict(zip([*options.reduce, "count"], results, strict=False))
+
+
+def embed(
+    ids: Any,
+    table: Table | Any,
+    *,
+    unknown: Unknown = "zero",
+    last: int | None = None,
+    pad: bool = False,
+    dtype: FloatType | None = None,
+    device: str = "auto",
+) -> Any:
+    """Each id's vector. Padding, null and unknown ids give zeros."""
+    options = EmbedOptions(column=("ids",), unknown=unknown, last=last, pad=pad, dtype=dtype)
+    columns, vectors = Columns(ids=ids), for_lookup(table)
+    return _call(Embed(options, columns.scope, vectors), columns, vectors, device)[0]
+
+
+def embed_grad(
+    ids: Any,
+    grad: Any,
+    table: Table | Any,
+    *,
+    unknown: Unknown = "zero",
+    last: int | None = None,
+    pad: bool = False,
+    dtype: FloatType | None = None,
+    device: str = "auto",
+) -> Any:
+    """For each of the table's rows, the sum of `grad`, shaped as `embed`'s result, over its occurrences."""
+    options = EmbedGradOptions(column="ids", grad="grad", unknown=unknown, last=last, pad=pad, dtype=dtype)
+    columns, vectors = Columns(ids=ids, grad=grad), for_lookup(table)
+    return _call(EmbedGrad(options, columns.scope, vectors.header), columns, vectors, device)[0]
+
+
+def arith(
+    x: Any,
+    y: Any,
+    op: Literal["add", "sub", "mul"],
+    *,
+    dim: int | None = None,
+    dtype: FloatType | None = None,
+    device: str = "auto",
+) -> Any:
+    """`x op y` in each row, position by position and in x's shape. Past y's end, x is copied."""
+    options, columns = ArithOptions(x="x", y="y", operation=op, dim=dim, dtype=dtype), Columns(x=x, y=y)
+    return _call(Arith(options, columns.scope), columns, None, device)[0]
+
+
+def _call(feature: Feature, columns: Columns, table: Vectors | None, device: str) -> list[Any]:
+    arrays = [*columns.arrays.values(), *([table.header.loaded.values] if table else [])]
+    return call(feature, columns.frame, arrays, device)

@@ -1,0 +1,114 @@
+"""`Table`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from seqfeat.api.arguments import as_ids, as_tensors, is_cupy
+from seqfeat.arrays import Texts
+from seqfeat.errors import DataError, UsageError, warn
+from seqfeat.io.tables import FOR_GRAPH, OpenTable, normalized, open_file, open_table
+from seqfeat.io.tables.mapped import as_matrix
+from seqfeat.ops.lookup import Vectors
+from seqfeat.options.table import TableOptions
+from seqfeat.table import Table as Stored
+
+
+class Table:
+    """Vectors that ids stand for. It stays on a device once it is used there, so reuse it."""
+
+    def __init__(
+        self,
+        values: Any,
+        keys: Any = None,
+        *,
+        normalize: Literal["l1", "l2"] | None = None,
+        start_index: int = 0,
+        padding_idx: int | None = None,
+    ) -> None:
+        """`values` has a vector in each row. Without `keys`, id `i` is row `i - start_index`.
+
+        The values may be used in place, or copied, so do not change them afterwards.
+        """
+        options = TableOptions(
+            key=None if keys is None else "keys",
+            normalize=normalize,
+            start_index=start_index,
+            padding_idx=padding_idx,
+        )
+        tensors = as_tensors("the table", values)
+        matrix = as_matrix(tensors)
+        if matrix.shape[1] == 0:
+            raise DataError("the table's vectors hold no values.")
+        if options.normalize:
+            matrix = normalized(matrix, options.normalize)
+        found = None if keys is None else _checked_keys(keys, len(matrix), options)
+        table = Stored("the table", matrix, found, options.key, options.start_index, options.padding_id)
+        self._vectors = Vectors(OpenTable.of(table, is_scalar=tensors.ndim == 1))
+        self._shape: tuple[int, ...] = tensors.shape[1:]
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        key: str | None = None,
+        vector: str | Sequence[str] = (),
+        tensor: str | None = None,
+        normalize: Literal["l1", "l2"] | None = None,
+        start_index: int = 0,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """Reads a .npy, safetensors, Parquet or Arrow table. Each argument is the flag of the same name."""
+        options = TableOptions(
+            key=key,
+            vector=(vector,) if isinstance(vector, str) else tuple(vector),
+            tensor=tensor,
+            normalize=normalize,
+            start_index=start_index,
+            padding_idx=padding_idx,
+        )
+        header = open_table(open_file(os.fspath(path), "a table"), options, FOR_GRAPH)
+        warn(header.warnings)
+        table = cls.__new__(cls)
+        table._vectors, table._shape = Vectors(header), () if header.is_scalar else (header.width,)
+        table._vectors.load()
+        return table
+
+    @property
+    def width(self) -> int:
+        return self._vectors.header.width
+
+    def __len__(self) -> int:
+        return self._vectors.header.length
+
+    def __repr__(self) -> str:
+        header = self._vectors.header
+        ids = "by position" if header.key_name is None else "by key"
+        return f"<seqfeat.Table: {header.length:,} x {header.width} {header.dtype}, {ids}>"
+
+
+def as_table(table: Any) -> Table:
+    if isinstance(table, str | os.PathLike):
+        raise UsageError("a table's file is opened with Table.open(path).")
+    return table if isinstance(table, Table) else Table(table)
+
+
+def for_lookup(table: Any) -> Vectors:
+    vectors = as_table(table)._vectors
+    if vectors.header.has_integers:
+        raise DataError(f"{vectors.header.name} is {vectors.header.dtype}, but ids are looked up in floats.")
+    return vectors
+
+
+def _checked_keys(keys: Any, rows: int, options: TableOptions) -> Any:
+    (found, nulls), _ = as_ids("keys", keys.get() if is_cupy(keys) else keys)
+    if nulls:
+        raise DataError(f"keys, row {np.concatenate(nulls).min()}: a key may not be null.")
+    if len(found) != rows:
+        raise DataError(f"the table has {rows} vectors and {len(found)} keys.")
+    if isinstance(found, Texts) and options.padding_idx is not None:
+        raise UsageError("padding_idx is a number, but the keys are strings.")
+    return found

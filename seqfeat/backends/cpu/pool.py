@@ -1,0 +1,65 @@
+"""Launches the CPU's pooling kernel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from seqfeat.arrays import allocate
+from seqfeat.backends.cpu import native
+from seqfeat.backends.cpu.helpers import share_out
+from seqfeat.backends.cpu.keys import KeyIndex
+from seqfeat.backends.cpu.native import address
+from seqfeat.backends.interface import Pooled, Reduction, Slot
+from seqfeat.backends.launch import Call
+from seqfeat.table import Table
+
+TILE_BYTES = 256  # half of AVX2's registers
+VALUES_PER_THREAD = 1 << 20  # with fewer, waking a thread costs more than it saves
+
+
+class CpuPooler:
+    def __init__(self, table: Table | None, threads: int) -> None:
+        self._index = KeyIndex(table) if table and table.keys is not None else None
+        self._table = self._index.by_position if self._index else table
+        self._threads = threads
+
+    def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
+        if self._index:
+            slots = [replace(slot, entries=self._index.positions(slot.entries)) for slot in slots]
+        call = Call(reduction, slots, self._table)
+        # Not every processor can round to float16, so NumPy does.
+        variant = call.variant
+        if variant.result_type == "float16":
+            variant = replace(variant, result_type=variant.sum_type)
+        results, tallies = (
+            allocate(call.result_shape, variant.result_type),
+            allocate(call.tally_shape, np.int64),
+        )
+        launch = call.describe(address, address(self._table.values) if self._table else 0)
+        call.direct_output(launch, address(results), address(tallies))
+
+        lanes = tile_lanes(call.width, variant.sum_type)
+        kernel = native.kernel("pool", "build", variant, lanes, native.has_half_instructions())
+        if call.starts.size:
+            runs = list(pairwise(thread_cuts(call, self._threads)))
+            share_out(self._threads, lambda run: kernel(address(launch), *run), runs)
+        with np.errstate(over="ignore"):
+            return call.pooled(results.astype(reduction.result_type, copy=False), tallies)
+
+
+def tile_lanes(width: int, sum_type: str) -> int:
+    """A narrow row is one tile. A wider one is cut into equal tiles of whole registers."""
+    tiles = math.ceil(width * np.dtype(sum_type).itemsize / TILE_BYTES)
+    return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
+
+
+def thread_cuts(call: Call, threads: int) -> list[int]:
+    """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
+    if threads == 1 or not call.starts.size:
+        return [0, call.starts.size]
+    work = np.cumsum(call.lengths + 1)
+    runs = max(1, min(threads, int(work[-1]) * call.width // VALUES_PER_THREAD))
+    return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), call.starts.size]

@@ -1,0 +1,61 @@
+"""Which row of a table an integer id means."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from seqfeat.arrays import Array
+from seqfeat.table import Table
+
+UNKNOWN, PADDING = -1, -2  # in place of a row
+
+
+class IdRule(NamedTuple):
+    """The fields of kernels/launch.cuh's `Slot` that have the same names."""
+
+    lowest_id: int = 0
+    id_count: int = 0
+    lowest_row: int = 0
+    foreign_bits: int = 0
+    has_padding: int = 0
+    padding_id: int = 0
+
+    @classmethod
+    def of(cls, table: Table, ids: Array) -> Self:
+        """In exact arithmetic, so that no id can wrap into the table."""
+        possible = range(2**64) if ids.dtype == np.uint64 else range(-(2**63), 2**63)
+        padding = table.padding_id
+        padding_rule = (1, _bits(padding)) if padding is not None and padding in possible else (0, 0)
+        if isinstance(table.keys, np.ndarray):
+            # The top bit means different things in int64 and uint64.
+            return cls(0, 0, 0, 0 if table.keys.dtype == ids.dtype else -(2**63), *padding_rule)
+        lowest = max(table.start_index, possible.start)
+        count = max(0, min(table.start_index + len(table.values), possible.stop) - lowest)
+        return cls(_bits(lowest), count, _bits(lowest - table.start_index), 0, *padding_rule)
+
+    def positions(self, ids: Array) -> Array:
+        """The rows of a positional table, on the device that `ids` are on."""
+        rows: Array = ids.view(np.int64) - self.lowest_id
+        is_outside = rows.view(np.uint64) >= self.id_count
+        if self.lowest_row:
+            rows += self.lowest_row
+        np.copyto(rows, UNKNOWN, where=is_outside)
+        return self.correct(rows, ids)
+
+    def correct(self, rows: Array, ids: Array) -> Array:
+        """Marks padding, and ids that only share their bits with a key."""
+        if self.foreign_bits:
+            np.copyto(rows, UNKNOWN, where=ids.view(np.int64) < 0)
+        if self.has_padding:
+            np.copyto(rows, PADDING, where=ids.view(np.int64) == self.padding_id)
+        return rows
+
+
+def _bits(value: int) -> int:
+    """The int64 that has `value`'s low 64 bits."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def bucket_count(keys: int) -> int:
+    """The size of a key index: a power of two that leaves it at most half full."""
+    return 1 << (2 * keys).bit_length()

@@ -1,0 +1,77 @@
+"""`seqfeat run`."""
+
+from typing import Any
+
+import click
+
+from seqfeat.api.job import DryRun, Job
+from seqfeat.commands import console
+from seqfeat.commands.flags import DEBUG, Strict, flags, typed
+from seqfeat.errors import UsageError
+from seqfeat.options.declare import Typed
+from seqfeat.options.run import RunOptions
+
+EXAMPLES = """\b
+Examples:
+  seqfeat run job.toml
+  seqfeat run job.toml clicks/day=02 -o features/ --set features.taste.last=20
+  seqfeat run job.toml --dry-run
+"""
+
+
+@click.command(
+    cls=Strict,
+    epilog=EXAMPLES,
+    params=[
+        click.Argument(["job_file"], metavar="JOB.toml"),
+        click.Argument(["input"], metavar="[INPUT]...", nargs=-1),
+        click.Option(
+            ["--set", "settings"],
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Change a key of the job, such as tables.items.path or features.NAME.last; repeatable.",
+        ),
+        click.Option(
+            ["--dry-run"], is_flag=True, help="Check the job, and print the output's schema and size."
+        ),
+        *flags(RunOptions, but=["input"]),
+        DEBUG,
+    ],
+)
+def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) -> None:
+    """Compute the features of a job file in one pass.
+
+    INPUT and the flags replace the job's keys of the same names.
+    """
+    changes: dict[str, Any] = {}
+    for setting in settings:
+        key, has_value, value = setting.partition("=")
+        if not has_value:
+            raise UsageError(f"--set {setting!r} has no value. Write KEY=VALUE.")
+        changes[key.strip()] = Typed(value)
+    job = Job.from_file(
+        job_file, changes | {name: value for name, value in typed(values).items() if value != ()}
+    )
+    if dry_run:
+        _describe(job.dry_run())
+    else:
+        console.run_and_tell(job)
+
+
+def _describe(plan: DryRun) -> None:
+    types = [
+        (field.name, str(field.type).replace("element: ", "").replace(" not null", ""))
+        for field in plan.schema
+    ]
+    click.echo("\n".join(["The job is valid. It would write:", *console.aligned(types, left=2)]))
+    if plan.rows is None or plan.bytes is None:
+        click.echo("The size is not known until the Arrow input is read.")
+    else:
+        click.echo(f"{plan.rows:,} rows, about {_size(plan.bytes)} before compression.")
+    for warning in plan.warnings:
+        console.complain("Warning", warning)
+
+
+def _size(size: int) -> str:
+    power = min(4, max(0, size.bit_length() - 1) // 10)
+    return f"{size / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"

@@ -1,0 +1,94 @@
+"""Edge lists as CSV. Cells are read as text, and made numbers only where the nodes call for it."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from seqfeat.errors import DataError, RowError, in_column
+from seqfeat.io.edges.ends import choose_ends, no_header
+from seqfeat.io.names import match_one
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader
+from seqfeat.options.graph import EdgeOptions
+
+_INTEGERS = (pa.int64(), pa.uint64())
+_SAMPLE_ROWS = 100
+
+
+def read_csv(
+    path: Path, options: EdgeOptions, wants_text: tuple[bool, bool]
+) -> tuple[Rows, str | None, tuple[str, str]]:
+    """The rows, their column of values, and their senders' and receivers'."""
+    cells, file = _cells(path), str(path)
+    Rows.in_memory(MemoryReader.of(file, cells.schema, []))  # refuses repeated names
+    value = options.edge_value and match_one(options.edge_value, cells.column_names, "--edge-value", file)
+
+    def could_be_end(name: str) -> bool:
+        return any(wants_text) or _cast(_trimmed(cells[name][:_SAMPLE_ROWS]), _INTEGERS) is not None
+
+    ends = choose_ends(options, file, [name for name in cells.column_names if name != value], could_be_end)
+    if (
+        options.src is None
+        and options.dst is None
+        and any(re.fullmatch(r"[-+.\deE]*\d", name) for name in ends)
+    ):
+        raise no_header(file)
+    columns = {}
+    try:
+        for name, is_text in zip(ends, wants_text, strict=True):
+            columns[name] = cells[name] if is_text else _numbers(cells, name, _INTEGERS, "a whole number")
+        if value:
+            columns[value] = _numbers(cells, value, (pa.int64(), pa.float64()), "a number")
+    except RowError as error:
+        raise error.located(file, error.row) from error
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+    return Rows.in_memory(MemoryReader.of(file, table.schema, table.to_batches())), value, ends
+
+
+def _cells(path: Path) -> pa.Table:
+    with path.open("rb") as file:
+        header = file.readline(1 << 16)
+    parsing = pyarrow.csv.ParseOptions(delimiter=max(",\t;", key=lambda mark: header.count(mark.encode())))
+    try:
+        names = pyarrow.csv.read_csv(pa.BufferReader(header + b"\n"), parse_options=parsing).column_names
+        if len(names) < 2:
+            raise DataError(f"{path} is not Parquet or Arrow, nor CSV with commas, semicolons or tabs.")
+        as_text = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        )
+        is_only_header = len(header) == path.stat().st_size
+        source = pa.BufferReader(header + b"\n") if is_only_header else pa.OSFile(str(path))
+        table = pyarrow.csv.read_csv(source, parse_options=parsing, convert_options=as_text)
+    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+        raise DataError(f"cannot read {path} as Parquet, Arrow or CSV: {str(error)[:200]}") from error
+    return table.rename_columns([name.strip() for name in names])
+
+
+def _numbers(cells: pa.Table, name: str, types: tuple[pa.DataType, ...], noun: str) -> pa.ChunkedArray:
+    texts = cells[name]
+    if (numbers := _cast(texts, types)) is not None:
+        return numbers
+    texts = _trimmed(texts)
+    if (numbers := _cast(texts, types)) is not None:
+        return numbers
+    good, bad = 0, len(texts)  # a cast does not say where it failed
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if _cast(texts[:middle], types) is None else (middle, bad)
+    with in_column(name):
+        raise RowError(good, f"{texts[good].as_py()!r} is not {noun} that fits the column.")
+
+
+def _trimmed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(texts)
+
+
+def _cast(texts: pa.ChunkedArray, types: tuple[pa.DataType, ...]) -> pa.ChunkedArray | None:
+    for type_ in types:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return texts.cast(type_)
+    return None

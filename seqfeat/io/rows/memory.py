@@ -1,0 +1,38 @@
+"""Rows that are in memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
+
+import pyarrow as pa
+
+from seqfeat.io.rows.reader import Reader, Span
+from seqfeat.ragged import leaf_count
+
+
+class MemoryReader(Reader):
+    def __init__(
+        self, name: str, schema: pa.Schema, rows: int, batches: Callable[[], Iterable[pa.RecordBatch]]
+    ) -> None:
+        """`batches` is not called before the rows are read."""
+        self.name, self.schema = name, schema
+        self._rows, self._batches = rows, batches
+        self._values = dict.fromkeys(schema.names, rows)
+
+    @classmethod
+    def of(cls, name: str, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Self:
+        reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
+        for index, column in enumerate(schema.names):
+            reader._values[column] = sum(leaf_count(batch.column(index)) for batch in batches)
+        return reader
+
+    def spans(self, columns: Sequence[str]) -> list[Span]:
+        def read(*_: object) -> Iterator[pa.RecordBatch]:
+            return (batch.select(columns) for batch in self._batches())
+
+        values = sum(self._values[name] for name in columns)
+        return [Span(self.name, 0, self._rows, 8 * values, values, read)] if self._rows else []
+
+
+def bare_rows(count: int) -> pa.RecordBatch:
+    """Rows with no columns."""
+    return pa.record_batch([pa.nulls(count)], names=["any"]).select([])

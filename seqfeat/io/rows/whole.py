@@ -1,0 +1,119 @@
+"""Reads whole columns into arrays, on all cores: for tables and edges, which do not stream."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import (
+    Array,
+    Texts,
+    is_list,
+    is_text,
+    leaf_type,
+    numbers,
+    numpy_type,
+    plain,
+    plain_type,
+    present,
+)
+from seqfeat.errors import DataError, RowError, in_column
+from seqfeat.io.rows import Rows, Span
+from seqfeat.ragged import Ragged, first_length, flattened, floats, ids
+
+_BATCH_BYTES = 8 << 20
+
+
+class IdColumn:
+    def __init__(self, rows: Rows, name: str, if_null: str | None) -> None:
+        """`if_null` is the error for a null. Without one, `nulls` gathers their positions."""
+        self.name, self._if_null = name, if_null
+        self.nulls: list[Array] = []
+        type_ = plain_type(rows.field(name).type)
+        self._texts: dict[int, pa.Array] | None = {} if is_text(type_) else None
+        wide = np.uint64 if type_ == pa.uint64() else np.int64
+        self._integers = np.zeros(0 if is_text(type_) else rows.count(), wide)
+
+    def put(self, array: pa.Array, position: int) -> None:
+        if array.null_count and self._if_null:
+            raise RowError(int(present(array).argmin()), self._if_null)
+        if array.null_count:
+            self.nulls.append(position + np.flatnonzero(~present(array)))
+        if self._texts is not None:
+            self._texts[position] = array.cast(pa.large_string())
+        elif array.null_count < len(array):
+            self._integers[position : position + len(array)] = numbers(array)
+
+    def ids(self) -> Array | Texts:
+        if self._texts is None:
+            return self._integers
+        pieces = [piece for _, piece in sorted(self._texts.items())]
+        return ids(pa.concat_arrays(pieces or [pa.nulls(0, pa.string())]))
+
+
+class NumberColumn:
+    """Numbers or tensors of one shape, as a matrix. Integers and floats keep their type."""
+
+    def __init__(self, rows: Rows, name: str, if_null: str, width_if_empty: int | None = None) -> None:
+        self.name, self._if_null = name, if_null
+        self.shape = _shape(rows, name, width_if_empty)
+        number = leaf_type(rows.field(name).type)
+        self._is_exact = pa.types.is_integer(number) or pa.types.is_floating(number)
+        dtype = numpy_type(number) if self._is_exact else np.dtype(np.float64)
+        self.matrix = np.empty((rows.count(), math.prod(self.shape)), dtype)
+
+    def put(self, array: pa.Array, position: int) -> None:
+        if array.null_count:
+            raise RowError(int(present(array).argmin()), self._if_null)
+        flat = flattened(array, self.shape) if self.shape else array
+        block = (numbers if self._is_exact else floats)(flat).reshape(len(array), self.matrix.shape[1])
+        if len(block) == len(self.matrix):
+            self.matrix = block  # so a mapped file stays mapped
+        else:
+            self.matrix[position : position + len(block)] = block
+
+
+def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
+    names = list(dict.fromkeys(column.name for column in columns))
+
+    def read(span: Span, position: int) -> None:
+        done = 0
+        for batch in span.read(max(1, _BATCH_BYTES * (span.rows or 1) // max(1, span.size)), False):
+            try:
+                for column in columns if batch.num_rows else ():
+                    with in_column(column.name):
+                        column.put(plain(batch.column(column.name)), position + done)
+            except RowError as error:
+                raise error.located(span.file, span.first_row + done + error.row) from error
+            done += batch.num_rows
+
+    spans = [span for part in rows.spans(names) for span in part]
+    with ThreadPoolExecutor(pa.cpu_count()) as readers:
+        list(readers.map(read, spans, accumulate((span.rows or 0 for span in spans), initial=0)))
+
+
+def _shape(rows: Rows, name: str, width_if_empty: int | None) -> tuple[int, ...]:
+    type_ = plain_type(rows.field(name).type)
+    shape: list[int] = []
+    while is_list(type_):
+        size = getattr(type_, "list_size", None)
+        if size is None:
+            size = _first_length(rows, name, depth=len(shape)) or (not rows.count() and width_if_empty)
+            if not size:
+                raise DataError(f"{rows.name}, column {name!r}: it holds no vector, so its width is unknown.")
+        shape.append(size)
+        type_ = plain_type(type_.value_type)
+    return tuple(shape)
+
+
+def _first_length(rows: Rows, name: str, depth: int) -> int:
+    for batch in rows.peek(name):
+        lists = plain(batch.column(name))
+        for _ in range(depth):
+            lists = Ragged.of_lists(lists).entries
+        if length := first_length(lists):
+            return length
+    return 0

@@ -1,0 +1,77 @@
+"""Which of a file's columns are a table's vectors and keys."""
+
+from collections.abc import Collection
+
+from seqfeat.errors import DataError, UsageError, listed, suggestion
+from seqfeat.io.names import match_all
+from seqfeat.io.tables.source import Kind, TableFile
+from seqfeat.options.table import NO_KEY, TableOptions
+
+FOR_LOOKUP = Kind.VECTORS | Kind.FLOATS
+FOR_GRAPH = FOR_LOOKUP | Kind.FEATURES | Kind.INTEGERS
+
+
+def choose_vectors(
+    file: TableFile, options: TableOptions, usable: Kind, taken: Collection[str], flag: str
+) -> list[str]:
+    """`taken` are columns that serve another end."""
+    columns = file.columns
+    if options.tensor is not None:
+        chosen = match_all([options.tensor], columns, "--tensor", file.name)
+        if len(chosen) > 1:
+            raise UsageError(f"--tensor {options.tensor!r} matches {listed(chosen)}. Name one.")
+    elif options.vector:
+        chosen = match_all(options.vector, columns, flag, file.name)
+    else:
+        likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.FLOATS] + [Kind.INTEGERS] * (len(columns) == 1)
+        candidates = (_of_kind(file, kind & usable, taken) for kind in likeliest_first)
+        chosen = next(filter(None, candidates), [])
+        if len(chosen) > 1:
+            raise UsageError(
+                f"{file.name} could take its vectors from {listed(chosen)}. "
+                f"Choose with --tensor NAME or {flag} COL; a glob takes one column per dimension."
+            )
+    unusable = [name for name in chosen or columns if not chosen or columns[name].kind not in usable]
+    if unusable or not chosen:
+        found = "; ".join(f"{name!r} is {columns[name].type}" for name in unusable[:10]) or "it is empty"
+        numbers = "float16, bfloat16, float32 or float64" if usable == FOR_LOOKUP else "numbers"
+        raise DataError(f"{file.name}: a table needs one vector of {numbers} per row, but {found}.")
+    return chosen
+
+
+def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[str], flag: str) -> str | None:
+    if key is None and (keys := _of_kind(file, Kind.KEYS, taken, rows)):
+        raise UsageError(
+            f"{file.name} has columns that could be its keys: {listed(keys)}. Pass {flag} {keys[0]} "
+            f"to look ids up in one, or {flag} {NO_KEY} if an id is a row number."
+        )
+    if key is None or key == NO_KEY:
+        return None
+    if key not in file.columns:
+        keys = _of_kind(file, Kind.KEYS)
+        remedy = suggestion(key, keys) if keys else f"It has no keys: without {flag}, an id is a row number."
+        raise UsageError(f"{flag} {key!r} is no column of {file.name}. {remedy}")
+    if file.columns[key].kind not in Kind.KEYS:
+        raise DataError(
+            f"{file.name}, column {key!r}: keys must be integers or strings, "
+            f"not {file.columns[key].type}. Cast the column."
+        )
+    return key
+
+
+def doubts_about_position(file: TableFile, rows: int, taken: Collection[str], flag: str) -> list[str]:
+    """Ids easily turn into floats, as in a pandas merge. A float is as often a score, so it is no error."""
+    if not (doubtful := _of_kind(file, Kind.FLOATS | Kind.UNUSABLE_KEYS, taken, rows)):
+        return []
+    return [
+        f"{file.name} was read by row number. If its ids are in {listed(doubtful)}, store them as integers "
+        f"or strings and pass {flag}. If not, {flag} {NO_KEY} silences this."
+    ]
+
+
+def _of_kind(file: TableFile, kind: Kind, taken: Collection[str] = (), rows: int | None = None) -> list[str]:
+    return [
+        name
+        for name, column in file.columns.items()
+        if column.kind in kind and name not in taken and rows in (None, column.rows)
+    ]

@@ -1,0 +1,89 @@
+"""A table whose shape is known, and whose values are read when first needed."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from seqfeat.arrays import Texts, is_text, to_arrow, type_name
+from seqfeat.errors import DataError
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader, bare_rows
+from seqfeat.table import Table
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OpenTable:
+    name: str
+    length: int
+    width: int
+    dtype: str
+    read: Callable[[], Table]
+    key_name: str | None = None
+    key_type: pa.DataType | None = None
+    vectors: Sequence[str] = ()  # the columns that hold the values
+    vector_name: str | None = None  # where there is one such column, and it has a name
+    is_scalar: bool = False  # whether a row holds a plain number
+    rows: Rows | None = None
+    files: Sequence[Path] = ()
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, table: Table, is_scalar: bool = False) -> Self:
+        keys, key_type = table.keys, None
+        if keys is not None:
+            key_type = pa.large_string() if isinstance(keys, Texts) else pa.from_numpy_dtype(keys.dtype)
+        return cls(
+            name=table.name,
+            length=len(table.values),
+            width=table.width,
+            dtype=type_name(table.values.dtype),
+            read=lambda: table,
+            key_name=table.key_name,
+            key_type=key_type,
+            is_scalar=is_scalar,
+        )
+
+    @functools.cached_property
+    def loaded(self) -> Table:
+        return self.read()
+
+    @property
+    def has_text_keys(self) -> bool:
+        return self.key_type is not None and is_text(self.key_type)
+
+    @property
+    def has_integers(self) -> bool:
+        return "int" in self.dtype
+
+    def check_ids(self, column: str, type_: pa.DataType, remedy: str = "") -> None:
+        """Refuses ids of a type that none of the keys could equal. `column` says where they are."""
+        if pa.types.is_null(type_):
+            return
+        if not (pa.types.is_integer(type_) or is_text(type_)):
+            raise DataError(f"{column} holds {type_}, but it must hold ids: integers or strings.{remedy}")
+        if is_text(type_) and self.key_type is None:
+            raise DataError(
+                f"{column} holds strings, but {self.name} is read by row number. "
+                "Name its column of strings with --key."
+            )
+        if is_text(type_) != self.has_text_keys:
+            have, want = ("integers", "strings") if self.has_text_keys else ("strings", "integers")
+            raise DataError(f"{column} holds {have}, but the keys of {self.name} are {want}.")
+
+    def key_rows(self) -> Rows:
+        """A row for each of the table's, with its key if it has one."""
+        type_ = pa.large_string() if self.key_type == pa.string_view() else self.key_type
+        schema = pa.schema([] if type_ is None else [(self.key_name, type_)])
+
+        def batches() -> list[pa.RecordBatch]:
+            keys = None if type_ is None else self.loaded.keys
+            if keys is None:
+                return [bare_rows(self.length)]
+            column = keys.to_arrow() if isinstance(keys, Texts) else to_arrow(keys)
+            return [pa.record_batch([column.cast(type_)], schema=schema)]
+
+        return Rows.in_memory(MemoryReader(self.name, schema, self.length, batches))

@@ -1,0 +1,62 @@
+"""A plan's features, started on a device and computed in turn for each chunk."""
+
+import numpy as np
+
+from seqfeat.arrays import Array
+from seqfeat.errors import listed
+from seqfeat.job.features import Step
+from seqfeat.ops.columns import Frame
+from seqfeat.ops.feature import Device
+from seqfeat.ragged import Lists, Values, numbers_of
+
+
+class Engine:
+    """Any number of threads may use it, each inside `backend.active()`."""
+
+    def __init__(self, steps: list[Step], device: Device, resident: bool = False) -> None:
+        """With `resident`, even what is written stays on the device."""
+        self.backend, self._resident = device.for_chunks, resident
+        self._steps = [(step, step.feature.start(device, resident or step.is_read_later)) for step in steps]
+        self.gatherer = self._steps[-1][1].gatherer
+        self.side_values = [
+            running.side_values for _, running in self._steps if running.side_values is not None
+        ]
+        self._overflowed: set[str] = set()
+
+    def feed(self, frame: Frame) -> Frame:
+        """Adds what the gatherer reads."""
+        self._compute(frame, slice(-1))
+        return frame
+
+    def written(self, frame: Frame) -> list[Values]:
+        return self._compute(frame, slice(-1 if self.gatherer else 0, None))
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._overflowed:
+            return []
+        sources = listed(sorted(self._overflowed))
+        return [f"some results for {sources} are infinite. float16 ends at 65504; try --dtype float32."]
+
+    def fetch(self, values: Values) -> Values:
+        if self._resident:
+            return values
+        if isinstance(values, Lists):
+            return Lists(values.offsets, self.backend.to_host(values.values))
+        return self.backend.to_host(values)
+
+    def _compute(self, frame: Frame, steps: slice) -> list[Values]:
+        written = []
+        for step, running in self._steps[steps]:
+            for result, values in zip(step.feature.results, running.compute(frame), strict=True):
+                if result.column.dtype == "float16" and _has_infinity(numbers_of(values)):
+                    self._overflowed.add(result.source)
+                if step.is_read_later:
+                    frame.computed[result.column.name] = values
+                if step.is_written:
+                    written.append(self.fetch(values))
+        return written
+
+
+def _has_infinity(halves: Array) -> bool:
+    return bool((halves.view(np.uint16) & 0x7FFF == 0x7C00).any())

@@ -1,0 +1,88 @@
+"""One reading of some rows, and how many bytes they and their results take."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.io.rows import Rows, Span
+from seqfeat.ops.columns import Column, Frame
+from seqfeat.ops.feature import Feature, Result
+from seqfeat.ragged import leaf_count
+from seqfeat.stream.budget import Budget
+from seqfeat.stream.chunks import Chunker
+
+
+class Pass:
+    def __init__(
+        self,
+        rows: Rows,
+        kept: Sequence[str],
+        features: Sequence[Feature],
+        in_parts: bool,
+        written: Sequence[Result] = (),
+    ) -> None:
+        """`features` read these rows. With `in_parts`, each part of them has its own output."""
+        self._rows, self._kept, self._in_parts, self._written = rows, kept, in_parts, written
+        reads = [column.path[0] for feature in features for column in feature.reads if not column.is_computed]
+        self._columns = list(dict.fromkeys([*kept, *reads]))
+        self._results = list(
+            dict.fromkeys([*(each for feature in features for each in feature.results), *written])
+        )
+        self._lists = [result for result in self._results if result.follows]
+
+    def chunker(self, budget: Budget) -> Chunker:
+        parts = self._with_lists(self._rows.spans(self._columns), self._lists)
+        if not self._in_parts:
+            parts = [list(chain.from_iterable(parts))]
+        return Chunker(parts, _row_bytes(self._results), self._list_bytes, budget)
+
+    def written_size(self) -> tuple[int, int] | None:
+        """Rows, and about how many bytes before compression. None where only reading tells."""
+        parts = self._rows.spans(self._kept)
+        if not self._kept:
+            parts = [[replace(span, size=0) for span in part] for part in parts]
+        spans = list(chain.from_iterable(self._with_lists(parts, self._written)))
+        if any(span.rows is None for span in spans):
+            return None
+        rows = sum(span.rows or 0 for span in spans)
+        return rows, sum(span.size for span in spans) + rows * _row_bytes(self._written)
+
+    def _with_lists(self, parts: list[list[Span]], results: Sequence[Result]) -> list[list[Span]]:
+        for result in results:
+            if result.follows:
+                followed = self._rows.spans([result.follows.column.path[0]])
+                parts = [
+                    [
+                        replace(span, size=span.size + _bytes_of(result, other.values, span.rows or 0))
+                        for span, other in zip(*pair, strict=True)
+                    ]
+                    for pair in zip(parts, followed, strict=True)
+                ]
+        return parts
+
+    def _list_bytes(self, batch: pa.RecordBatch) -> int:
+        return sum(
+            _bytes_of(result, leaf_count(result.follows.column.of(Frame(batch))), batch.num_rows)
+            for result in self._lists
+            if result.follows
+        )
+
+
+def count_values(rows: Rows, column: Column) -> float:
+    """About how many the column holds in all."""
+    if not (size := column.size):
+        return 0
+    spans = chain.from_iterable(rows.spans([size.column.path[0]]))
+    return sum(size.values(span.values, span.rows or 0) for span in spans)
+
+
+def _row_bytes(results: Sequence[Result]) -> int:
+    return sum(result.column.row_bytes for result in results if not result.follows)
+
+
+def _bytes_of(result: Result, input_values: int, rows: int) -> int:
+    assert result.follows
+    return int(result.follows.values(input_values, rows)) * np.dtype(result.column.dtype).itemsize

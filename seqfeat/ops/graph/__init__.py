@@ -1,0 +1,1 @@
+"""`graph` and `graph-grad`: send along edges, and reduce at the receiver."""

@@ -1,0 +1,150 @@
+"""`graph` and `graph-grad` as features. Each is computed whole on the device, and then handed out in rows."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from seqfeat.arrays import Array
+from seqfeat.backends.interface import Backend
+from seqfeat.errors import DataError, RowError
+from seqfeat.io.formats.layout import ResultColumn
+from seqfeat.io.tables import OpenTable
+from seqfeat.ops.columns import Column, Frame
+from seqfeat.ops.feature import Counts, Device, Feature, Result, Running, cast
+from seqfeat.ops.graph.gradient import Gradient
+from seqfeat.ops.graph.hops import propagate
+from seqfeat.ops.graph.network import Network
+from seqfeat.ops.graph.sources import Sources, on_device
+from seqfeat.ops.lookup import row_finder, shown_id
+from seqfeat.options.graph import GraphGradOptions, GraphOptions
+from seqfeat.ragged import Values
+
+
+class _OnGraph(Feature):
+    def __init__(self, sources: Sources, rows_of: OpenTable) -> None:
+        """The result has a row for each of `rows_of`."""
+        self.sources = sources
+        self.counts = Counts(sources.options.op, [sources.vector_name])
+        self.files, self.warnings = sources.files, sources.warnings
+        self.key, self.vectors = rows_of.key_name, rows_of.vectors
+        if rows_of is not sources.nodes:
+            self.own_rows = rows_of.rows or rows_of.key_rows()
+
+    def load(self) -> None:
+        self.sources.load()
+
+    def _hand_out(self, backend: Backend, wholes: Sequence[Array], frame: Frame) -> list[Values]:
+        rows = slice(frame.position, frame.position + len(frame))
+        return [
+            narrowed(backend, whole[rows], result.column)
+            for whole, result in zip(wholes, self.results, strict=True)
+        ]
+
+
+class Graph(_OnGraph):
+    def __init__(self, options: GraphOptions, sources: Sources) -> None:
+        super().__init__(sources, sources.receivers)
+        self._options = options
+        self._work_type, dtype = sources.number_types()
+        hops = range(options.hops if options.last_hop else 1, options.hops + 1)
+        suffixes = [f"{reducer}_hop{hop}" for reducer in options.reduce for hop in hops]
+        named = functools.partial(
+            options.result_name, sources.vector_name, results_each=len(suffixes) + options.count
+        )
+        columns = [sources.result_column(named(suffix), dtype) for suffix in suffixes]
+        columns += [ResultColumn("in_degree", "int64")] * options.count
+        self.results = [Result(column, sources.vector_name) for column in columns]
+
+    def values_to_gather(self, count: Callable[[Column], float]) -> float:
+        return self.sources.values_per_hop * self._options.hops * len(self._options.reduce)
+
+    def start(self, device: Device, resident: bool) -> Running:
+        return Running(functools.partial(self._hand_out, device.for_chunks, self.compute(device.for_tables)))
+
+    def compute(self, backend: Backend) -> list[Array]:
+        options, network = self._options, Network(self.sources, backend, self._work_type)
+        features = on_device(backend, self.sources.nodes.loaded.values, self._work_type)
+        wholes = propagate(network, features, options.reduce, options.hops, options.last_hop)
+        self.counts.totals[0] = network.counts
+        return wholes + [network.by_receiver.sizes] * options.count
+
+
+class GraphGrad(_OnGraph):
+    def __init__(self, options: GraphGradOptions, sources: Sources, grad: OpenTable) -> None:
+        """Where `grad` has keys, they are the receivers' in any order."""
+        super().__init__(sources, sources.nodes)
+        self._options, self._grad = options, grad
+        self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
+        self._check_shape()
+        self.files = [*self.files, *grad.files]
+        if grad.rows is sources.nodes.rows:
+            self.vectors = [*self.vectors, *grad.vectors]
+        self._work_type, dtype = sources.number_types([grad])
+        name = options.result_name(sources.vector_name, "grad")
+        self.results = [Result(sources.result_column(name, dtype), sources.vector_name)]
+        if options.edge_grad is not None:
+            self.side_output = options.edge_grad, ResultColumn("grad", dtype, sources.edges.value_width)
+
+    def load(self) -> None:
+        super().load()
+        _ = self._grad.loaded
+
+    def values_to_gather(self, count: Callable[[Column], float]) -> float:
+        return self.sources.values_per_hop * (1 if self._options.reduce in ("sum", "mean") else 10)
+
+    def start(self, device: Device, resident: bool) -> Running:
+        backend, dtype, edges = device.for_tables, self._work_type, self.sources.edges
+        network = Network(self.sources, backend, dtype, tracks_origins=self.side_output is not None)
+        features = on_device(backend, self.sources.nodes.loaded.values, dtype)
+        gradient = Gradient(network, features, self._grad_by_receiver(backend), self._options.reduce)
+        self.counts.totals[0] = network.counts
+        of_edges = None
+        if self.side_output:
+            try:
+                of_edges = narrowed(backend, gradient.of_edge_values(edges.length), self.side_output[1])
+            except RowError as error:
+                raise error.located(*edges.locate(error.row)) from error
+        hand_out = functools.partial(self._hand_out, device.for_chunks, [gradient.of_features()])
+        return Running(hand_out, side_values=of_edges)
+
+    def _check_shape(self) -> None:
+        grad, rows, width = self._grad, self.sources.receivers.length, self.sources.nodes.width
+        if grad.length != rows:
+            raise DataError(
+                f"{self._place}: the gradient has {grad.length:,} rows, but the hop's result has {rows:,}."
+            )
+        if rows and grad.width != width:
+            raise DataError(
+                f"{self._place}, row 0: the gradient has {grad.width} values, "
+                f"but the nodes' vectors have {width}."
+            )
+
+    def _grad_by_receiver(self, backend: Backend) -> Array:
+        grad, keys = self._grad.loaded, self.sources.receivers.loaded.keys
+        values = on_device(backend, grad.values, self._work_type).reshape(
+            len(grad.values), self.sources.nodes.width
+        )
+        if grad.keys is None or keys is None:
+            return values
+        rows = row_finder(grad, backend)(keys)
+        if (rows < 0).any():
+            raise DataError(
+                f"{self._place}: node {shown_id(keys, int((rows < 0).argmax()))} has no gradient."
+            )
+        in_order: Array = values[rows]
+        return in_order
+
+
+def narrowed(backend: Backend, values: Array, column: ResultColumn) -> Array:
+    if column.dtype == "int32":
+        limits = np.iinfo(np.int32)
+        beyond = backend.xp.flatnonzero((values < limits.min) | (values > limits.max))
+        if len(beyond):
+            row, place = divmod(int(beyond[0]), values.shape[1])
+            raise RowError(
+                row,
+                f"{column.name!r} comes to {int(values[row, place])}, which int32 cannot hold. "
+                "Store the features as int64, or use --dtype float64.",
+            )
+    return cast(backend, values, column.dtype)

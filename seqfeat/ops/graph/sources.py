@@ -1,0 +1,88 @@
+"""A graph's nodes and edges, checked against each other before any is read."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from seqfeat.arrays import Array, computable, contiguous
+from seqfeat.backends.interface import Backend, work_type
+from seqfeat.errors import DataError, UsageError
+from seqfeat.io.edges import OpenEdges, open_edges
+from seqfeat.io.formats.layout import ResultColumn
+from seqfeat.io.tables import OpenTable, open_file, open_keys
+from seqfeat.options.graph import EdgeOptions
+from seqfeat.table import Table
+
+
+@dataclass(frozen=True)
+class Sources:
+    options: EdgeOptions
+    nodes: OpenTable
+    receivers: OpenTable  # the nodes themselves, unless the graph is bipartite
+    edges: OpenEdges
+
+    @classmethod
+    def open(cls, options: EdgeOptions, nodes: OpenTable, taken: Collection[str] = ()) -> Self:
+        """`taken` are columns of the receivers' file that cannot be its keys."""
+        receivers = nodes
+        if options.out_size is not None:
+            receivers = numbered_receivers(options.out_size)
+        elif options.receivers is not None:
+            file = open_file(options.receivers, "--receivers")
+            receivers = open_keys(file, options.receiver_key, taken, "--receiver-key")
+        return cls(options, nodes, receivers, open_edges(options, nodes, receivers))
+
+    def __post_init__(self) -> None:
+        width, column = self.edges.value_width or 1, self.options.edge_value
+        if self.edges.length and width not in (1, self.nodes.width):
+            file, row = self.edges.locate(0)
+            raise DataError(
+                f"{file}, column {column!r}, row {row}: an edge's vector has {width} values, "
+                f"but the nodes' have {self.nodes.width}."
+            )
+        if self.options.norm and width > 1:
+            raise UsageError(f"--norm needs one weight for each edge, and {column!r} holds vectors.")
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.edges.files, *self.receivers.files]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.nodes.warnings, *self.receivers.warnings]))
+
+    @property
+    def vector_name(self) -> str:
+        return self.nodes.vector_name or "x"
+
+    @property
+    def values_per_hop(self) -> int:
+        return self.edges.length * (1 + self.options.undirected) * self.nodes.width
+
+    def load(self) -> None:
+        _ = self.edges.loaded, self.nodes.loaded, self.receivers.loaded
+
+    def number_types(self, others: Sequence[OpenTable] = ()) -> tuple[str, str]:
+        """What to compute in, and what to write. Integers stay so unless something calls for fractions."""
+        options, types = self.options, [table.dtype for table in (self.nodes, *others)]
+        has_fractions = (
+            options.dtype or options.norm or options.edge_op == "div" or self.edges.has_float_values
+        )
+        if not has_fractions and all("int" in name and name != "uint64" for name in types):
+            return "int64", "int32" if all(np.can_cast(name, np.int32) for name in types) else "int64"
+        result = options.result_type("float64" in types)
+        return work_type(*types, result), result
+
+    def result_column(self, name: str, dtype: str) -> ResultColumn:
+        return ResultColumn(name, dtype, None if self.nodes.is_scalar else self.nodes.width)
+
+
+def numbered_receivers(count: int) -> OpenTable:
+    return OpenTable.of(Table(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32)))
+
+
+def on_device(backend: Backend, values: Array, dtype: str) -> Array:
+    return backend.to_device(contiguous(computable(values), dtype))

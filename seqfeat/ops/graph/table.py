@@ -1,0 +1,40 @@
+"""A table whose vectors are propagated over a graph before ids are looked up in it."""
+
+from dataclasses import replace
+
+from seqfeat.backends.interface import Backend
+from seqfeat.io.tables import OpenTable
+from seqfeat.ops.feature import Counts, cast
+from seqfeat.ops.graph.features import Graph
+from seqfeat.ops.graph.sources import Sources
+from seqfeat.ops.lookup import Vectors
+from seqfeat.options.graph import GraphOptions
+from seqfeat.table import Table
+
+
+class PropagatedVectors(Vectors):
+    """Its rows are the receivers. The vectors never leave the device."""
+
+    def __init__(self, nodes: OpenTable, options: GraphOptions) -> None:
+        sources = Sources.open(options, nodes)
+        self._graph = Graph(options, sources)
+        self.counts = self._graph.counts = Counts(options.op, [nodes.name])
+        header = replace(
+            sources.receivers,
+            width=nodes.width,
+            dtype=self._graph.results[0].column.dtype,
+            read=lambda: sources.receivers.loaded,
+            files=[*nodes.files, *sources.files],
+            warnings=sources.warnings,
+        )
+        super().__init__(header)
+
+    def load(self) -> None:
+        self._graph.load()
+
+    def values_to_gather(self) -> float:
+        return self._graph.values_to_gather(lambda _: 0)
+
+    def _table(self, backend: Backend) -> Table:
+        (values,) = self._graph.compute(backend)
+        return replace(self.header.loaded, values=cast(backend, values, self.header.dtype))

@@ -1,0 +1,98 @@
+"""Tables on a device: what looks ids up in them."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqfeat.arrays import Array, Texts
+from seqfeat.backends.ids import IdRule
+from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.errors import RowError
+from seqfeat.io.tables import OpenTable
+from seqfeat.ops.feature import Counts, Device
+from seqfeat.table import Table
+
+if TYPE_CHECKING:
+    from seqfeat.backends.cpu.keys import KeyIndex
+
+RowFinder = Callable[[Array | Texts], Array]  # ids to rows, UNKNOWN or PADDING, on the device
+
+
+def row_finder(table: Table, backend: Backend) -> RowFinder:
+    find_texts = _text_index(table).positions if isinstance(table.keys, Texts) else None
+    find_keys = backend.key_finder(table) if isinstance(table.keys, np.ndarray) else None
+
+    def find(ids: Array | Texts) -> Array:
+        if isinstance(ids, Texts):
+            assert find_texts
+            return backend.to_device(find_texts(ids))
+        ids = backend.to_device(ids)
+        return find_keys(ids) if find_keys else IdRule.of(table, ids).positions(ids)
+
+    return find
+
+
+def shown_id(ids: Array | Texts, position: int) -> str:
+    return repr(ids[position]) if isinstance(ids, Texts) else str(int(ids[position]))
+
+
+def unknown_id_error(row: int, id_: str, table: str) -> RowError:
+    return RowError(row, f"id {id_} is not in {table}. --unknown skip or zero would let it pass.")
+
+
+class Lookup:
+    def __init__(self, table: Table, backend: Backend) -> None:
+        self._name, self._width = table.name, table.width
+        self._index = _text_index(table) if isinstance(table.keys, Texts) else None
+        self.pooler = backend.pooler(self._index.by_position if self._index else table)
+
+    def entries(self, ids: Array | Texts) -> Array:
+        """Ids as the pooler takes them."""
+        if not isinstance(ids, Texts):
+            return ids
+        assert self._index
+        return self._index.positions(ids)
+
+    def unknown_id_error(self, slot: Slot, ids: Array | Texts, segment: int) -> RowError:
+        """Finds which of the segment's ids it was, by pooling each on its own."""
+        positions = np.arange(slot.starts[segment], slot.ends[segment])
+        last_column_only = Reduction(("sum",), first_column=self._width - 1)
+        unknown = self.pooler.pool(last_column_only, [Slot(positions, positions + 1, slot.entries)]).unknown
+        return unknown_id_error(segment, shown_id(ids, int(positions[unknown[0].argmax()])), self._name)
+
+
+class Vectors:
+    """A table that features look ids up in. However many do, it is read and sent to a device once."""
+
+    counts: Counts | None = None
+
+    def __init__(self, header: OpenTable) -> None:
+        self.header = header
+        self._lookups: dict[tuple[str, int], Lookup] = {}
+        self._lock = threading.Lock()
+
+    def load(self) -> None:
+        _ = self.header.loaded
+
+    def values_to_gather(self) -> float:
+        """Before it is ready."""
+        return 0
+
+    def on(self, device: Device) -> Lookup:
+        backend = device.for_chunks
+        with self._lock:
+            if (key := (backend.device, backend.threads)) not in self._lookups:
+                self._lookups[key] = Lookup(self._table(device.for_tables), backend)
+            return self._lookups[key]
+
+    def _table(self, backend: Backend) -> Table:
+        return self.header.loaded
+
+
+def _text_index(table: Table) -> "KeyIndex":
+    """Strings are looked up on the host, so that only row numbers travel to a GPU."""
+    from seqfeat.backends.cpu.keys import KeyIndex
+
+    return KeyIndex(table)

@@ -1,0 +1,130 @@
+"""How an option is declared, and how a value for it is checked."""
+
+import functools
+import inspect
+import numbers
+import os
+import re
+import typing
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from seqfeat.errors import UsageError, suggestion
+
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+_KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+class Typed(str):
+    """A value as typed in a shell, which is read as whatever its option takes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    name: str
+    flag: str
+    kind: type
+    is_repeatable: bool
+    default: Any  # MISSING where it is required
+    help: str
+    metavar: str | None = None
+    short: str | None = None
+    choices: tuple[str, ...] = ()
+    noun: str | None = None  # what one of the choices is called
+    least: int | None = None
+    most: int | None = None
+    is_path: bool = False
+    is_size: bool = False
+
+    def checked(self, value: Any) -> Any:
+        """`value` in the form that the code uses."""
+        if value is None and self.default is not MISSING:
+            return self.default
+        if not self.is_repeatable:
+            return self._checked_one(value)
+        if isinstance(value, Typed) and value.startswith("["):
+            value = _from_toml(value)
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        if self.choices and all(isinstance(each, str) for each in values):
+            values = [name.strip() for names in values for name in names.split(",")]
+        if not values and self.default != ():
+            raise UsageError(f"{self.flag} is empty.")
+        return tuple(map(self._checked_one, values))
+
+    def _checked_one(self, value: Any) -> Any:
+        if self.is_size:
+            return self._size(value)
+        if isinstance(value, Typed):
+            value = str(value) if self.kind is str else _from_toml(value)
+        if self.is_path and isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
+        if not isinstance(value, wanted) or isinstance(value, bool) != (self.kind is bool):
+            raise UsageError(f"{self.flag} must be {_KIND_NAMES[self.kind]}, not {value!r}.")
+        value = self.kind(value)
+        if self.choices and value not in self.choices:
+            fault = f"is not {self.noun}" if self.noun else "is not a choice"
+            raise UsageError(f"{self.flag} {value!r} {fault}. {suggestion(value, self.choices)}")
+        if self.least is not None and value < self.least:
+            raise UsageError(f"{self.flag} must be at least {self.least}, not {value}.")
+        if self.most is not None and value > self.most:
+            raise UsageError(f"{self.flag} must be at most {self.most}, not {value}.")
+        return value
+
+    def _size(self, value: Any) -> int:
+        found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([KMGT])I?)?B?", str(value).strip().upper())
+        if not found or (size := int(float(found[1]) * _UNITS[found[2] or ""])) < 1024:
+            raise UsageError(f"{self.flag} {value!r} is not a size of at least 1KB, such as 512MB or 4GB.")
+        return size
+
+
+def option(help: str, metavar: str | None = None, default: Any = None, **details: Any) -> Any:
+    """A field of an `Options` class. Its annotation gives its type, and `details` are `Option`'s fields."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, **details})
+
+
+def required(help: str, metavar: str | None = None, **details: Any) -> Any:
+    return option(help, metavar, MISSING, **details)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A field's name is its key in a job file and, with `-` for `_`, its flag."""
+
+    def __post_init__(self) -> None:
+        for each in declared(type(self)).values():
+            object.__setattr__(self, each.name, each.checked(getattr(self, each.name)))
+        self.check()
+
+    def check(self) -> None:
+        """Refuses values that do not go together."""
+
+
+def declared(options: type) -> dict[str, Option]:
+    """A class's own options come before those that it inherits."""
+    return _declared(options)
+
+
+@functools.cache
+def _declared(options: Any) -> dict[str, Option]:
+    by_name = {each.name: each for each in fields(options)}
+    found = {}
+    for name in dict.fromkeys(name for base in options.__mro__ for name in inspect.get_annotations(base)):
+        if each := by_name.get(name):
+            found[name] = Option(
+                name=name,
+                kind=(typing.get_args(each.type) or (each.type,))[0],
+                is_repeatable=typing.get_origin(each.type) is tuple,
+                default=each.default,
+                **{"flag": "--" + name.replace("_", "-"), **each.metadata},
+            )
+    return found
+
+
+def _from_toml(text: str) -> Any:
+    import tomllib
+
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return str(text)

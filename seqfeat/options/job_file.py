@@ -1,0 +1,86 @@
+"""Reads a job file's keys, and changes them as `--set` says."""
+
+import copy
+import glob
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from seqfeat.errors import UsageError, suggestion
+from seqfeat.options.declare import declared
+from seqfeat.options.graph import GraphGradOptions
+from seqfeat.options.run import RunOptions
+
+_PATH_KEYS = {"path", "table"} | {
+    name for kind in (RunOptions, GraphGradOptions) for name, each in declared(kind).items() if each.is_path
+}
+
+
+def read_job_file(path: Path) -> dict[str, Any]:
+    """Its paths are made absolute, so that the job means the same wherever it is sent."""
+    try:
+        keys = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read the job file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not a job file, which is TOML text in UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from error
+    tables, features = keys.get("tables"), keys.get("features")
+    sections = [keys, *(features if isinstance(features, list) else [])]
+    for table in tables.values() if isinstance(tables, dict) else []:
+        sections += [table, table.get("graph") if isinstance(table, dict) else None]
+    folder = path.absolute().parent
+    for section in filter(lambda section: isinstance(section, dict), sections):
+        for key in _PATH_KEYS.intersection(section):
+            if key != "table" or not _is_name(section[key], tables, folder):
+                section[key] = _below(folder, section[key])
+    return keys
+
+
+def _is_name(table: object, tables: object, folder: Path) -> bool:
+    """Whether a feature's `table` means a section, though it may be misspelt, and not a file."""
+    if not isinstance(table, str) or not isinstance(tables, dict):
+        return False
+    return table in tables or not (set(table) & set("./*") or (folder / table).exists())
+
+
+def _below(folder: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_below(folder, each) for each in value]
+    if not isinstance(value, str) or value in ("", "-") or "://" in value or Path(value).is_absolute():
+        return value
+    is_glob = glob.has_magic(value) and not (folder / value).exists()
+    return f"{glob.escape(str(folder)) if is_glob else folder}/{value}"  # a Path would lose a last '/'
+
+
+def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` has dotted keys, in which a feature goes by its name or its number from 0."""
+    changed = copy.deepcopy(dict(keys))
+    for dotted, value in changes.items():
+        *parents, last = dotted.split(".")
+        section: Any = changed
+        for depth, name in enumerate(parents):
+            if isinstance(section, list):
+                section = _feature(section, name, dotted)
+            elif isinstance(section, dict) and (name in section or name == "graph"):
+                section = section.setdefault(name, {})
+            else:
+                known = suggestion(name, section) if isinstance(section, dict) else ""
+                raise UsageError(f"--set {dotted}: the job has no {'.'.join(parents[: depth + 1])}. {known}")
+        if not isinstance(section, dict):
+            raise UsageError(f"--set {dotted} names no key. A feature's is written features.NAME.KEY.")
+        section[last] = value
+    return changed
+
+
+def _feature(features: list[Any], name: str, dotted: str) -> Any:
+    by_name = {str(number): feature for number, feature in enumerate(features)}
+    named = [feature for feature in features if isinstance(feature, dict) and "name" in feature]
+    if sum(feature["name"] == name for feature in named) > 1:
+        raise UsageError(f"--set {dotted}: several features are named {name!r}. Give its number.")
+    by_name |= {str(feature["name"]): feature for feature in named}
+    if name not in by_name:
+        raise UsageError(f"--set {dotted}: the job has no feature {name!r}. {suggestion(name, by_name)}")
+    return by_name[name]

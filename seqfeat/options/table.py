@@ -1,0 +1,30 @@
+"""How a table is read."""
+
+from dataclasses import dataclass
+
+from seqfeat.errors import UsageError
+from seqfeat.options.declare import Options, option
+
+NO_KEY = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Options):
+    key: str | None = option("The table's column of ids; 'none' if an id is a row number.", "COL")
+    vector: tuple[str, ...] = option(
+        "The table's column of vectors. Repeat it, or use a glob, for one column per dimension.", "COL", ()
+    )
+    tensor: str | None = option("Which tensor of a safetensors file.", "NAME")
+    normalize: str | None = option("Scale the table's rows to length 1.", choices=("l1", "l2"))
+    start_index: int = option("The id of the table's first row.", "N", 0)
+    padding_idx: int | None = option("The id that equals P + the start index is padding.", "P")
+
+    def check(self) -> None:
+        if self.vector and self.tensor is not None:
+            raise UsageError("--vector and --tensor both choose the table's values. Give only one.")
+        if self.start_index and self.key not in (None, NO_KEY):
+            raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
+
+    @property
+    def padding_id(self) -> int | None:
+        return None if self.padding_idx is None else self.padding_idx + self.start_index
