@@ -1,6 +1,7 @@
 """Times a graph hop's CUDA kernels alone, beside cuSPARSE and gather + `index_add_`, all on the card."""
 
 import itertools
+import warnings
 from typing import Any
 
 import click
@@ -51,6 +52,7 @@ def time_index_add(x: Any, senders: Any, receivers: Any, weights: Any) -> tuple[
 
 @click.command(help=__doc__)
 def main() -> None:
+    warnings.filterwarnings("ignore", "Sparse")  # PyTorch's notes about its CSR tensors
     backend, rng = devices.start_cuda("cuda"), np.random.default_rng(0)
     # Small integers add up exactly in any order, so the results can be compared to the bit.
     table = Table("nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32))

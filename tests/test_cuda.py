@@ -198,7 +198,7 @@ def test_arrays_larger_than_the_pinned_buffers():
 @pytest.mark.gpu
 @pytest.mark.refused_by_cuda
 def test_too_little_memory_on_the_card():
-    with pytest.raises(seqfeat.SeqfeatError, match="has too little memory"):
+    with pytest.raises(seqfeat.SeqfeatError, match="is out of memory"):
         seqfeat.graph(np.ones((1, 2), np.float32), [0], [0], out_size=2**38, device="cuda")
 
 

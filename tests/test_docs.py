@@ -1,12 +1,15 @@
 """The manual's commands run, and it leaves out no flag or report field."""
 
+import doctest
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
+import seqfeat
 from seqfeat import cli
 from tests.conftest import ROOT
 
@@ -14,13 +17,34 @@ MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((RO
 EXAMPLES = re.findall(r"```sh\n(seqfeat .*?)```", MANUAL, re.DOTALL)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: re.findall(r"-o (\S+)", example)[-1])
-def test_examples(on_cpu, example):
+@pytest.fixture
+def beside_samples(on_cpu):
     Path("samples").symlink_to(ROOT / "samples")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: re.findall(r"-o (\S+)", example)[-1])
+def test_examples(beside_samples, example):
     script = f'set -eo pipefail; seqfeat() {{ "$0" -m seqfeat "$@"; }}\n{example}'
     run = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert Path(re.findall(r"-o (\S+)", example)[-1]).exists()
+    assert all(Path(output).exists() for output in re.findall(r"-o ([^-]\S+)", example))
+
+
+def test_the_job_file(beside_samples, on_cpu):
+    propagated = '[[features]]\nop = "pool"\ncolumn = "viewed"\ntable = "neighbourhoods"'
+    Path("job.toml").write_text("\n".join([*re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL), propagated]))
+    on_cpu.ok("job.toml", command="run")
+    assert pq.read_table("features").column_names == ["user_id", "gap_mean", "gap_max", "viewed_sum"]
+
+
+def test_the_python_sessions(beside_samples):
+    failed, attempted = doctest.testfile(str(ROOT / "docs" / "python.md"), module_relative=False)
+    assert not failed
+    assert attempted == MANUAL.count(">>> ")
+
+
+def test_every_public_name_is_documented():
+    assert [name for name in seqfeat.__all__ if not re.search(rf"`(seqfeat.)?{name}\b", MANUAL)] == []
 
 
 def test_every_flag_is_documented():

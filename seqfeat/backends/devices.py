@@ -4,7 +4,8 @@ import ctypes
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,16 @@ from seqfeat.errors import SeqfeatError
 
 # Vector values that a CPU thread pools in about the time it takes to start CUDA.
 GPU_WORTHY_VALUES_PER_THREAD = 4e9
+_VALUES_PER_SORTED_EDGE = 200  # what sorting costs, which the CPU does on one thread
 
 _DRIVER = "libcuda.so.1"
+
+
+class Workload(NamedTuple):
+    """What a GPU would take over."""
+
+    gathered: float = 0  # values of vectors
+    sorted: float = 0  # edges
 
 
 class NoGpuError(SeqfeatError):
@@ -39,9 +48,10 @@ def install_command(cuda_version: int) -> str:
     )
 
 
-def repays_gpu(count_values: Callable[[], float], threads: int) -> bool:
-    """Whether there is a GPU, and enough numbers to gather that it is worth starting."""
-    return driver_cuda_version() is not None and count_values() / threads >= GPU_WORTHY_VALUES_PER_THREAD
+def repays_gpu(workloads: Iterable[Workload], threads: int) -> bool:
+    """Whether there is a GPU, and enough work that it is worth starting."""
+    per_thread = (work.gathered / threads + work.sorted * _VALUES_PER_SORTED_EDGE for work in workloads)
+    return driver_cuda_version() is not None and sum(per_thread) >= GPU_WORTHY_VALUES_PER_THREAD
 
 
 def start_cpu(threads: int) -> Backend:

@@ -41,10 +41,7 @@ class Pass:
 
     def written_size(self) -> tuple[int, int] | None:
         """Rows, and about how many bytes before compression. None where only reading tells."""
-        parts = self._rows.spans(self._kept)
-        if not self._kept:
-            parts = [[replace(span, size=0) for span in part] for part in parts]
-        spans = list(chain.from_iterable(self._with_lists(parts, self._written)))
+        spans = list(chain.from_iterable(self._with_lists(self._rows.spans(self._kept), self._written)))
         if any(span.rows is None for span in spans):
             return None
         rows = sum(span.rows or 0 for span in spans)

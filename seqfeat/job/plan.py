@@ -1,12 +1,14 @@
 """A job's plan: everything that can be checked before any work starts."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from seqfeat.arrays import is_list
+from seqfeat.backends.devices import Workload
 from seqfeat.errors import UsageError, prefixed
 from seqfeat.io.formats.layout import Layout
 from seqfeat.io.names import match_all
@@ -76,12 +78,9 @@ class Plan:
         for feature in self.features:
             feature.load()
 
-    def values_to_gather(self) -> float:
-        """About how many numbers are read from tables: the work that a GPU takes over."""
-        by_features = (
-            each.values_to_gather(lambda column: count_values(self._input, column)) for each in self.features
-        )
-        return sum(by_features) + sum(table.values_to_gather() for table in self.tables)
+    def workloads(self) -> Iterator[Workload]:
+        yield from (table.workload() for table in self.tables)
+        yield from (each.workload(functools.partial(count_values, self._input)) for each in self.features)
 
     def open_output(self) -> Output:
         """Checks that it may be written, and touches nothing. So does `open_side_outputs`."""

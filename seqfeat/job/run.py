@@ -85,7 +85,7 @@ class _Run:
             self._report_file = ReportFile(report, output, plan.input_files) if report and output else None
             self._budget = Budget.of(threads, job.run.memory, columns=len(plan.layout.schema))
             self._chunker = plan.output_pass().chunker(self._budget)
-            if job.run.device == "auto" and devices.repays_gpu(plan.values_to_gather, threads):
+            if job.run.device == "auto" and devices.repays_gpu(plan.workloads(), threads):
                 gpu = starter.submit(self._start_gpu)
         with self._clock.stage("read"):
             plan.load()

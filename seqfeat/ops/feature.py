@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from seqfeat.arrays import Array
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, Operand
 from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.rows import Rows
@@ -83,9 +84,9 @@ class Feature:
     def load(self) -> None:
         """Reads what does not stream."""
 
-    def values_to_gather(self, count: Callable[[Column], float]) -> float:
-        """About how many numbers a GPU would take over. `count` gives a column's values."""
-        return 0
+    def workload(self, count: Callable[[Column], float]) -> Workload:
+        """`count` gives about how many values a column holds."""
+        return Workload()
 
     def start(self, device: Device, resident: bool) -> Running:
         """With `resident`, the results must stay on the device. Without, they may."""

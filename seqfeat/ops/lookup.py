@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqfeat.arrays import Array, Texts
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import IdRule
 from seqfeat.backends.interface import Backend, Reduction, Slot
 from seqfeat.errors import RowError
@@ -76,9 +77,9 @@ class Vectors:
     def load(self) -> None:
         _ = self.header.loaded
 
-    def values_to_gather(self) -> float:
+    def workload(self) -> Workload:
         """Before it is ready."""
-        return 0
+        return Workload()
 
     def on(self, device: Device) -> Lookup:
         backend = device.for_chunks

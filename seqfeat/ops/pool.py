@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seqfeat.arrays import Array, Texts, present
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Pooler, Reduction, Slot
 from seqfeat.errors import UsageError, in_column
 from seqfeat.io.formats.layout import ResultColumn
@@ -43,8 +44,8 @@ class Pool(Feature):
         self.results = [result for sequences in self._sequences for result in self._results_of(sequences)]
         self.counts = Counts(options.op, [column.name for column in self._columns])
 
-    def values_to_gather(self, count: Callable[[Column], float]) -> float:
-        return sum(map(count, self._columns)) * self._table.header.width if self._table else 0
+    def workload(self, count: Callable[[Column], float]) -> Workload:
+        return Workload(sum(map(count, self._columns)) * self._table.header.width if self._table else 0)
 
     def start(self, device: Device, resident: bool) -> Running:
         lookup = self._table.on(device) if self._table else None

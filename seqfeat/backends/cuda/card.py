@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from seqfeat.arrays import BFLOAT16, Array, allocate, contiguous, is_on_host
 from seqfeat.backends.cache import Loaded
 from seqfeat.backends.cuda.compiler import Definitions, load_module
-from seqfeat.backends.cuda.transfer import Channel, Channels, address_of
+from seqfeat.backends.cuda.transfer import Channels, address_of
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.errors import SeqfeatError
 
@@ -68,8 +68,7 @@ class Card:
                 yield
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise SeqfeatError(
-                f"cuda:{self.number} ({self.model}) has too little memory: {error} "
-                "--device cpu runs without it."
+                f"cuda:{self.number} ({self.model}) is out of memory: {error} --device cpu runs without it."
             ) from error
         except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
             raise SeqfeatError(
@@ -83,7 +82,7 @@ def card(number: int) -> Card:
 
 
 def launch(
-    channel: Channel,
+    stream: cupy.cuda.Stream,
     kernel: cupy.cuda.Function,
     layout: tuple[Grid, Grid],
     arguments: Sequence[Any],
@@ -91,4 +90,4 @@ def launch(
 ) -> None:
     """Arguments are addresses and counts, all passed as 64 bits, or one-record arrays, passed by value."""
     values = tuple(value if isinstance(value, np.ndarray) else np.int64(value) for value in arguments)
-    kernel(*layout, values, shared_mem=shared_bytes, stream=channel.stream)
+    kernel(*layout, values, shared_mem=shared_bytes, stream=stream)

@@ -22,7 +22,7 @@ def combine(card: Card, operator: str, left: Operand, right: Operand, result_typ
         (blocks, _, _), block = tuning.grid_and_block(rows, width)
         with card.channels.borrow() as channel:
             arguments = [*addresses, right_width, address_of(results), rows, width]
-            launch(channel, kernel, ((blocks, 1, 1), block), arguments)
+            launch(channel.stream, kernel, ((blocks, 1, 1), block), arguments)
     return results
 
 

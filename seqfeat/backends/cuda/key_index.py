@@ -36,7 +36,7 @@ class KeyIndex:
             flag = channel.stage(any_repeated)
             channel.send()
             arguments = [self.record, address_of(keys), count, flag]
-            launch(channel, self._kernels("insert_keys"), _thread_each(count), arguments)
+            launch(channel.stream, self._kernels("insert_keys"), _thread_each(count), arguments)
             channel.receive([(flag, any_repeated)])
         if any_repeated[0]:
             raise table.repeated_key_error()
@@ -45,7 +45,7 @@ class KeyIndex:
         ids, rows = self._card.to_device(ids), self._card.empty(ids.shape, np.int64)
         with self._card.channels.borrow() as channel:
             arguments = [self.record, address_of(ids), len(ids), address_of(rows)]
-            launch(channel, self._kernels("find_keys"), _thread_each(len(ids)), arguments)
+            launch(channel.stream, self._kernels("find_keys"), _thread_each(len(ids)), arguments)
         return IdRule.of(self._table, ids).correct(rows, ids)
 
 

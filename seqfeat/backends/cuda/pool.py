@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import cupy
 import numpy as np
 
 from seqfeat.arrays import Array, allocate, is_on_host
@@ -10,7 +11,6 @@ from seqfeat.backends.cuda import tuning
 from seqfeat.backends.cuda.card import Card, launch
 from seqfeat.backends.cuda.key_index import NO_INDEX, KeyIndex
 from seqfeat.backends.cuda.transfer import Channel, address_of, room_for
-from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.backends.interface import Pooled, Reduction, Slot
 from seqfeat.backends.launch import SLOT, Call
 from seqfeat.table import Table
@@ -39,8 +39,9 @@ class CudaPooler:
             return call.pooled(*outputs)
 
     def _sent_ahead(self, slot: Slot) -> Slot:
-        is_large = slot.entries.nbytes > MOST_PINNED_BYTES
-        return replace(slot, entries=self._card.to_device(slot.entries)) if is_large else slot
+        """Entries that are on the card already may still need aligning."""
+        is_staged = is_on_host(slot.entries) and slot.entries.nbytes <= MOST_PINNED_BYTES
+        return slot if is_staged else replace(slot, entries=self._card.to_device(slot.entries))
 
     def send(
         self, channel: Channel, call: Call, outputs: list[Array]
@@ -67,21 +68,38 @@ class CudaPooler:
         is_staged = tuning.is_worth_staging(call)
         block_rows = tuning.rows_per_block(call, is_staged)
 
-        def run(name: str, layout: tuple[Grid, Grid], *arguments: object, shared_bytes: int = 0) -> None:
-            launch(channel, kernels(name), layout, [record, *arguments], shared_bytes)
+        aside = channel.urgent_stream if tuning.has_slow_join(long_segments) else channel.stream
 
-        def run_kernels() -> None:
-            layout = tuning.grid_and_block(rows, shape.lanes, slots, block_rows)
+        def pool_long_segments() -> None:
+            arguments = [record, index, pieces_address, len(pieces), partials]
+            launch(aside, kernels("pool_pieces"), tuning.grid_and_block(len(pieces), shape.lanes), arguments)
+            layout = tuning.grid_and_block(len(long_segments), shape.lanes)
+            launch(
+                aside, kernels("join_pieces"), layout, [record, long_address, len(long_segments), partials]
+            )
+
+        def pool_short_segments() -> None:
+            layout, arguments = (
+                tuning.grid_and_block(rows, shape.lanes, slots, block_rows),
+                [record, index, block_rows],
+            )
             if is_staged and self._table:
                 table = self._table.values
-                size = table.size - call.reduction.first_column
-                run("pool_segments_staged", layout, index, block_rows, size, shared_bytes=table.nbytes)
+                arguments.append(table.size - call.reduction.first_column)
+                launch(channel.stream, kernels("pool_segments_staged"), layout, arguments, table.nbytes)
             else:
-                run("pool_segments", layout, index, block_rows)
+                launch(channel.stream, kernels("pool_segments"), layout, arguments)
+
+        def run_kernels() -> None:
+            _follow(aside, channel.stream)
             if len(pieces):
-                layout = tuning.grid_and_block(len(pieces), shape.lanes)
-                run("pool_pieces", layout, index, pieces_address, len(pieces), partials)
-                layout = tuning.grid_and_block(len(long_segments), shape.lanes)
-                run("join_pieces", layout, long_address, len(long_segments), partials)
+                pool_long_segments()
+            pool_short_segments()
+            _follow(channel.stream, aside)
 
         return run_kernels, [pair for pair in zip(addresses, outputs, strict=True) if is_on_host(pair[1])]
+
+
+def _follow(stream: cupy.cuda.Stream, leader: cupy.cuda.Stream) -> None:
+    if stream is not leader:
+        stream.wait_event(leader.record())

@@ -40,6 +40,7 @@ class Channel:
     def __init__(self) -> None:
         # Not `non_blocking`, so that it keeps its order with CuPy's own work on the default stream.
         self.stream = cupy.cuda.Stream()
+        self.urgent_stream = cupy.cuda.Stream(priority=-1)  # for a slow, narrow kernel beside a wide one
         self._pinned: Array = np.empty(0, np.uint8)
         self._device = cupy.cuda.Memory(0)
         self._used = 0

@@ -15,6 +15,7 @@ ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough 
 MOST_ROUNDS = 8  # rows that each thread takes in turn
 STAGED_BYTES = 12 << 10  # a larger table is read faster through the L1 cache
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
+SLOW_JOIN_PIECES = 32  # a segment's pieces are joined one after another
 
 Grid = tuple[int, int, int]
 
@@ -89,6 +90,11 @@ def is_worth_staging(call: Call) -> bool:
     rows = min(rows_per_block(call, is_staged=True), call.starts.shape[1])
     reads_per_block = rows * sum(map(len, call.entries)) / call.starts.size
     return bool(reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values))
+
+
+def has_slow_join(long_segments: Positions) -> bool:
+    """Whether the long segments should run beside the short ones, so that their join leaves no core idle."""
+    return bool(len(long_segments) and long_segments[:, 2].max() >= SLOW_JOIN_PIECES)
 
 
 def split_long_segments(call: Call) -> tuple[Positions, Positions]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from seqfeat.arrays import map_leaves
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import ipc
-from seqfeat.io.rows.memory import MemoryReader
+from seqfeat.io.rows.memory import MemoryReader, bare_rows
 from seqfeat.io.rows.parquet import ParquetReader
 from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
 from seqfeat.io.rows.range_index import with_range_index
@@ -120,8 +120,12 @@ class Rows:
         spans = []
         for part, reader in zip(self.parts, self._readers, strict=True):
             stored = set(reader.schema.names)
-            # Some column must be read to learn the number of rows.
-            own = reader.spans([name for name in names if name in stored] or reader.schema.names[:1])
+            wanted = [name for name in names if name in stored]
+            own = (
+                reader.spans(wanted)
+                if wanted
+                else list(map(_without_columns, reader.spans(reader.schema.names[:1])))
+            )
             spans.append([replace(span, read=functools.partial(_read, span, part, schema)) for span in own])
         return spans
 
@@ -192,6 +196,12 @@ def _count_decimals(field: pa.Field) -> int:
     if pa.types.is_decimal(field.type):
         return 1
     return sum(_count_decimals(field.type.field(index)) for index in range(field.type.num_fields))
+
+
+def _without_columns(span: Span) -> Span:
+    """Where only reading tells the number of rows, some column must still be read."""
+    rows = span.rows
+    return span if rows is None else replace(span, size=0, values=0, read=lambda *_: iter([bare_rows(rows)]))
 
 
 def _read(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seqfeat.arrays import Array
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
 from seqfeat.errors import DataError, RowError
 from seqfeat.io.formats.layout import ResultColumn
@@ -56,8 +57,8 @@ class Graph(_OnGraph):
         columns += [ResultColumn("in_degree", "int64")] * options.count
         self.results = [Result(column, sources.vector_name) for column in columns]
 
-    def values_to_gather(self, count: Callable[[Column], float]) -> float:
-        return self.sources.values_per_hop * self._options.hops * len(self._options.reduce)
+    def workload(self, count: Callable[[Column], float]) -> Workload:
+        return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
 
     def start(self, device: Device, resident: bool) -> Running:
         return Running(functools.partial(self._hand_out, device.for_chunks, self.compute(device.for_tables)))
@@ -90,8 +91,8 @@ class GraphGrad(_OnGraph):
         super().load()
         _ = self._grad.loaded
 
-    def values_to_gather(self, count: Callable[[Column], float]) -> float:
-        return self.sources.values_per_hop * (1 if self._options.reduce in ("sum", "mean") else 10)
+    def workload(self, count: Callable[[Column], float]) -> Workload:
+        return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)
 
     def start(self, device: Device, resident: bool) -> Running:
         backend, dtype, edges = device.for_tables, self._work_type, self.sources.edges

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from seqfeat.arrays import Array, computable, contiguous
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, work_type
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.edges import OpenEdges, open_edges
@@ -58,9 +59,9 @@ class Sources:
     def vector_name(self) -> str:
         return self.nodes.vector_name or "x"
 
-    @property
-    def values_per_hop(self) -> int:
-        return self.edges.length * (1 + self.options.undirected) * self.nodes.width
+    def workload(self, hops: int, sorts: int) -> Workload:
+        edges = self.edges.length * (1 + self.options.undirected)
+        return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
 
     def load(self) -> None:
         _ = self.edges.loaded, self.nodes.loaded, self.receivers.loaded

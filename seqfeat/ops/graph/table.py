@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
 from seqfeat.io.tables import OpenTable
 from seqfeat.ops.feature import Counts, cast
@@ -32,8 +33,8 @@ class PropagatedVectors(Vectors):
     def load(self) -> None:
         self._graph.load()
 
-    def values_to_gather(self) -> float:
-        return self._graph.values_to_gather(lambda _: 0)
+    def workload(self) -> Workload:
+        return self._graph.workload(lambda _: 0)
 
     def _table(self, backend: Backend) -> Table:
         (values,) = self._graph.compute(backend)
