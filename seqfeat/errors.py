@@ -78,4 +78,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     choices = list(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {listed(choices)}."
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {listed(choices, most=30)}."

@@ -186,6 +186,8 @@ def first_length(lists: pa.Array) -> int:
 
 def matrix(vectors: pa.Array, width: int) -> Array:
     """A list array whose every list holds `width` numbers, as one row of floats per list."""
+    if not isinstance(vectors, Decoded) and not len(vectors) and pa.types.is_null(vectors.type):
+        return np.empty((0, width), np.float32)
     if not isinstance(vectors, Decoded):
         return floats(flattened(vectors, (width,))).reshape(len(vectors), width)
     if len(vectors) and vectors.values.shape[1] != width:

@@ -5,6 +5,6 @@ cd "$(dirname "$0")/.."
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"
   compute-sanitizer --tool "$tool" --error-exitcode 1 \
-    "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m "gpu and not refused_by_cuda" \
+    "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m gpu \
     tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python}.py "$@"
 done

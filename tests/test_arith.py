@@ -35,6 +35,12 @@ def test_a_side_that_is_always_empty(seqfeat, x, y):
     assert result(seqfeat, pa.array(x, VECTORS), pa.array(y, VECTORS), "mul").to_pylist() == x
 
 
+def test_empty_lists_with_no_type(seqfeat):
+    assert result(seqfeat, [[[1, 2]]], [[]], "mul").to_pylist() == [[[1, 2]]]
+    out = result(seqfeat, [[]], [[[1, 2]]], "mul")
+    assert (out.to_pylist(), out.type.value_type.list_size) == ([[]], 2)
+
+
 @settings(max_examples=25)
 @given(
     st.lists(st.tuples(*[st.none() | st.lists(st.floats(width=32), max_size=5)] * 2), max_size=8),

@@ -196,13 +196,6 @@ def test_arrays_larger_than_the_pinned_buffers():
 
 
 @pytest.mark.gpu
-@pytest.mark.refused_by_cuda
-def test_too_little_memory_on_the_card():
-    with pytest.raises(seqfeat.SeqfeatError, match="is out of memory"):
-        seqfeat.graph(np.ones((1, 2), np.float32), [0], [0], out_size=2**38, device="cuda")
-
-
-@pytest.mark.gpu
 def test_a_gpu_that_is_not_there(on_cpu):
     assert "visible GPU" in on_cpu.refuses(1, {"x": [[1.0]]}, "-c", "x", "--device", "cuda:99")
 

@@ -123,6 +123,15 @@ def test_a_file_of_gradients_is_matched_by_key_or_else_by_row(seqfeat, edges):
         assert out["v_grad"].to_pylist() == EXPECTED
 
 
+def test_a_file_of_gradients_whose_ids_have_another_name(seqfeat, edges):
+    file = save("g.parquet", {"item": [9, 7, 8], "g": vectors(G[[2, 0, 1]])})
+    for nodes, flags in (({"id": [7, 8, 9], "v": X}, ["--key", "id"]), ({"v": X}, ["--start-index", 7])):
+        seqfeat.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--quiet")
+        assert "If its ids are in 'item', pass --grad-key" in seqfeat.stderr
+        out = seqfeat.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--grad-key", "item")
+        assert (out["v_grad"].to_pylist(), seqfeat.report["warnings"]) == (EXPECTED, [])
+
+
 def test_the_gradient_may_be_a_column_of_the_receivers(seqfeat, edges):
     users = save("users.parquet", {"user": [9, 8], "g": vectors(G[[2, 1]])})
     flags = ("--key", "id", "--receivers", users, "--receiver-key", "user", "--grad", "g")

@@ -1,5 +1,6 @@
 """The nodes, edges and receivers that `graph` reads, and the rows that it writes."""
 
+import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -82,6 +83,22 @@ def test_a_matrix_of_any_rank(seqfeat, dtype):
     [
         ({"t": X.reshape(3, 2, 1).tolist()}, [], {"t_sum_hop1": SUMS}),
         ({"f0": X[:, 0], "f1": X[:, 1]}, ["--vector", "f*"], {"x_sum_hop1": SUMS}),
+        (
+            {"id": [0, 1, 2], "a": X[:, 0], "b": X[:, 1]},
+            ["--vector", "*", "--key", "id"],
+            {"id": [0, 1, 2], "x_sum_hop1": SUMS},
+        ),
+        ({"hot": [[True], [False], [False]]}, ["--reduce", "mean"], {"hot_mean_hop1": [[0], [0.5], [0]]}),
+        (
+            {"hot": vectors(np.uint8([[1], [0], [0]]))},
+            ["--reduce", "mean"],
+            {"hot_mean_hop1": [[0], [0.5], [0]]},
+        ),
+        (
+            {"a": [True, False, True], "b": X[:, 1]},
+            ["--vector", "?"],
+            {"x_sum_hop1": [[0, 0], [2, 202], [0, 20]]},
+        ),
         ({"n": [1, 10, 100]}, ["--vector", "n"], {"n_sum_hop1": [0, 101, 10]}),
     ],
 )
@@ -127,6 +144,8 @@ def test_nodes_from_a_pipe(on_cpu):
         {"a": [0, 2, 1], "weight": [0.5, 0.5, 0.5], "note": ["x", "y", "z"], "b": [1, 1, 2]},
         {"targetId": [1, 1, 2], "source_id": [0, 2, 1]},
         {"dst": [1, 1, 2], "other": [0, 2, 1]},
+        {"a": [0, 2, 1], "b": [1, 1, 2], "weight": [1.0, 1.0, 1.0]},
+        "a,b,weight\n0,1.0,1.0\n2,1.0,1.0\n1,2.0,1.0\n",
         "a,weight,b\n0,0.5,1\n2,0.5,1\n1,0.5,2",
         "\ufeffdst;src\r\n1;0\r\n\r\n1;2\r\n2;1\r\n",
         "src\t dst\n0\t 1\n2 \t1\n1\t2\n",
@@ -245,6 +264,11 @@ def test_a_repeated_key(seqfeat, keys):
         (1, {"src": ["a"], "dst": ["b"]}, [], "read by row number"),
         (1, {"src": [0.5], "dst": [1.0]}, [], "must hold ids"),
         (2, {**EDGES, "w": [[1, 2]] * 3}, ["--edge-value", "w", "--norm", "sym"], "one weight for each edge"),
+        (2, {"source": [0, 1], "target": [1.0, None], "weight": [2, 1]}, [], "Say which to use"),
+        (2, "source,target,weight\n0,1.0,2\n1,2.0,1\n", [], "Say which to use"),
+        (2, "source,target,weight\n0,1,2\n1,x,1\n1,1,1\n", [], "Say which to use"),
+        (1, f"src,dst\n0,{2**53}.0\n", [], "is not a whole number"),
+        (2, EDGES, ["--out-size", 10**15], "more than this machine has"),
         (2, {"a": [0], "b": [1], "c": [2]}, [], "Say which to use with --src and --dst"),
         (2, EDGES, ["--src", "scr"], "Did you mean 'src'?"),
         (2, EDGES, ["--src", "src", "--dst", "src"], "both name 'src'"),
@@ -271,3 +295,11 @@ def test_the_edges_are_never_overwritten(on_cpu):
     flags = ("--edges", edge_file(EDGES), "--overwrite")
     message = on_cpu.refuses(2, {"x": vectors(X)}, *flags, command="graph", output="edges.parquet")
     assert "is also an input" in message
+
+
+def test_edges_in_forms_that_are_not_read(on_cpu):
+    Path("folder").mkdir()
+    Path("folder/part-0.csv").write_text("src,dst\n0,1\n")
+    Path("edges.gz").write_bytes(gzip.compress(b"src,dst\n0,1\n", mtime=0))
+    assert "must be one file" in refused(on_cpu, 1, {"x": vectors(X)}, Path("folder"))
+    assert "unpack it" in refused(on_cpu, 1, {"x": vectors(X)}, Path("edges.gz"))

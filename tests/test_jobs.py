@@ -166,6 +166,34 @@ def test_a_feature_may_name_a_file_or_change_its_tables_keys(on_cpu):
     assert pq.read_schema("job/out.parquet").field("b").type.value_type == "double"
 
 
+def test_the_jobs_dtype_does_not_round_what_is_not_written(seqfeat):
+    np.save("job/close.npy", np.float32([[1000, 0], [1000.125, 0]]))
+    save("job/rows.parquet", {"a": [1], "b": [0]})
+    embed = {"op": "embed", "column": ["a", "b"], "table": "close.npy", "write": False}
+    arith = {"op": "arith", "name": "d", "x": "a_emb", "y": "b_emb", "operation": "sub"}
+    assert run(seqfeat, job(embed, arith, head='dtype = "float16"\nkeep = []' + HEAD)) == {"d": [[0.125, 0]]}
+
+
+def test_a_bipartite_table_pads_the_ids_that_are_looked_up(seqfeat):
+    np.save("job/counts.npy", np.int32([[1, 2], [2, 5]]))
+    save("job/views.parquet", {"src": [0, 0, 1], "dst": [0, 1, 1]})
+    save("job/rows.parquet", {"ids": [[0, 1]]})
+    table = '[tables.t]\npath = "counts.npy"\n'
+    table += 'graph = { edges = "views.parquet", out_size = 2, reduce = "mean" }\n'
+    file = job({"op": "pool", "column": "ids", "table": "t", "padding_idx": 0}, head=HEAD + table)
+    assert run(seqfeat, file) == {"ids_sum": [[1.5, 3.5]]}
+
+
+def test_set_takes_sections_and_bare_lists_and_removes_keys(on_cpu):
+    settings = [
+        'tables.items.graph={edges="job/edges.parquet"}',
+        "features.0.reduce=[min, max]",
+        "features.0.name=",
+    ]
+    out = run(on_cpu, job(POOL), *(f"--set={setting}" for setting in settings), "--keep", "user")
+    assert out == {"user": [1, 2], "ids_min": [[1, -6], B], "ids_max": [[3, -2], B]}
+
+
 def test_set(on_cpu):
     save("other.parquet", {"id": [20, 30], "v": vectors(np.float32([C, A]))})
     settings = [

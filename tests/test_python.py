@@ -146,7 +146,13 @@ def test_a_table_from_a_file():
     table = seqfeat.Table.open(SAMPLES / "items.parquet", key="item_id")
     assert (len(table), table.width) == (24, 4)
     first = pq.read_table(SAMPLES / "items.parquet").slice(0, 1)
-    assert seqfeat.embed(first["item_id"], table).to_pylist() == first["vector"].to_pylist()
+    for each in (table, pickle.loads(pickle.dumps(table))):
+        assert seqfeat.embed(first["item_id"], each).to_pylist() == first["vector"].to_pylist()
+
+
+@pytest.mark.parametrize("dtype", ["float16", np.float16, np.dtype("float16")])
+def test_dtype_as_numpy_spells_it(dtype):
+    assert seqfeat.arith(VALUES, VALUES, "add", dtype=dtype).dtype == np.float16
 
 
 @pytest.mark.parametrize(
@@ -161,6 +167,9 @@ def test_a_table_from_a_file():
         (lambda: seqfeat.pool(np.ones(3), offsets=[0, 2]), seqfeat.DataError, "rise from 0 to 3"),
         (lambda: seqfeat.pool(np.ones(3), offsets=[0, 2, 1, 3]), seqfeat.DataError, "rise from 0 to 3"),
         (lambda: seqfeat.pool([[0]], "table.npy"), seqfeat.UsageError, "Table.open"),
+        (lambda: seqfeat.Table(VALUES, {"a": 2, "b": 0, "c": 1}), seqfeat.UsageError, "not a dict"),
+        (lambda: seqfeat.embed("tent", VALUES), seqfeat.UsageError, "not a str"),
+        (lambda: seqfeat.Job("job.toml"), seqfeat.UsageError, "from_file"),
         (lambda: seqfeat.pool(7), seqfeat.UsageError, "is not an Arrow, NumPy or CuPy array"),
         (lambda: seqfeat.embed(np.ones(2), VALUES), seqfeat.DataError, "must hold ids"),
         (lambda: seqfeat.embed([0], np.ones((1, 2), int)), seqfeat.DataError, "looked up in floats"),
@@ -236,6 +245,19 @@ class TestJob:
         assert job.transform(pa.table({"ids": [[0, 1]]})).to_pydict() == {"ids_sum": [[4, -8]]}
         Path("table.npy").unlink()
         assert job.transform(pa.table({"ids": [[2]]})).to_pydict() == {"ids_sum": [C]}
+
+    def test_a_pandas_index_is_kept_if_it_has_a_name(self):
+        pandas = pytest.importorskip("pandas")
+        job = seqfeat.Job({"features": [{"op": "pool", "column": "x"}]})
+        for index in (range(101, 104), [5, 3, 9]):
+            frame = pandas.DataFrame({"x": [[1.0]] * 3}, index=index)
+            assert job.transform(frame).column_names == ["x_sum"]
+            assert job.transform(frame.rename_axis("user")).to_pydict() == {
+                "user": list(index),
+                "x_sum": [1] * 3,
+            }
+        with pytest.raises(seqfeat.DataError, match="column meta"):
+            job.transform(frame.assign(meta=[1, "a", 2]))
 
     def test_a_bad_row_is_named(self):
         job = seqfeat.Job({"features": [{"op": "pool", "column": "x", "dim": 2}]})

@@ -1,6 +1,6 @@
 """Arrays that a caller passes, as the columns and matrices that features read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,6 +25,10 @@ def is_cupy(data: Any) -> bool:
 
 def converted(name: str, data: Any) -> Any:
     """An Arrow array, or a NumPy or CuPy array of numbers."""
+    if isinstance(data, str | bytes | Mapping | Set):
+        raise UsageError(
+            f"{name} must be an array or a list, with its rows in order, not a {type(data).__name__}."
+        )
     try:
         if isinstance(data, pa.Array | pa.ChunkedArray):
             return plain(data)
@@ -63,6 +67,11 @@ def _arrow_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> pa.DataType:
     return type_
 
 
+class _Arguments(Scope):
+    def place_of(self, column: Column) -> str:
+        return f"the argument {column.name!r}"
+
+
 class Columns:
     """Arguments with a row each, as one frame. NumPy's and CuPy's pass for earlier results."""
 
@@ -80,7 +89,7 @@ class Columns:
                 "the rows differ: " + ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
             )
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
-        self.scope = Scope(_rows(batch))
+        self.scope = _Arguments(_rows(batch))
         self.scope.computed = {
             name: Column((name,), type_, is_computed=True) for name, (type_, _) in held.items()
         }
@@ -118,9 +127,10 @@ def as_tensors(name: str, data: Any) -> Array:
     """Numbers with one shape in every row."""
     array = converted(name, data)
     if not isinstance(array, pa.Array):
-        return contiguous(array, np.int32 if array.dtype.kind == "b" else None)
+        return contiguous(array)
     if not is_number(leaf_type(array.type)):
-        raise DataError(f"{name} is {array.type}, but must hold numbers.")
+        remedy = " For a data frame, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
+        raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
     rows = _rows(pa.record_batch({name: array}))
     column = NumberColumn(rows, name, "it is null.", width_if_empty=1)
     read_whole(rows, [column])

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqfeat.arrays import is_list
-from seqfeat.errors import UsageError
+from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
 
@@ -15,8 +15,20 @@ def as_rows(frame: Any) -> Rows:
         raise UsageError(
             f"transform takes an Arrow batch or table, or a data frame, not {type(frame).__name__}."
         )
-    table = frame if isinstance(frame, pa.Table) else pa.table(frame)
+    try:
+        table = _as_table(frame)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"the batch cannot be made an Arrow table: {' '.join(map(str, error.args))}"
+        ) from error
     return Rows.in_memory(MemoryReader.of("the batch", table.schema, table.to_batches()))
+
+
+def _as_table(frame: Any) -> pa.Table:
+    if type(frame).__module__.partition(".")[0] != "pandas":
+        return frame if isinstance(frame, pa.Table) else pa.table(frame)
+    # Left to itself, pyarrow keeps an index or not by its values, which differ from batch to batch.
+    return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
 
 
 def shaped_like(frame: Any, table: pa.Table, plain_results: int) -> pa.RecordBatch | pa.Table:

@@ -117,7 +117,7 @@ class _Given:
         x = x if isinstance(x, Table) else converted("x", x)
         table = as_table(x)
         nodes = table._vectors.header if table is x else replace(table._vectors.header, name="x")
-        receivers = nodes if options.out_size is None else numbered_receivers(options.out_size)
+        receivers = nodes if options.out_size is None else numbered_receivers(options.out_size, nodes.width)
         self.sources = Sources(options, nodes, receivers, _edges(src, dst, edge_value, nodes, receivers))
         edges, self._shape = self.sources.edges.loaded, table._shape
         model = nodes.loaded.values if table is x else x

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -32,6 +33,8 @@ class Table:
 
         The values may be used in place, or copied, so do not change them afterwards.
         """
+        if isinstance(values, str | os.PathLike):
+            raise UsageError("a table's file is opened with Table.open(path).")
         options = TableOptions(
             key=None if keys is None else "keys",
             normalize=normalize,
@@ -46,8 +49,7 @@ class Table:
             matrix = normalized(matrix, options.normalize)
         found = None if keys is None else _checked_keys(keys, len(matrix), options)
         table = Stored("the table", matrix, found, options.key, options.start_index, options.padding_id)
-        self._vectors = Vectors(OpenTable.of(table, is_scalar=tensors.ndim == 1))
-        self._shape: tuple[int, ...] = tensors.shape[1:]
+        self.__setstate__((table, tensors.shape[1:]))
 
     @classmethod
     def open(
@@ -77,6 +79,13 @@ class Table:
         table._vectors.load()
         return table
 
+    def __getstate__(self) -> tuple[Stored, tuple[int, ...]]:
+        return replace(self._vectors.header.loaded, locate=None), self._shape
+
+    def __setstate__(self, state: tuple[Stored, tuple[int, ...]]) -> None:
+        table, self._shape = state
+        self._vectors = Vectors(OpenTable.of(table, is_scalar=not self._shape))
+
     @property
     def width(self) -> int:
         return self._vectors.header.width
@@ -91,8 +100,6 @@ class Table:
 
 
 def as_table(table: Any) -> Table:
-    if isinstance(table, str | os.PathLike):
-        raise UsageError("a table's file is opened with Table.open(path).")
     return table if isinstance(table, Table) else Table(table)
 
 

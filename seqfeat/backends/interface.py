@@ -91,6 +91,9 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> Array: ...
 
+    def where_true(self, mask: Array) -> Array:
+        """`np.flatnonzero`, on the device."""
+
     def pooler(self, table: Table | None) -> Pooler:
         """Makes `table` ready for lookups on this device. Its keys, if any, are integers."""
 

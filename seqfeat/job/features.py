@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from seqfeat.errors import UsageError, prefixed
+from seqfeat.errors import UsageError, listed, prefixed
 from seqfeat.io.names import match_all
 from seqfeat.io.rows import Rows
 from seqfeat.io.tables import FOR_GRAPH, OpenTable, TableFile, open_file, open_table
+from seqfeat.io.tables.choice import choose_key, keys_beside
 from seqfeat.ops.arith import Arith
 from seqfeat.ops.columns import Scope
 from seqfeat.ops.embed import Embed
@@ -77,8 +78,11 @@ def open_nodes(spec: FeatureSpec, file: TableFile) -> OpenTable:
 def _vectors(spec: TableSpec, tables: Tables) -> Vectors:
     assert spec.path is not None
     if spec not in tables:
-        table = open_table(open_file(spec.path, "--table"), spec.options)
-        tables[spec] = PropagatedVectors(table, spec.graph) if spec.graph else Vectors(table)
+        file = open_file(spec.path, "--table")
+        if spec.graph:
+            tables[spec] = PropagatedVectors(file, spec.options, spec.graph)
+        else:
+            tables[spec] = Vectors(open_table(file, spec.options))
     return tables[spec]
 
 
@@ -106,13 +110,22 @@ def _feature(spec: FeatureSpec, scope: Scope, table: Vectors | None, nodes_file:
 
 
 def _grad(options: GraphGradOptions, sources: Sources, nodes_file: TableFile) -> OpenTable:
-    """A file of its own is matched to the receivers by key, where it has their key's column."""
-    path = options.grad_file or options.receivers
+    """A file of its own is matched to the receivers by key, where it has one, and else by position."""
+    path, key = options.grad_file or options.receivers, options.grad_key
     file = nodes_file if path is None else open_file(path, "--grad-file")
-    key = sources.receivers.key_name
-    is_keyed = options.grad_file is not None and key in file.columns
-    table = TableOptions(key=key if is_keyed else NO_KEY, vector=(options.grad,) if options.grad else ())
+    if key is None and options.grad_file and sources.receivers.key_name in file.columns:
+        key = sources.receivers.key_name
+    table = TableOptions(key=NO_KEY, vector=(options.grad,) if options.grad else ())
     grad = open_table(file, table, FOR_GRAPH, flag="--grad")
+    if key is None:
+        keys = keys_beside(file, grad.length, grad.vectors) if options.grad_file else []
+        doubt = (
+            f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, pass "
+            f"--grad-key. If not, --grad-key {NO_KEY} silences this."
+        )
+        return replace(grad, warnings=[doubt] if keys else [])
+    choose_key(file, key, grad.length, (), "--grad-key")
+    grad = open_table(file, replace(table, key=key), FOR_GRAPH, flag="--grad")
     if grad.key_type is not None:
         sources.receivers.check_ids(f"{file.name}, column {key!r}", grad.key_type)
     return grad

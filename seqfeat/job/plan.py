@@ -116,7 +116,7 @@ class Plan:
             return []
         if self._kind == "folder":
             left_out.update(self.rows.partition_names)  # they stay in the folders' names
-        if options.keep:
+        if options.keep is not None:
             chosen = match_all(options.keep, names, "--keep", owner)
             keys = [each.key for each in self.features if each.key and each.key not in chosen]
             return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]

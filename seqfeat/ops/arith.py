@@ -1,6 +1,7 @@
 """`arith`: two sequences, position by position."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from seqfeat.arrays import Array, is_list, present
 from seqfeat.backends.interface import Backend, Operand
 from seqfeat.errors import DataError, RowError, in_column
 from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.ops.columns import Frame, Scope
+from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
 from seqfeat.ops.sequences import Sequences, entry_type, value_sequences, vector_width
 from seqfeat.options.arith import ArithOptions
@@ -20,6 +21,7 @@ class Arith(Feature):
     def __init__(self, options: ArithOptions, scope: Scope) -> None:
         self._operation = options.operation
         self.reads = x, y = scope.find_one(options.x, "--x"), scope.find_one(options.y, "--y")
+        x, y = _typed_like(x, y, scope), _typed_like(y, x, scope)
         widths = [options.dim or vector_width(column, scope) for column in (x, y)]
         width = next(filter(None, widths), 1)
         self._x, self._y = (value_sequences(each, width, options.dim is not None) for each in (x, y))
@@ -68,6 +70,14 @@ class Arith(Feature):
             return [values.reshape(len(frame), self._result.values_per_row)]
         entries_per_vector = values.shape[1] // self._result.values_per_row
         return [Lists(x.packed_offsets * entries_per_vector, values.reshape(-1, self._result.values_per_row))]
+
+
+def _typed_like(column: Column, other: Column, scope: Scope) -> Column:
+    """Lists that are all empty may come with no type, as from pandas. They fit vectors as well as numbers."""
+    is_untyped = is_list(column.type) and pa.types.is_null(entry_type(column.type))
+    if is_untyped and (width := vector_width(other, scope)):
+        return replace(column, type=pa.list_(pa.list_(pa.float32(), width)))
+    return column
 
 
 def _is_single(sequences: Sequences) -> bool:

@@ -60,14 +60,14 @@ class _Sums:
         self._sums = for_chunks.xp.zeros((feature.table.length, feature.table.width), np.float64)
 
     def prepare(self, frame: Frame) -> tuple[_Occurrences, int]:
-        feature, backend, xp = self._feature, self._backend, self._backend.xp
+        feature, backend = self._feature, self._backend
         places = Places.of(feature.ids, frame, feature.options)
         gradients = backend.to_device(self._gradients(frame, places))
         in_order, order = stable_sort(backend, self._rows_of(places), feature.table.length)
         # Padding and unknown ids are negative, so they come first, and start no segment.
         is_first = in_order >= 0
         is_first[1:] &= in_order[1:] != in_order[:-1]
-        starts = xp.flatnonzero(is_first)
+        starts = backend.where_true(is_first)
         offsets = np.append(backend.to_host(starts), len(order))
         slot = Slot(offsets[:-1], offsets[1:], order)
         return _Occurrences(

@@ -26,6 +26,8 @@ from seqfeat.ops.sequences import (
 from seqfeat.options.pool import PoolOptions
 from seqfeat.ragged import Ragged, Values
 
+_WITHOUT_TABLE = " Without --table, a column's own values are pooled."
+
 
 class Pool(Feature):
     def __init__(self, options: PoolOptions, scope: Scope, table: Vectors | None) -> None:
@@ -34,7 +36,9 @@ class Pool(Feature):
         self._options, self._table = options, table
         self._columns = scope.find(options.column, "--column")
         self._sequences = [
-            id_sequences(column, table.header, scope) if table else self._values_of(column, scope)
+            id_sequences(column, table.header, scope, _WITHOUT_TABLE)
+            if table
+            else self._values_of(column, scope)
             for column in self._columns
         ]
         self._weights = None if options.weights is None else scope.find_one(options.weights, "--weights")

@@ -36,9 +36,9 @@ class Sequences:
         return vectors
 
 
-def id_sequences(column: Column, table: OpenTable, scope: Scope) -> Sequences:
+def id_sequences(column: Column, table: OpenTable, scope: Scope, remedy: str = "") -> Sequences:
     entry = entry_type(column.type)
-    table.check_ids(scope.place_of(column), entry, " Without --table, pool takes a column's own values.")
+    table.check_ids(scope.place_of(column), entry, remedy)
     decode: Callable[[pa.Array], Array | Texts] = ids
     if pa.types.is_null(entry):
         no_ids = ids(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))

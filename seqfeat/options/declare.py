@@ -7,9 +7,10 @@ import os
 import re
 import typing
 from dataclasses import MISSING, dataclass, field, fields
+from types import UnionType
 from typing import Any
 
-from seqfeat.errors import UsageError, suggestion
+from seqfeat.errors import UsageError, listed, suggestion
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
@@ -43,11 +44,13 @@ class Option:
         if not self.is_repeatable:
             return self._checked_one(value)
         if isinstance(value, Typed) and value.startswith("["):
-            value = _from_toml(value)
+            value = from_toml(value)
+            if isinstance(value, str):  # [mean, max], which a shell has left without quotes
+                value = [name.strip() for name in value.strip("[]").split(",")]
         values = list(value) if isinstance(value, list | tuple) else [value]
         if self.choices and all(isinstance(each, str) for each in values):
             values = [name.strip() for names in values for name in names.split(",")]
-        if not values and self.default != ():
+        if not values and self.default not in ((), None):
             raise UsageError(f"{self.flag} is empty.")
         return tuple(map(self._checked_one, values))
 
@@ -55,16 +58,21 @@ class Option:
         if self.is_size:
             return self._size(value)
         if isinstance(value, Typed):
-            value = str(value) if self.kind is str else _from_toml(value)
+            value = str(value) if self.kind is str else from_toml(value)
         if self.is_path and isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if self.name == "dtype":
+            value = getattr(value, "__name__", None) or str(value)  # np.float16, or its dtype
         wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
         if not isinstance(value, wanted) or isinstance(value, bool) != (self.kind is bool):
             raise UsageError(f"{self.flag} must be {_KIND_NAMES[self.kind]}, not {value!r}.")
         value = self.kind(value)
         if self.choices and value not in self.choices:
-            fault = f"is not {self.noun}" if self.noun else "is not a choice"
-            raise UsageError(f"{self.flag} {value!r} {fault}. {suggestion(value, self.choices)}")
+            if self.noun:
+                raise UsageError(
+                    f"{self.flag} {value!r} is not {self.noun}. {suggestion(value, self.choices)}"
+                )
+            raise UsageError(f"{self.flag} {value!r} is not one of {listed(self.choices)}.")
         if self.least is not None and value < self.least:
             raise UsageError(f"{self.flag} must be at least {self.least}, not {value}.")
         if self.most is not None and value > self.most:
@@ -111,17 +119,18 @@ def _declared(options: Any) -> dict[str, Option]:
     found = {}
     for name in dict.fromkeys(name for base in options.__mro__ for name in inspect.get_annotations(base)):
         if each := by_name.get(name):
+            plain = typing.get_args(each.type)[0] if isinstance(each.type, UnionType) else each.type
             found[name] = Option(
                 name=name,
-                kind=(typing.get_args(each.type) or (each.type,))[0],
-                is_repeatable=typing.get_origin(each.type) is tuple,
+                kind=(typing.get_args(plain) or (plain,))[0],
+                is_repeatable=typing.get_origin(plain) is tuple,
                 default=each.default,
                 **{"flag": "--" + name.replace("_", "-"), **each.metadata},
             )
     return found
 
 
-def _from_toml(text: str) -> Any:
+def from_toml(text: str) -> Any:
     import tomllib
 
     try:

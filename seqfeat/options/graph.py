@@ -26,7 +26,7 @@ class EdgeOptions(FeatureOptions):
     dedupe: bool = option("Keep only the first edge from one node to another.", default=False)
     self_loops: bool = option("Give every node that has no edge to itself one.", default=False)
     norm: str | None = option("Divide weights by the root of out-degree times in-degree.", choices=("sym",))
-    out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", least=0, most=1 << 40)
+    out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", least=0)
     receivers: str | None = option("Bipartite: a file with a row for each receiver.", "PATH", is_path=True)
     receiver_key: str | None = option("Its column of ids; 'none' if an id is a row number.", "COL")
     unknown: str = option(
@@ -82,6 +82,10 @@ class GraphGradOptions(EdgeOptions):
     grad_file: str | None = option(
         "The file that holds them, if the receivers' does not.", "PATH", is_path=True
     )
+    grad_key: str | None = option(
+        "That file's column of ids; 'none' to match by position.  [default: one named as the receivers' key]",
+        "COL",
+    )
     edge_grad: str | None = option("Also write the gradient of --edge-value there.", "OUTPUT", is_path=True)
 
     def check(self) -> None:
@@ -90,5 +94,7 @@ class GraphGradOptions(EdgeOptions):
             raise UsageError("give the gradient of the hop's result, with --grad COL or --grad-file PATH.")
         if self.out_size is not None and self.grad_file is None:
             raise UsageError("with --out-size the receivers are not the input's rows. Give --grad-file.")
+        if self.grad_key is not None and self.grad_file is None:
+            raise UsageError("--grad-key needs --grad-file.")
         if self.edge_grad is not None and self.edge_value is None:
             raise UsageError("--edge-grad is the gradient of --edge-value, which is not given.")

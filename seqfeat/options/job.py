@@ -59,6 +59,8 @@ class JobSpec:
 
 
 def parse_job(keys: Keys, file: str | None = None) -> JobSpec:
+    if not isinstance(keys, Mapping):
+        raise UsageError("a job's keys are a dict. A job file is read with Job.from_file(path).")
     with prefixed(file):
         if (version := keys.get("version", FORMAT_VERSION)) != FORMAT_VERSION or isinstance(version, bool):
             raise UsageError(f"this seqfeat reads job files of version {FORMAT_VERSION}, not {version!r}.")
@@ -75,7 +77,9 @@ def parse_job(keys: Keys, file: str | None = None) -> JobSpec:
     for number, feature in enumerate(features):
         where = _place(file, f"features.{number}") if file or len(features) > 1 else None
         with prefixed(where):
-            own = {"dtype": keys.get("dtype"), **_section(feature, "a feature")}
+            own = _section(feature, "a feature")
+            if own.get("write", True) not in (False, "false"):  # what only feeds others is not rounded
+                own = {"dtype": keys.get("dtype"), **own}
             parsed.append(replace(_parse_feature(own, tables), where=where))
     if not any(feature.write for feature in parsed):
         raise UsageError(f"{file or 'the job'} writes nothing: every feature has write = false.")

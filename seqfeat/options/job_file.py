@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seqfeat.errors import UsageError, suggestion
-from seqfeat.options.declare import declared
+from seqfeat.options.declare import Typed, declared, from_toml
 from seqfeat.options.graph import GraphGradOptions
 from seqfeat.options.run import RunOptions
 
@@ -56,7 +56,7 @@ def _below(folder: Path, value: Any) -> Any:
 
 
 def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`changes` has dotted keys, in which a feature goes by its name or its number from 0."""
+    """In `changes`' dotted keys a feature goes by its name, or its number from 0. None removes a key."""
     changed = copy.deepcopy(dict(keys))
     for dotted, value in changes.items():
         *parents, last = dotted.split(".")
@@ -71,7 +71,14 @@ def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
                 raise UsageError(f"--set {dotted}: the job has no {'.'.join(parents[: depth + 1])}. {known}")
         if not isinstance(section, dict):
             raise UsageError(f"--set {dotted} names no key. A feature's is written features.NAME.KEY.")
-        section[last] = value
+        if isinstance(value, Typed) and value.startswith("{"):
+            value = from_toml(value)
+        if value is None or (isinstance(value, Typed) and not value):
+            if last not in section:
+                raise UsageError(f"--set {dotted}: the job has no such key to remove.")
+            del section[last]
+        else:
+            section[last] = value
     return changed
 
 

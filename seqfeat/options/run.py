@@ -16,10 +16,8 @@ class RunOptions(Options):
         short="-o",
         is_path=True,
     )
-    keep: tuple[str, ...] = option(
-        "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]",
-        "COL",
-        (),
+    keep: tuple[str, ...] | None = option(
+        "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]", "COL"
     )
     drop: tuple[str, ...] = option("Input columns not to carry over; repeatable, globs.", "COL", ())
     compression: str = option("For the result columns.", default="none", choices=("none", "snappy", "zstd"))

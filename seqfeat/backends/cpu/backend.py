@@ -34,6 +34,9 @@ class CpuBackend:
     def to_host(self, array: Array) -> Array:
         return array
 
+    def where_true(self, mask: Array) -> Array:
+        return np.flatnonzero(mask)
+
     def pooler(self, table: Table | None) -> CpuPooler:
         return CpuPooler(table, self.threads)
 

@@ -38,6 +38,13 @@ class CudaBackend:
     def to_host(self, array: Array) -> Array:
         return self._card.to_host(array)
 
+    def where_true(self, mask: Array) -> Array:
+        """Not CuPy's `flatnonzero`, in whose kernel compute-sanitizer finds a race."""
+        so_far = cupy.cumsum(mask.ravel().astype(cupy.int64))
+        count = int(so_far[-1]) if mask.size else 0
+        places: Array = cupy.searchsorted(so_far, cupy.arange(1, count + 1))
+        return places
+
     def pooler(self, table: Table | None) -> CudaPooler:
         return CudaPooler(self._card, table)
 

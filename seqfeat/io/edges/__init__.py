@@ -3,20 +3,22 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Texts, is_number, is_text, leaf_type, plain_type
+from seqfeat.arrays import Array, Texts, is_number, is_text, leaf_type, plain, plain_type
 from seqfeat.errors import DataError, UsageError
-from seqfeat.io.edges.ends import choose_ends
+from seqfeat.io.edges.ends import choose_ends, is_named_as_value
 from seqfeat.io.names import match_one
 from seqfeat.io.rows import ROW_MAGICS, Rows, leading_bytes
 from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.io.tables import OpenTable
 from seqfeat.options.graph import EdgeOptions
+from seqfeat.ragged import floats
 
 
 class End(NamedTuple):
@@ -62,16 +64,9 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
 
         rows, value, ends = read_csv(path, options, wants_text)
     else:
-        rows = Rows.open([options.edges]).counted()
+        rows = _open_rows(options.edges)
         value = options.edge_value and match_one(options.edge_value, rows.names, "--edge-value", rows.name)
-
-        def could_be_end(name: str) -> bool:
-            type_ = plain_type(rows.field(name).type)
-            is_fitting = (
-                any(wants_text) if is_text(type_) else pa.types.is_integer(type_) and not all(wants_text)
-            )
-            return is_fitting and name not in rows.partition_names
-
+        could_be_end = functools.partial(_could_be_end, rows, wants_text)
         ends = choose_ends(options, rows.name, [name for name in rows.names if name != value], could_be_end)
     for name, table in zip(ends, tables, strict=True):
         rows.require_in_every_part([name])
@@ -96,6 +91,28 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
         files=[path] if is_csv else rows.files,
         may_lack_header=is_csv and options.src is None and ends[0] != "src",
     )
+
+
+def _open_rows(name: str) -> Rows:
+    try:
+        return Rows.open([name]).counted()
+    except DataError as error:
+        if "neither Parquet nor Arrow" in str(error):
+            error.args = (f"{error} Edges in CSV must be one file.",)
+        raise
+
+
+def _could_be_end(rows: Rows, wants_text: tuple[bool, bool], name: str) -> bool:
+    """Ids that have turned into floats count, or an integer weight would be taken in their place."""
+    type_ = plain_type(rows.field(name).type)
+    if name in rows.partition_names or is_text(type_) or all(wants_text):
+        return name not in rows.partition_names and is_text(type_) and any(wants_text)
+    if pa.types.is_integer(type_) or not is_number(type_) or type_ in (pa.bool_(), pa.null()):
+        return bool(pa.types.is_integer(type_))
+    if is_named_as_value(name):
+        return False
+    samples = (floats(plain(batch.column(name)).drop_null()) for batch in islice(rows.peek(name), 1))
+    return not any((sample[np.isfinite(sample)] % 1).any() for sample in samples)
 
 
 def _value_column(rows: Rows, name: str) -> NumberColumn:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from seqfeat.errors import DataError, RowError, in_column
-from seqfeat.io.edges.ends import choose_ends, no_header
+from seqfeat.io.edges.ends import choose_ends, is_named_as_value, no_header
 from seqfeat.io.names import match_one
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
@@ -28,7 +28,10 @@ def read_csv(
     value = options.edge_value and match_one(options.edge_value, cells.column_names, "--edge-value", file)
 
     def could_be_end(name: str) -> bool:
-        return any(wants_text) or _cast(_trimmed(cells[name][:_SAMPLE_ROWS]), _INTEGERS) is not None
+        """A few bad cells do not rule a column out, or another would be taken in its place."""
+        sample = [cell for cell in cells[name][:_SAMPLE_ROWS].to_pylist() if cell]
+        whole = r"\s*-?\d+\s*" if is_named_as_value(name) else r"\s*-?\d+(\.0*|\.\d+e\+\d+)?\s*"
+        return any(wants_text) or 2 * sum(bool(re.fullmatch(whole, cell)) for cell in sample) >= len(sample)
 
     ends = choose_ends(options, file, [name for name in cells.column_names if name != value], could_be_end)
     if (
@@ -63,7 +66,11 @@ def _cells(path: Path) -> pa.Table:
         is_only_header = len(header) == path.stat().st_size
         source = pa.BufferReader(header + b"\n") if is_only_header else pa.OSFile(str(path))
         table = pyarrow.csv.read_csv(source, parse_options=parsing, convert_options=as_text)
-    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"{path} is not Parquet, Arrow or UTF-8 text. If it is compressed, unpack it."
+        ) from error
+    except pa.ArrowInvalid as error:
         raise DataError(f"cannot read {path} as Parquet, Arrow or CSV: {str(error)[:200]}") from error
     return table.rename_columns([name.strip() for name in names])
 
@@ -72,7 +79,9 @@ def _numbers(cells: pa.Table, name: str, types: tuple[pa.DataType, ...], noun: s
     texts = cells[name]
     if (numbers := _cast(texts, types)) is not None:
         return numbers
-    texts = _trimmed(texts)
+    texts = pc.utf8_trim_whitespace(texts)
+    if types == _INTEGERS:  # pandas writes 30.0 once a column has held a null; longer ones may be rounded
+        texts = pc.replace_substring_regex(texts, r"^(-?\d{1,15})\.0*$", r"\1")
     if (numbers := _cast(texts, types)) is not None:
         return numbers
     good, bad = 0, len(texts)  # a cast does not say where it failed
@@ -81,10 +90,6 @@ def _numbers(cells: pa.Table, name: str, types: tuple[pa.DataType, ...], noun: s
         good, bad = (good, middle) if _cast(texts[:middle], types) is None else (middle, bad)
     with in_column(name):
         raise RowError(good, f"{texts[good].as_py()!r} is not {noun} that fits the column.")
-
-
-def _trimmed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.utf8_trim_whitespace(texts)
 
 
 def _cast(texts: pa.ChunkedArray, types: tuple[pa.DataType, ...]) -> pa.ChunkedArray | None:

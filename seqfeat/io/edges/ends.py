@@ -9,6 +9,7 @@ from seqfeat.options.graph import EdgeOptions
 
 _SENDER_WORDS = {"src", "source", "from", "sender"}
 _RECEIVER_WORDS = {"dst", "dest", "destination", "target", "to", "receiver"}
+_VALUE_WORDS = {"w", "weight", "weights", "value", "score", "rating", "count"}
 
 
 def choose_ends(
@@ -36,8 +37,15 @@ def choose_ends(
 
 def _leaning(name: str) -> int:
     """Columns such as `target, source` are not taken in their order."""
-    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-    return bool(words & _RECEIVER_WORDS) - bool(words & _SENDER_WORDS)
+    return bool(_words(name) & _RECEIVER_WORDS) - bool(_words(name) & _SENDER_WORDS)
+
+
+def is_named_as_value(name: str) -> bool:
+    return bool(_words(name) & _VALUE_WORDS)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
 
 
 def no_header(file: str) -> DataError:

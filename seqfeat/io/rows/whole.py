@@ -62,7 +62,11 @@ class NumberColumn:
         self.shape = _shape(rows, name, width_if_empty)
         number = leaf_type(rows.field(name).type)
         self._is_exact = pa.types.is_integer(number) or pa.types.is_floating(number)
-        dtype = numpy_type(number) if self._is_exact else np.dtype(np.float64)
+        dtype = (
+            numpy_type(number)
+            if self._is_exact
+            else np.dtype(np.uint8 if number == pa.bool_() else np.float64)
+        )
         self.matrix = np.empty((rows.count(), math.prod(self.shape)), dtype)
 
     def put(self, array: pa.Array, position: int) -> None:
@@ -71,7 +75,7 @@ class NumberColumn:
         flat = flattened(array, self.shape) if self.shape else array
         block = (numbers if self._is_exact else floats)(flat).reshape(len(array), self.matrix.shape[1])
         if len(block) == len(self.matrix):
-            self.matrix = block  # so a mapped file stays mapped
+            self.matrix = block.astype(self.matrix.dtype, copy=False)  # so a mapped file stays mapped
         else:
             self.matrix[position : position + len(block)] = block
 

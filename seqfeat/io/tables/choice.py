@@ -8,7 +8,7 @@ from seqfeat.io.tables.source import Kind, TableFile
 from seqfeat.options.table import NO_KEY, TableOptions
 
 FOR_LOOKUP = Kind.VECTORS | Kind.FLOATS
-FOR_GRAPH = FOR_LOOKUP | Kind.FEATURES | Kind.INTEGERS
+FOR_GRAPH = FOR_LOOKUP | Kind.FEATURES | Kind.INTEGERS | Kind.BOOLEANS
 
 
 def choose_vectors(
@@ -21,7 +21,9 @@ def choose_vectors(
         if len(chosen) > 1:
             raise UsageError(f"--tensor {options.tensor!r} matches {listed(chosen)}. Name one.")
     elif options.vector:
-        chosen = match_all(options.vector, columns, flag, file.name)
+        # A glob passes over the key.
+        names = [name for name in columns if name in options.vector or name not in (options.key, *taken)]
+        chosen = match_all(options.vector, names, flag, file.name)
     else:
         likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.FLOATS] + [Kind.INTEGERS] * (len(columns) == 1)
         candidates = (_of_kind(file, kind & usable, taken) for kind in likeliest_first)
@@ -40,7 +42,7 @@ def choose_vectors(
 
 
 def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[str], flag: str) -> str | None:
-    if key is None and (keys := _of_kind(file, Kind.KEYS, taken, rows)):
+    if key is None and (keys := keys_beside(file, rows, taken)):
         raise UsageError(
             f"{file.name} has columns that could be its keys: {listed(keys)}. Pass {flag} {keys[0]} "
             f"to look ids up in one, or {flag} {NO_KEY} if an id is a row number."
@@ -57,6 +59,10 @@ def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[st
             f"not {file.columns[key].type}. Cast the column."
         )
     return key
+
+
+def keys_beside(file: TableFile, rows: int, taken: Collection[str]) -> list[str]:
+    return _of_kind(file, Kind.KEYS, taken, rows)
 
 
 def doubts_about_position(file: TableFile, rows: int, taken: Collection[str], flag: str) -> list[str]:

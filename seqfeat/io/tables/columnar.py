@@ -47,7 +47,10 @@ def _kind(type_: pa.DataType) -> Kind:
         number = leaf_type(type_)
         if pa.types.is_floating(type_.value_type):
             return Kind.VECTORS
-        return Kind.FEATURES if pa.types.is_floating(number) or pa.types.is_integer(number) else Kind.OTHER
+        is_feature = pa.types.is_floating(number) or pa.types.is_integer(number) or number == pa.bool_()
+        return Kind.FEATURES if is_feature else Kind.OTHER
+    if type_ == pa.bool_():
+        return Kind.BOOLEANS
     if pa.types.is_integer(type_):
         return Kind.INTEGERS
     if is_text(type_):

@@ -94,6 +94,8 @@ def _describe(array: Array) -> Stored:
         kind = {0: Kind.OTHER, 1: Kind.FLOATS, 2: Kind.VECTORS}.get(array.ndim, Kind.FEATURES)
     elif array.dtype.kind in "iu":
         kind = {0: Kind.OTHER, 1: Kind.INTEGERS}.get(array.ndim, Kind.FEATURES)
+    elif array.dtype.kind == "b":
+        kind = {0: Kind.OTHER, 1: Kind.BOOLEANS}.get(array.ndim, Kind.FEATURES)
     elif array.dtype.kind in "US" and array.ndim == 1:
         kind = Kind.TEXTS
     return Stored(kind, f"{type_name(array.dtype)}{list(array.shape)}", len(array) if array.ndim else 0)

@@ -57,7 +57,7 @@ class OpenTable:
 
     @property
     def has_integers(self) -> bool:
-        return "int" in self.dtype
+        return "float" not in self.dtype
 
     def check_ids(self, column: str, type_: pa.DataType, remedy: str = "") -> None:
         """Refuses ids of a type that none of the keys could equal. `column` says where they are."""

@@ -17,6 +17,7 @@ class Kind(Flag):
     FEATURES = auto()  # vectors of integers, and tensors of higher rank: only a graph takes them
     FLOATS = auto()
     INTEGERS = auto()
+    BOOLEANS = auto()
     TEXTS = auto()
     UNUSABLE_KEYS = auto()  # scalars that ids are sometimes stored as, and that cannot be looked up
     OTHER = auto()

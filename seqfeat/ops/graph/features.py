@@ -78,7 +78,7 @@ class GraphGrad(_OnGraph):
         self._options, self._grad = options, grad
         self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
         self._check_shape()
-        self.files = [*self.files, *grad.files]
+        self.files, self.warnings = [*self.files, *grad.files], [*self.warnings, *grad.warnings]
         if grad.rows is sources.nodes.rows:
             self.vectors = [*self.vectors, *grad.vectors]
         self._work_type, dtype = sources.number_types([grad])
@@ -122,12 +122,13 @@ class GraphGrad(_OnGraph):
             )
 
     def _grad_by_receiver(self, backend: Backend) -> Array:
-        grad, keys = self._grad.loaded, self.sources.receivers.loaded.keys
+        grad, receivers = self._grad.loaded, self.sources.receivers.loaded
         values = on_device(backend, grad.values, self._work_type).reshape(
             len(grad.values), self.sources.nodes.width
         )
-        if grad.keys is None or keys is None:
+        if grad.keys is None:
             return values
+        keys = np.arange(len(values)) + receivers.start_index if receivers.keys is None else receivers.keys
         rows = row_finder(grad, backend)(keys)
         if (rows < 0).any():
             raise DataError(
@@ -140,7 +141,7 @@ class GraphGrad(_OnGraph):
 def narrowed(backend: Backend, values: Array, column: ResultColumn) -> Array:
     if column.dtype == "int32":
         limits = np.iinfo(np.int32)
-        beyond = backend.xp.flatnonzero((values < limits.min) | (values > limits.max))
+        beyond = backend.where_true((values < limits.min) | (values > limits.max))
         if len(beyond):
             row, place = divmod(int(beyond[0]), values.shape[1])
             raise RowError(

@@ -82,10 +82,10 @@ class Network:
         is_whole = (self.senders | self.receivers) >= 0
         if is_whole.all():
             return 0
-        unknown = self._xp.flatnonzero((self.senders == UNKNOWN) | (self.receivers == UNKNOWN))
+        unknown = self.backend.where_true((self.senders == UNKNOWN) | (self.receivers == UNKNOWN))
         if len(unknown) and self._sources.options.unknown == "error":
             raise self._unknown_edge_error(int(unknown[0]), len(unknown))
-        self._keep(self._xp.flatnonzero(is_whole))
+        self._keep(self.backend.where_true(is_whole))
         return len(unknown)
 
     def _unknown_edge_error(self, edge: int, count: int) -> DataError:
@@ -100,7 +100,7 @@ class Network:
         return error.located(*sources.edges.locate(edge))
 
     def _add_reverses(self) -> None:
-        edges = self._xp.flatnonzero(self.senders != self.receivers)
+        edges = self.backend.where_true(self.senders != self.receivers)
         self._append(
             self.receivers[edges], self.senders[edges], lambda own: own[edges], lambda own: own[edges]
         )
@@ -112,13 +112,13 @@ class Network:
         senders = self.senders[order]
         is_first = self._xp.ones(len(self), np.bool_)
         is_first[order[1:]] = (senders[1:] != senders[:-1]) | (receivers[1:] != receivers[:-1])
-        self._keep(self._xp.flatnonzero(is_first))
+        self._keep(self.backend.where_true(is_first))
 
     def _add_self_loops(self) -> None:
         xp = self._xp
         lacks_loop = xp.ones(self._sources.nodes.length, np.bool_)
-        lacks_loop[self.senders[self.senders == self.receivers]] = False
-        nodes = xp.flatnonzero(lacks_loop)
+        lacks_loop[self.senders[self.backend.where_true(self.senders == self.receivers)]] = False
+        nodes = self.backend.where_true(lacks_loop)
         unchanging = 1 if self.operator in ("mul", "div") else 0
         self._append(
             nodes,

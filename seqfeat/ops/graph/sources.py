@@ -1,5 +1,6 @@
 """A graph's nodes and edges, checked against each other before any is read."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from seqfeat.io.tables import OpenTable, open_file, open_keys
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.table import Table
 
+_BYTES_PER_RECEIVER = 64  # offsets and counts
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -30,7 +33,7 @@ class Sources:
         """`taken` are columns of the receivers' file that cannot be its keys."""
         receivers = nodes
         if options.out_size is not None:
-            receivers = numbered_receivers(options.out_size)
+            receivers = numbered_receivers(options.out_size, nodes.width)
         elif options.receivers is not None:
             file = open_file(options.receivers, "--receivers")
             receivers = open_keys(file, options.receiver_key, taken, "--receiver-key")
@@ -72,16 +75,24 @@ class Sources:
         has_fractions = (
             options.dtype or options.norm or options.edge_op == "div" or self.edges.has_float_values
         )
-        if not has_fractions and all("int" in name and name != "uint64" for name in types):
-            return "int64", "int32" if all(np.can_cast(name, np.int32) for name in types) else "int64"
+        if not has_fractions and all(name in ("int32", "int64") for name in types):
+            return "int64", "int64" if "int64" in types else "int32"
         result = options.result_type("float64" in types)
-        return work_type(*types, result), result
+        # Narrow integers, such as multi-hot flags, are exact in float32.
+        wide = [name for name in types if name not in ("bool", "int8", "uint8", "int16", "uint16")]
+        return work_type(*wide, result), result
 
     def result_column(self, name: str, dtype: str) -> ResultColumn:
         return ResultColumn(name, dtype, None if self.nodes.is_scalar else self.nodes.width)
 
 
-def numbered_receivers(count: int) -> OpenTable:
+def numbered_receivers(count: int, width: int) -> OpenTable:
+    size = count * (4 * width + _BYTES_PER_RECEIVER)
+    if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise UsageError(
+            f"--out-size {count} needs {size / 2**30:,.0f} GB, more than this machine has. If the "
+            "receivers' ids are not row numbers, list them in --receivers."
+        )
     return OpenTable.of(Table(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32)))
 
 

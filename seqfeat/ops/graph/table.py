@@ -4,20 +4,33 @@ from dataclasses import replace
 
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
-from seqfeat.io.tables import OpenTable
+from seqfeat.errors import UsageError
+from seqfeat.io.tables import FOR_GRAPH, TableFile, open_table
 from seqfeat.ops.feature import Counts, cast
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.ops.lookup import Vectors
 from seqfeat.options.graph import GraphOptions
+from seqfeat.options.table import TableOptions
 from seqfeat.table import Table
 
 
 class PropagatedVectors(Vectors):
     """Its rows are the receivers. The vectors never leave the device."""
 
-    def __init__(self, nodes: OpenTable, options: GraphOptions) -> None:
+    def __init__(self, file: TableFile, table: TableOptions, options: GraphOptions) -> None:
+        # Padding is among the ids that are looked up, which in a bipartite graph are not the senders'.
+        self._padding_id = table.padding_idx if options.is_bipartite else table.padding_id
+        nodes = open_table(
+            file, replace(table, padding_idx=None) if options.is_bipartite else table, FOR_GRAPH
+        )
+        if nodes.has_integers:
+            options = replace(options, dtype=options.dtype or "float32")
         sources = Sources.open(options, nodes)
+        if sources.receivers.has_text_keys and self._padding_id is not None:
+            raise UsageError(
+                f"--padding-idx is a number, but the keys of {sources.receivers.name} are strings."
+            )
         self._graph = Graph(options, sources)
         self.counts = self._graph.counts = Counts(options.op, [nodes.name])
         header = replace(
@@ -38,4 +51,6 @@ class PropagatedVectors(Vectors):
 
     def _table(self, backend: Backend) -> Table:
         (values,) = self._graph.compute(backend)
-        return replace(self.header.loaded, values=cast(backend, values, self.header.dtype))
+        return replace(
+            self.header.loaded, values=cast(backend, values, self.header.dtype), padding_id=self._padding_id
+        )
