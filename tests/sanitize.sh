@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Runs the kernels' GPU tests under each tool of NVIDIA's compute-sanitizer. Arguments go to pytest.
+# Runs the kernels' GPU tests under each tool of NVIDIA's compute-sanitizer. Arguments replace the test files.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+if [ $# = 0 ]; then
+  set -- tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python}.py
+fi
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"
-  compute-sanitizer --tool "$tool" --error-exitcode 1 \
-    "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m gpu \
-    tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python}.py "$@"
+  compute-sanitizer --tool "$tool" --error-exitcode 1 --force-blocking-launches yes \
+    "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m gpu "$@"
 done

@@ -1,4 +1,4 @@
-"""Both gradients against finite differences of the operations themselves, and `graph-grad`'s files."""
+"""Both gradients against finite differences, and `graph-grad`'s files."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import pytest
 
 import seqfeat as library
 from seqfeat.ops.graph import gradient
+from tests import reference
 from tests.conftest import save, vectors
 from tests.reference import dense
 
@@ -65,12 +66,20 @@ def test_graph(device, reducer, each, options, monkeypatch):
     x, y = rng.standard_normal((6, 2)), rng.random((16, *each)) + 0.5
     src, dst = rng.integers(0, 7 if "unknown" in options else 6, 16), rng.integers(0, 5, 16)
     grad = rng.standard_normal((options.get("out_size", 6), 2))
-    options = {**options, "reduce": reducer, "device": device}
+    op, edits = options.get("edge_op", "mul"), {name: True for name in (*EDITS, "norm") if name in options}
+
+    def result(x, y):
+        edges = reference.edited(
+            [edge for edge in zip(src, dst, y, strict=True) if edge[0] < 6], 6, op=op, **edits
+        )
+        return reference.hop(x, edges, reducer, op, len(grad))
 
     def loss(x, y):
-        return (library.graph(x, src, dst, edge_value=y, **options) * grad).sum()
+        return (result(x, y) * grad).sum()
 
-    of_x, of_y = library.graph_grad(x, src, dst, grad, edge_value=y, edge_grad=True, **options)
+    options = {**options, "reduce": reducer, "edge_value": y, "device": device}
+    np.testing.assert_allclose(library.graph(x, src, dst, **options), result(x, y), atol=1e-12)
+    of_x, of_y = library.graph_grad(x, src, dst, grad, edge_grad=True, **options)
     np.testing.assert_allclose(of_x, finite_differences(lambda at: loss(at, y), x), atol=1e-7)
     np.testing.assert_allclose(of_y, finite_differences(lambda at: loss(x, at), y), atol=1e-7)
 
