@@ -7,6 +7,6 @@ if [ $# = 0 ]; then
 fi
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"
-  compute-sanitizer --tool "$tool" --error-exitcode 1 --force-blocking-launches yes \
+  compute-sanitizer --tool "$tool" --error-exitcode 1 --force-blocking-launches \
     "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m gpu "$@"
 done
