@@ -37,7 +37,7 @@ def test_the_job_file(beside_samples, on_cpu):
     assert pq.read_table("features").column_names == ["user_id", "gap_mean", "gap_max", "viewed_sum"]
 
 
-def test_the_python_sessions(beside_samples):
+def test_the_python_examples(beside_samples):
     failed, attempted = doctest.testfile(str(ROOT / "docs" / "python.md"), module_relative=False)
     assert not failed
     assert attempted == MANUAL.count(">>> ")
