@@ -11,7 +11,7 @@ from seqfeat.arrays import BFLOAT16, Array, contiguous, is_number, is_text, leaf
 from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.io.edges import End
 from seqfeat.io.rows import Rows
-from seqfeat.io.rows.memory import MemoryReader, bare_rows
+from seqfeat.io.rows.memory import bare_rows
 from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Lists
@@ -89,7 +89,7 @@ class Columns:
                 "the rows differ: " + ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
             )
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
-        self.scope = _Arguments(_rows(batch))
+        self.scope = _Arguments(Rows.of(_OWNER, batch))
         self.scope.computed = {
             name: Column((name,), type_, is_computed=True) for name, (type_, _) in held.items()
         }
@@ -131,7 +131,7 @@ def as_tensors(name: str, data: Any) -> Array:
     if not is_number(leaf_type(array.type)):
         remedy = " For a data frame, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
         raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
-    rows = _rows(pa.record_batch({name: array}))
+    rows = Rows.of(_OWNER, pa.record_batch({name: array}))
     column = NumberColumn(rows, name, "it is null.", width_if_empty=1)
     read_whole(rows, [column])
     return column.matrix.reshape(len(array), *column.shape)
@@ -148,7 +148,7 @@ def as_ids(name: str, data: Any) -> tuple[End, pa.DataType]:
         raise DataError(f"{name} is {type_}, but must hold one id in each row: an integer or a string.")
     if not is_arrow:
         return End(wide_integers(array)), type_
-    rows = _rows(pa.record_batch({name: array}))
+    rows = Rows.of(_OWNER, pa.record_batch({name: array}))
     column = IdColumn(rows, name, if_null=None)
     read_whole(rows, [column])
     return End(column.ids(), column.nulls), type_
@@ -160,7 +160,3 @@ def blaming_arguments() -> Iterator[None]:
         yield
     except RowError as error:
         raise error.located(_OWNER, error.row) from None
-
-
-def _rows(batch: pa.RecordBatch) -> Rows:
-    return Rows.in_memory(MemoryReader.of(_OWNER, batch.schema, [batch]))

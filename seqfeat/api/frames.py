@@ -7,7 +7,6 @@ import pyarrow as pa
 from seqfeat.arrays import is_list
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.rows import Rows
-from seqfeat.io.rows.memory import MemoryReader
 
 
 def as_rows(frame: Any) -> Rows:
@@ -21,7 +20,7 @@ def as_rows(frame: Any) -> Rows:
         raise DataError(
             f"the batch cannot be made an Arrow table: {' '.join(map(str, error.args))}"
         ) from error
-    return Rows.in_memory(MemoryReader.of("the batch", table.schema, table.to_batches()))
+    return Rows.of("the batch", table)
 
 
 def _as_table(frame: Any) -> pa.Table:

@@ -1,9 +1,12 @@
 """Columns as users name them: exactly, or by glob."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from seqfeat.errors import UsageError, suggestion
+
+Match = TypeVar("Match")
 
 
 def match(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> list[str]:
@@ -16,10 +19,13 @@ def match(pattern: str, names: Collection[str], flag: str, owner: str = "the inp
 
 
 def match_one(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> str:
-    name, *others = match(pattern, names, flag, owner)
-    if others:
-        raise UsageError(f"{flag} {pattern!r} matches {len(others) + 1} columns. Name one.")
-    return name
+    return only(match(pattern, names, flag, owner), pattern, flag)
+
+
+def only(matches: Sequence[Match], pattern: str, flag: str) -> Match:
+    if len(matches) > 1:
+        raise UsageError(f"{flag} {pattern!r} matches {len(matches)} columns. Name one.")
+    return matches[0]
 
 
 def match_all(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from seqfeat.errors import UsageError, listed, prefixed
-from seqfeat.io.names import match_all
+from seqfeat.io.names import match
 from seqfeat.io.rows import Rows
 from seqfeat.io.tables import FOR_GRAPH, OpenTable, TableFile, open_file, open_table
 from seqfeat.io.tables.choice import choose_key, keys_beside
@@ -44,8 +44,8 @@ def plan_steps(
         with prefixed(spec.where):
             table = _vectors(spec.table, tables) if spec.table and spec.table.path is not None else None
             feature = _feature(spec, scope, table, nodes_file)
-            others = specs[:-1] if spec is specs[-1] else specs
-            if feature.own_rows and any(other.write or other is spec for other in others):
+            is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
+            if feature.own_rows and not is_alone:
                 raise UsageError(
                     "its rows are not the input's, so it must come last, and no other may be written."
                 )
@@ -68,10 +68,13 @@ def plan_steps(
 
 def open_nodes(spec: FeatureSpec, file: TableFile) -> OpenTable:
     assert spec.table
-    options = spec.options
-    is_beside = isinstance(options, GraphGradOptions) and not (options.grad_file or options.is_bipartite)
-    grad = getattr(options, "grad", None) if is_beside else None
-    taken = match_all([grad] if grad else [], file.columns, "--grad", file.name)
+    options, taken = spec.options, []
+    if (
+        isinstance(options, GraphGradOptions)
+        and options.grad
+        and not (options.grad_file or options.is_bipartite)
+    ):
+        taken = match(options.grad, file.columns, "--grad", file.name)
     return open_table(file, spec.table.options, FOR_GRAPH, taken)
 
 

@@ -1,6 +1,6 @@
 """The columns that a feature reads: the input's, their struct fields, and earlier features' results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from seqfeat.arrays import plain, plain_type
 from seqfeat.errors import UsageError
-from seqfeat.io.names import match
+from seqfeat.io.names import match, only
 from seqfeat.io.rows import Rows
 from seqfeat.ragged import Decoded, Lists, Values
 
@@ -74,9 +74,7 @@ class Scope:
         chosen: list[Column] = []
         for pattern in patterns:
             paths = self._input_paths(pattern)
-            # Else `slot_*` would take in the `slot_1_sum` of an earlier feature.
-            is_for_input = pattern not in self.computed and any(fnmatchcase(name, pattern) for name in paths)
-            names = paths if is_for_input else {**paths, **self.computed}
+            names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
             chosen += [
                 self._column(name, paths, flag) for name in match(pattern, names, flag) if name not in taken
@@ -84,10 +82,7 @@ class Scope:
         return chosen
 
     def find_one(self, pattern: str, flag: str) -> Column:
-        column, *others = self.find([pattern], flag)
-        if others:
-            raise UsageError(f"{flag} {pattern!r} matches {len(others) + 1} columns. Name one.")
-        return column
+        return only(self.find([pattern], flag), pattern, flag)
 
     def place_of(self, column: Column) -> str:
         return (
@@ -95,6 +90,12 @@ class Scope:
             if column.is_computed
             else f"{self.rows.name}, column {column.name!r}"
         )
+
+    def _may_mean_results(self, pattern: str, inputs: Iterable[str]) -> bool:
+        """Not where it matches the input, or `slot_*` would take in an earlier feature's `slot_1_sum`."""
+        if not self.computed:
+            return False
+        return pattern in self.computed or not any(fnmatchcase(name, pattern) for name in inputs)
 
     def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
         paths: dict[str, tuple[str, ...]] = {name: (name,) for name in self.rows.names}

@@ -28,7 +28,9 @@ Some = TypeVar("Some", bound=Options)
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureRole(Options):
-    table: str | None = option("The vectors that ids stand for: .npy, safetensors, Parquet or Arrow.", "PATH")
+    table: str | None = option(
+        "The vectors that ids stand for: .npy, safetensors, Parquet or Arrow.", "PATH", is_path=True
+    )
     write: bool = option("Whether the results go to the output, or only to later features.", default=True)
 
 
@@ -77,10 +79,8 @@ def parse_job(keys: Keys, file: str | None = None) -> JobSpec:
     for number, feature in enumerate(features):
         where = _place(file, f"features.{number}") if file or len(features) > 1 else None
         with prefixed(where):
-            own = _section(feature, "a feature")
-            if own.get("write", True) not in (False, "false"):  # what only feeds others is not rounded
-                own = {"dtype": keys.get("dtype"), **own}
-            parsed.append(replace(_parse_feature(own, tables), where=where))
+            spec = _parse_feature(_section(feature, "a feature"), tables, keys.get("dtype"))
+        parsed.append(replace(spec, where=where))
     if not any(feature.write for feature in parsed):
         raise UsageError(f"{file or 'the job'} writes nothing: every feature has write = false.")
     return JobSpec(run, tuple(parsed))
@@ -98,7 +98,7 @@ def _parse_table(keys: Keys) -> TableSpec:
     return TableSpec(_take(_TablePath, keys).path, _take(TableOptions, keys), graph)
 
 
-def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec]) -> FeatureSpec:
+def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec], dtype: object) -> FeatureSpec:
     op = keys.get("op")
     if not isinstance(op, str) or op.replace("_", "-") not in OPERATIONS:
         fault = "the key 'op' is missing" if op is None else f"op {op!r} is no operation"
@@ -109,11 +109,9 @@ def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec]) -> FeatureSpec:
     if table_keys is None:
         table_keys = ["table", *declared(TableOptions)]
     _refuse_unknown(keys, ["op", "write", *declared(kind), *table_keys])
-    table = keys.get("table")
-    role = _take(
-        FeatureRole, {**keys, "table": os.fspath(table) if isinstance(table, os.PathLike) else table}
-    )
-    options = _take(kind, keys)
+    role = _take(FeatureRole, keys)
+    # What only feeds other features is not rounded to the job's type.
+    options = _take(kind, {"dtype": dtype, **keys} if role.write else keys)
     if isinstance(options, PoolOptions) and role.table is not None:
         options.check_with_table()
     return FeatureSpec(options, _table_of(kind, role.table, keys, tables), role.write)
@@ -125,13 +123,18 @@ def _table_of(
     own = {key: keys[key] for key in declared(TableOptions) if key in keys}
     if name is not None and name in tables:
         return replace(tables[name], options=replace(tables[name].options, **own))
-    if name is not None and tables and not set(name) & set("./*") and not os.path.exists(name):  # noqa: PTH110
+    if name is not None and tables and not could_be_file(name):
         raise UsageError(f"there is no table {name!r}. {suggestion(name, tables)}")
     if name is not None or kind.table_use == "input":
         return TableSpec(name, TableOptions(**own))
     if kind.table_use == "required" or own:
         raise UsageError(f"{declared(TableOptions)[next(iter(own))].flag if own else kind.op} needs --table.")
     return None
+
+
+def could_be_file(table: str, folder: str = "") -> bool:
+    """Whether a feature's `table` that names no section is a path, and not a misspelt name."""
+    return bool(set(table) & set("./*")) or os.path.exists(os.path.join(folder, table))  # noqa: PTH110, PTH118
 
 
 def _take(kind: type[Some], keys: Keys) -> Some:

@@ -10,6 +10,7 @@ from typing import Any
 from seqfeat.errors import UsageError, suggestion
 from seqfeat.options.declare import Typed, declared, from_toml
 from seqfeat.options.graph import GraphGradOptions
+from seqfeat.options.job import could_be_file
 from seqfeat.options.run import RunOptions
 
 _PATH_KEYS = {"path", "table"} | {
@@ -43,7 +44,7 @@ def _is_name(table: object, tables: object, folder: Path) -> bool:
     """Whether a feature's `table` means a section, though it may be misspelt, and not a file."""
     if not isinstance(table, str) or not isinstance(tables, dict):
         return False
-    return table in tables or not (set(table) & set("./*") or (folder / table).exists())
+    return table in tables or not could_be_file(table, str(folder))
 
 
 def _below(folder: Path, value: Any) -> Any:

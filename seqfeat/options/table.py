@@ -25,6 +25,10 @@ class TableOptions(Options):
         if self.start_index and self.key not in (None, NO_KEY):
             raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
 
+    def check_with_text_keys(self, table: str) -> None:
+        if self.padding_idx is not None:
+            raise UsageError(f"--padding-idx is a number, but the keys of {table} are strings.")
+
     @property
     def padding_id(self) -> int | None:
         return None if self.padding_idx is None else self.padding_idx + self.start_index

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from seqfeat.backends.devices import physical_memory
+
 CHUNK_BYTES = 32 << 20  # input plus output
 CHUNK_BYTES_PER_COLUMN = 256 << 10  # each column of each chunk costs some Python and some footer
 CHUNKS_PER_THREAD = 4  # room for a decoder's temporaries, and for results that wait their turn
@@ -42,8 +44,7 @@ def available_threads() -> int:
 
 def available_memory() -> int:
     limits = [*_limits("memory.max"), *_limits("memory.limit_in_bytes", "memory")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([physical_memory(), *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def _limits(file: str, version_1_controller: str = "") -> Iterator[str]:

@@ -14,7 +14,7 @@ from seqfeat.arrays import Array, Texts, is_number, is_text, leaf_type, plain, p
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.edges.ends import choose_ends, is_named_as_value
 from seqfeat.io.names import match_one
-from seqfeat.io.rows import ROW_MAGICS, Rows, leading_bytes
+from seqfeat.io.rows import ROW_MAGICS, OtherFormatError, Rows, leading_bytes
 from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.io.tables import OpenTable
 from seqfeat.options.graph import EdgeOptions
@@ -96,20 +96,22 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
 def _open_rows(name: str) -> Rows:
     try:
         return Rows.open([name]).counted()
-    except DataError as error:
-        if "neither Parquet nor Arrow" in str(error):
-            error.args = (f"{error} Edges in CSV must be one file.",)
-        raise
+    except OtherFormatError as error:
+        raise DataError(f"{error} Edges in CSV must be one file.") from error
 
 
 def _could_be_end(rows: Rows, wants_text: tuple[bool, bool], name: str) -> bool:
     """Ids that have turned into floats count, or an integer weight would be taken in their place."""
     type_ = plain_type(rows.field(name).type)
-    if name in rows.partition_names or is_text(type_) or all(wants_text):
-        return name not in rows.partition_names and is_text(type_) and any(wants_text)
-    if pa.types.is_integer(type_) or not is_number(type_) or type_ in (pa.bool_(), pa.null()):
-        return bool(pa.types.is_integer(type_))
-    if is_named_as_value(name):
+    if name in rows.partition_names:
+        return False
+    if is_text(type_):
+        return any(wants_text)
+    if all(wants_text):
+        return False
+    if pa.types.is_integer(type_):
+        return True
+    if not (pa.types.is_floating(type_) or pa.types.is_decimal(type_)) or is_named_as_value(name):
         return False
     samples = (floats(plain(batch.column(name)).drop_null()) for batch in islice(rows.peek(name), 1))
     return not any((sample[np.isfinite(sample)] % 1).any() for sample in samples)

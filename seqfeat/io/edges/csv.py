@@ -12,7 +12,6 @@ from seqfeat.errors import DataError, RowError, in_column
 from seqfeat.io.edges.ends import choose_ends, is_named_as_value, no_header
 from seqfeat.io.names import match_one
 from seqfeat.io.rows import Rows
-from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.options.graph import EdgeOptions
 
 _INTEGERS = (pa.int64(), pa.uint64())
@@ -24,8 +23,8 @@ def read_csv(
 ) -> tuple[Rows, str | None, tuple[str, str]]:
     """The rows, their column of values, and their senders' and receivers'."""
     cells, file = _cells(path), str(path)
-    Rows.in_memory(MemoryReader.of(file, cells.schema, []))  # refuses repeated names
-    value = options.edge_value and match_one(options.edge_value, cells.column_names, "--edge-value", file)
+    names = Rows.of(file, cells.slice(0, 0)).names  # which refuses repeated ones
+    value = options.edge_value and match_one(options.edge_value, names, "--edge-value", file)
 
     def could_be_end(name: str) -> bool:
         """A few bad cells do not rule a column out, or another would be taken in its place."""
@@ -33,7 +32,7 @@ def read_csv(
         whole = r"\s*-?\d+\s*" if is_named_as_value(name) else r"\s*-?\d+(\.0*|\.\d+e\+\d+)?\s*"
         return any(wants_text) or 2 * sum(bool(re.fullmatch(whole, cell)) for cell in sample) >= len(sample)
 
-    ends = choose_ends(options, file, [name for name in cells.column_names if name != value], could_be_end)
+    ends = choose_ends(options, file, [name for name in names if name != value], could_be_end)
     if (
         options.src is None
         and options.dst is None
@@ -48,8 +47,7 @@ def read_csv(
             columns[value] = _numbers(cells, value, (pa.int64(), pa.float64()), "a number")
     except RowError as error:
         raise error.located(file, error.row) from error
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    return Rows.in_memory(MemoryReader.of(file, table.schema, table.to_batches())), value, ends
+    return Rows.of(file, pa.Table.from_arrays(list(columns.values()), list(columns))), value, ends
 
 
 def _cells(path: Path) -> pa.Table:

@@ -20,10 +20,14 @@ from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
 from seqfeat.io.rows.range_index import with_range_index
 from seqfeat.io.rows.reader import BATCH_ROWS, Reader, Span, reading
 
-__all__ = ["ROW_MAGICS", "Rows", "Span", "leading_bytes"]
+__all__ = ["ROW_MAGICS", "OtherFormatError", "Rows", "Span", "leading_bytes"]
 
 _PARQUET_MAGIC = b"PAR1"
 ROW_MAGICS = (_PARQUET_MAGIC, ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
+
+
+class OtherFormatError(DataError):
+    """A file is in none of the formats of rows."""
 
 
 class Rows:
@@ -56,6 +60,11 @@ class Rows:
     @classmethod
     def in_memory(cls, reader: MemoryReader) -> Self:
         return cls(reader.name, [ONLY_PART], [reader], [])
+
+    @classmethod
+    def of(cls, name: str, rows: pa.Table | pa.RecordBatch) -> Self:
+        batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
+        return cls.in_memory(MemoryReader.of(name, rows.schema, batches))
 
     def counted(self) -> Self:
         """The same rows, with their number known. Arrow input is held in memory for that, or mapped."""
@@ -153,7 +162,9 @@ def _open(path: Path, unnamed_index: bool) -> Reader:
         if magic.startswith((ipc.FILE_MAGIC, ipc.STREAM_MAGIC)):
             reader = ipc.IpcFileReader(path, is_stream=magic.startswith(ipc.STREAM_MAGIC))
             return with_range_index(reader, unnamed_index)
-    raise DataError(f"{path} is {'neither Parquet nor Arrow' if magic else 'empty'}.")
+    raise (
+        OtherFormatError(f"{path} is neither Parquet nor Arrow.") if magic else DataError(f"{path} is empty.")
+    )
 
 
 def _counted(reader: Reader) -> Reader:

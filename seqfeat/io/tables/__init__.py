@@ -54,8 +54,8 @@ def open_table(
     length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
     key = choice.choose_key(file, options.key, length, taken, "--key")
     key_type = None if key is None else file.key_type(key)
-    if key_type is not None and is_text(key_type) and options.padding_idx is not None:
-        raise UsageError(f"--padding-idx is a number, but the keys of {file.name} are strings.")
+    if key_type is not None and is_text(key_type):
+        options.check_with_text_keys(file.name)
     used = [*vectors, *filter(None, [key])]
     if len({file.columns[name].rows for name in used}) > 1:
         raise DataError(f"{file.name}: {listed(used)} differ in length.")

@@ -1,6 +1,5 @@
 """A graph's nodes and edges, checked against each other before any is read."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from seqfeat.arrays import Array, computable, contiguous
-from seqfeat.backends.devices import Workload
+from seqfeat.backends.devices import Workload, physical_memory
 from seqfeat.backends.interface import Backend, work_type
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.edges import OpenEdges, open_edges
@@ -88,7 +87,7 @@ class Sources:
 
 def numbered_receivers(count: int, width: int) -> OpenTable:
     size = count * (4 * width + _BYTES_PER_RECEIVER)
-    if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if size > physical_memory():
         raise UsageError(
             f"--out-size {count} needs {size / 2**30:,.0f} GB, more than this machine has. If the "
             "receivers' ids are not row numbers, list them in --receivers."

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
-from seqfeat.errors import UsageError
 from seqfeat.io.tables import FOR_GRAPH, TableFile, open_table
 from seqfeat.ops.feature import Counts, cast
 from seqfeat.ops.graph.features import Graph
@@ -27,10 +26,8 @@ class PropagatedVectors(Vectors):
         if nodes.has_integers:
             options = replace(options, dtype=options.dtype or "float32")
         sources = Sources.open(options, nodes)
-        if sources.receivers.has_text_keys and self._padding_id is not None:
-            raise UsageError(
-                f"--padding-idx is a number, but the keys of {sources.receivers.name} are strings."
-            )
+        if sources.receivers.has_text_keys:
+            table.check_with_text_keys(sources.receivers.name)
         self._graph = Graph(options, sources)
         self.counts = self._graph.counts = Counts(options.op, [nodes.name])
         header = replace(
