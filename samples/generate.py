@@ -1,5 +1,7 @@
 """Makes the sample shop: `python samples/generate.py [FOLDER]`. Everything in it is invented."""
 
+import csv
+import json
 import random
 import sys
 from datetime import UTC, datetime, timedelta
@@ -145,8 +147,15 @@ def generate(folder: Path) -> None:
     write("visits", make_visits(users), expected=pa.list_(vector))
     write("item_grads", make_item_grads(rng, items), grad=vector)
     write("impressions", impressions)
-    lines = [list(edges[0]), *(list(edge.values()) for edge in edges)]
-    (folder / "item_edges.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    histories = [
+        {name: user[name] for name in ("user_id", "favourite", "history", "seconds")} for user in users
+    ]
+    (folder / "users.jsonl").write_text("".join(json.dumps(user) + "\n" for user in histories))
+    for name, records in {"users": histories, "items": items, "item_edges": edges}.items():
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(records[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(records)
     np.save(folder / "slot_table.npy", make_slot_table(impressions, items))
 
 

@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from seqfeat.errors import DataError
+
 Array = NDArray[Any]
 Positions = NDArray[np.int64]
 Offsets = NDArray[np.signedinteger[Any]]  # int32 or int64, as Arrow has them
@@ -45,6 +47,13 @@ class Texts:
         encoded = [text if isinstance(text, bytes) else text.encode() for text in strings]
         return cls(np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8))
 
+    @classmethod
+    def of_numpy(cls, strings: Array, file: str) -> Self:
+        try:
+            return cls.of(strings.tolist())
+        except (ValueError, SystemError) as error:
+            raise DataError(f"{file} is damaged: its strings are not Unicode.") from error
+
 
 def type_name(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
@@ -71,7 +80,9 @@ def is_number(type_: pa.DataType) -> bool:
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """The type under any dictionary or extension."""
+    """The type under any dictionary or extension. A map is a list of its keys and values."""
+    if pa.types.is_map(type_):
+        return pa.list_(pa.struct({"key": type_.key_type, "value": type_.item_type}))
     if isinstance(type_, pa.BaseExtensionType):
         return plain_type(type_.storage_type)
     return plain_type(type_.value_type) if pa.types.is_dictionary(type_) else type_
@@ -84,6 +95,10 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
     if isinstance(array, pa.ExtensionArray):
         return plain(array.storage)
+    if isinstance(array, pa.MapArray):
+        pairs = pa.StructArray.from_arrays(array.values.flatten(), ["key", "value"])
+        own = array.buffers()[:2]
+        return pa.Array.from_buffers(pa.list_(pairs.type), len(array), own, -1, array.offset, [pairs])
     if isinstance(array, pa.DictionaryArray):
         return plain(array.dictionary).take(array.indices)
     return array.cast(pa.large_string()) if array.type == pa.string_view() else array
@@ -130,6 +145,19 @@ def texts(array: pa.Array) -> Texts:
     return Texts(offsets.astype(np.int64, copy=False), np.frombuffer(array.buffers()[2] or b"", np.uint8))
 
 
+def text_bytes(array: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
+    """Only the array's own bytes, and offsets into those."""
+    own = texts(array)
+    return own.offsets - own.offsets[0], own.data[own.offsets[0] : own.offsets[-1]]
+
+
+def edge_bytes(array: pa.Array) -> tuple[Array, Array]:
+    """The first and the last byte of each string that has any."""
+    offsets, data = text_bytes(array)
+    has_text = offsets[1:] > offsets[:-1]
+    return data[offsets[:-1][has_text]], data[offsets[1:][has_text] - 1]
+
+
 def is_on_host(array: object) -> bool:
     """What is typed as an `Array` may also be a CuPy array."""
     return isinstance(array, np.ndarray)
@@ -150,8 +178,35 @@ def present(array: pa.Array) -> NDArray[np.bool_]:
     """Which values are not null."""
     if array.null_count in (0, len(array)):
         return np.full(len(array), array.null_count == 0)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return _bits(array, 0)
+
+
+def truths(array: pa.Array) -> NDArray[np.bool_]:
+    """Which of a boolean array's values are true, and not null."""
+    return _bits(array, 1) & present(array)
+
+
+def _bits(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer] or b"", np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def bitmap(values: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))
+
+
+def flags(values: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, bitmap(values)])
+
+
+def with_nulls(array: pa.Array, keeps: NDArray[np.bool_]) -> pa.Array:
+    """Numbers or strings, with null for each that is not kept."""
+    if keeps.all():
+        return array
+    validity = bitmap(np.concatenate([np.zeros(array.offset, np.bool_), keeps & present(array)]))
+    return pa.Array.from_buffers(
+        array.type, len(array), [validity, *array.buffers()[1:]], offset=array.offset
+    )
 
 
 def computable(values: Array) -> Array:

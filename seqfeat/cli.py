@@ -15,6 +15,7 @@ from seqfeat.commands import console
 from seqfeat.commands.demo import demo
 from seqfeat.commands.doctor import doctor
 from seqfeat.commands.flags import DEBUG
+from seqfeat.commands.inspect import inspect
 from seqfeat.commands.operations import COMMANDS
 from seqfeat.commands.run import run as run_file
 from seqfeat.errors import SeqfeatError
@@ -30,7 +31,7 @@ class _InGivenOrder(click.Group):
 
 @click.group(
     cls=_InGivenOrder,
-    commands=[*COMMANDS, run_file, demo, doctor],
+    commands=[*COMMANDS, run_file, inspect, demo, doctor],
     params=[DEBUG],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -72,6 +72,10 @@ def listed(names: Iterable[str], most: int = 10) -> str:
     return ", ".join(quoted[:most]) + rest or "none"
 
 
+def shown(cell: str, most: int = 60) -> str:
+    return repr(cell) if len(cell) <= most else f"{cell[:most]!r} (and more)"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "there is no such name"."""
     import difflib

@@ -1,6 +1,6 @@
 """One sequence per row, as a start and an end into shared entries."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,6 +14,7 @@ from seqfeat.arrays import (
     Offsets,
     Positions,
     Texts,
+    bitmap,
     buffer_view,
     is_list,
     is_text,
@@ -133,6 +134,12 @@ class Ragged:
             vectors = pa.FixedSizeListArray.from_arrays(self.entries, width)
         return type(self)(self.starts // width, self.ends // width, vectors)
 
+    def to_arrow(self, is_list: NDArray[np.bool_]) -> pa.Array:
+        """Of rows that lie end to end. Those that are no list are null."""
+        buffers = [None if is_list.all() else bitmap(is_list), pa.py_buffer(self.packed_offsets)]
+        type_ = pa.large_list(self.entries.type)
+        return pa.Array.from_buffers(type_, len(is_list), buffers, children=[self.entries])
+
     def row_of(self, position: int) -> int:
         return int(np.searchsorted(self.ends, position, side="right"))
 
@@ -144,6 +151,15 @@ class Ragged:
         except RowError as error:
             error.row = self.row_of(error.row)
             raise
+
+
+def map_entries(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """`change` applied to what lists of any depth and layout hold."""
+    if not is_list(array.type):
+        return change(array)
+    ragged = Ragged.of_lists(array)
+    with ragged.blaming_rows():
+        return replace(ragged, entries=map_entries(ragged.entries, change)).to_arrow(present(array))
 
 
 def _is_view(type_: pa.DataType) -> bool:
@@ -215,6 +231,8 @@ def flattened(tensors: pa.Array, shape: tuple[int, ...]) -> pa.Array:
 
 def leaf_count(array: pa.Array) -> int:
     """About how many values an array of nested lists holds, without looking at each row."""
+    if pa.types.is_struct(array.type):
+        return max((leaf_count(array.field(index)) for index in range(array.type.num_fields)), default=0)
     while is_list(array.type) and len(array):
         starts, ends = _bounds(array)
         first = 0 if _is_view(array.type) else int(starts[0])

@@ -58,12 +58,23 @@ def backend(device):
     return devices.start_cpu(threads=2) if device == "cpu" else devices.start_cuda(device)
 
 
+def data_kept_outside(name):
+    folder = Path(os.environ.get("SEQFEAT_SHARED", ROOT.parent / "shared")).absolute() / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"the repository may not hold data/{name}; point SEQFEAT_SHARED at a copy")
+    return folder
+
+
 @pytest.fixture
 def real_data():
-    folder = Path(os.environ.get("SEQFEAT_SHARED", ROOT.parent / "shared")).absolute() / "data" / "real"
-    if not folder.is_dir():
-        pytest.skip("the real data sets may not be redistributed; point SEQFEAT_SHARED at a copy")
-    return folder
+    return data_kept_outside("real")
+
+
+@pytest.fixture(params=["one block", "many blocks"])
+def any_blocks(request, monkeypatch):
+    """Text is read in blocks, and where they end must not matter."""
+    if request.param == "many blocks":
+        monkeypatch.setattr("seqfeat.io.text.file.BLOCK_BYTES", 7)
 
 
 class Seqfeat:
@@ -108,6 +119,8 @@ class Seqfeat:
 
     @staticmethod
     def saved(rows):
+        if isinstance(rows, bytes):
+            return write("rows.txt", rows)
         return save("rows.parquet", rows) if isinstance(rows, dict | pa.Table) else rows
 
 
@@ -118,6 +131,13 @@ def vectors(matrix):
 
 def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return path
 
 
 def save(name, columns, **options):

@@ -1,6 +1,5 @@
 """The nodes, edges and receivers that `graph` reads, and the rows that it writes."""
 
-import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -229,11 +228,9 @@ def test_a_repeated_key(seqfeat, keys):
 @pytest.mark.parametrize(
     ("status", "edges", "flags", "cause"),
     [
-        (1, "0,1\n1,2\n", [], "begins with what looks like an edge"),
         (1, "src,dst\n0,1\n1,2.5\n", [], "edges.csv, column 'dst', row 1: '2.5' is not a whole number"),
         (1, "src,dst\n0,1\n1,\n", [], "edges.csv, column 'dst', row 1: the node is null"),
-        (1, "src,dst\n0,1\n1\n", [], "cannot read edges.csv"),
-        (1, "src dst\n0 1\n", [], "nor CSV with commas"),
+        (1, "src,dst\n0,1\n1\n", [], "edges.csv, row 1: the line '1' has 1 cells"),
         (1, "", [], "edges.csv"),
         (1, "src,src,dst\n0,1,1\n", [], "2 columns named 'src'"),
         (1, "src,dst,w\n0,1,1\n0,1,x\n", ["--edge-value", "w"], "column 'w', row 1: 'x' is not a number"),
@@ -262,12 +259,12 @@ def test_a_repeated_key(seqfeat, keys):
             "row 1: this node's 'w' values",
         ),
         (1, {"src": ["a"], "dst": ["b"]}, [], "read by row number"),
-        (1, {"src": [0.5], "dst": [1.0]}, [], "must hold ids"),
+        (1, {"src": [0.5], "dst": [1.0]}, [], "column 'src', row 0: id 0.5 is not a whole number"),
         (2, {**EDGES, "w": [[1, 2]] * 3}, ["--edge-value", "w", "--norm", "sym"], "one weight for each edge"),
         (2, {"source": [0, 1], "target": [1.0, None], "weight": [2, 1]}, [], "Say which to use"),
         (2, "source,target,weight\n0,1.0,2\n1,2.0,1\n", [], "Say which to use"),
         (2, "source,target,weight\n0,1,2\n1,x,1\n1,1,1\n", [], "Say which to use"),
-        (1, f"src,dst\n0,{2**53}.0\n", [], "is not a whole number"),
+        (1, f"src,dst\n0,{2**53}.0\n", [], "may have been rounded"),
         (2, EDGES, ["--out-size", 10**15], "more than this machine has"),
         (2, {"a": [0], "b": [1], "c": [2]}, [], "Say which to use with --src and --dst"),
         (2, EDGES, ["--src", "scr"], "Did you mean 'src'?"),
@@ -281,11 +278,6 @@ def test_bad_edges(on_cpu, status, edges, flags, cause):
     assert cause in refused(on_cpu, status, {"x": vectors(X)}, edges, *flags)
 
 
-def test_a_first_edge_of_strings_is_not_taken_for_a_header(on_cpu):
-    nodes = {"id": ["a", "b", "c"], "x": vectors(X)}
-    assert "looks like an edge" in refused(on_cpu, 1, nodes, "a,b\nb,c\n", "--key", "id")
-
-
 def test_features_of_unequal_width(on_cpu):
     message = refused(on_cpu, 1, {"x": [[1.0, 2], [3, 4], [5]]}, EDGES)
     assert "rows.parquet, column 'x', row 2: a vector has 1 values" in message
@@ -295,11 +287,3 @@ def test_the_edges_are_never_overwritten(on_cpu):
     flags = ("--edges", edge_file(EDGES), "--overwrite")
     message = on_cpu.refuses(2, {"x": vectors(X)}, *flags, command="graph", output="edges.parquet")
     assert "is also an input" in message
-
-
-def test_edges_in_forms_that_are_not_read(on_cpu):
-    Path("folder").mkdir()
-    Path("folder/part-0.csv").write_text("src,dst\n0,1\n")
-    Path("edges.gz").write_bytes(gzip.compress(b"src,dst\n0,1\n", mtime=0))
-    assert "must be one file" in refused(on_cpu, 1, {"x": vectors(X)}, Path("folder"))
-    assert "unpack it" in refused(on_cpu, 1, {"x": vectors(X)}, Path("edges.gz"))

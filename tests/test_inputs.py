@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import save
+from tests.conftest import save, write
 
 
 def part(name, *numbers, **columns):
@@ -53,6 +53,40 @@ def test_parts_whose_schemas_drift(on_cpu):
     save("in/1.parquet", {"x": [[2.5]], "id": [2**40], "late": ["here"]})
     expected = {"id": [1, 2**40], "late": [None, "here"], "x_sum": [0, 2.5]}
     assert on_cpu.pool("in", "-c", "x").to_pydict() == expected
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        (pa.list_view(pa.int8()), pa.list_(pa.uint32()), pa.list_(pa.float64(), 2)),
+        (pa.list_(pa.decimal128(38, 0)), pa.large_list(pa.int64())),
+        (pa.list_(pa.dictionary(pa.int8(), pa.string())), pa.list_(pa.string_view()), pa.list_(pa.string())),
+    ],
+    ids=["layouts", "decimals", "strings"],
+)
+def test_parts_whose_lists_drift(on_cpu, types):
+    spelt = str if "string" in str(types) else int
+    save("table.parquet", {"id": [spelt(7), spelt(8)], "v": [[1.0], [10.0]]})
+    for number, type_ in enumerate(types):
+        save(f"in/{number}.arrow", {"x": pa.array([[spelt(8), spelt(7)], [spelt(7)] * 2], type_)})
+    out = on_cpu.pool("in", "-c", "x", "--table", "table.parquet", "--key", "id")
+    assert out["x_sum"].to_pylist() == [[11], [2]] * len(types)
+
+
+def test_files_beside_the_parts(on_cpu):
+    part("in/metadata", 1)
+    for name in ("README.md", "schema.pbtxt", "state.json"):
+        write(f"in/{name}", "{}")
+    save("in/cache-0123456789abcdef.arrow", {"x": [[99.0]]})
+    assert sums(on_cpu, "in") == [1]
+    assert on_cpu.report["warnings"] == []
+    write("in/notes.txt", "x\n5\n")
+    write("in/_delta_log/0.json", "{}")
+    assert sums(on_cpu, "in") == [1]
+    assert "notes.txt is not Parquet or Arrow" in on_cpu.stderr
+    assert "is a Delta table" in on_cpu.stderr
+    write("in/more.csv", "x\n[5]\n")
+    assert "in/more.csv is damaged, or is not Parquet" in on_cpu.refuses(1, "in", "-c", "x")
 
 
 def test_small_dictionaries_that_differ_between_parts(on_cpu):

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.backends import devices
-from tests.conftest import save
+from tests.conftest import save, write
 
 SEQFEAT = [sys.executable, "-m", "seqfeat"]
 ROWS = pa.table({"id": [7, 8], "x": [[[1.0, 2.0], [3.0, 4.0]], []]})
@@ -186,3 +186,6 @@ def test_slow_imports_are_avoided():
     job += ["-c", "x", "--table", "table.parquet", "--key", "key"]
     imported(*job)  # fills the kernel cache
     assert imported(*job) & {"pyarrow", "numba", "cupy", "pandas", "rich"} == {"pyarrow"}
+    assert not imported(*job) & {"pyarrow.csv", "pyarrow.json", "pyarrow.compute", "zipfile"}
+    write("rows.parquet", "id,x\na,[1 2]\n")
+    assert imported(*job) & {"pyarrow.csv", "numba", "pandas"} == {"pyarrow.csv"}

@@ -16,7 +16,7 @@ SAMPLES = bundled("samples")
 
 def test_the_generator_makes_the_bundled_files(tmp_path):
     runpy.run_path(str(SAMPLES / "generate.py"))["generate"](tmp_path)
-    names = {path.name for path in SAMPLES.iterdir() if path.suffix in (".parquet", ".npy", ".csv")}
+    names = {path.name for path in SAMPLES.iterdir() if path.suffix in (".parquet", ".npy", ".csv", ".jsonl")}
     assert {path.name for path in tmp_path.iterdir()} == names
     for name in names:
         read = pq.read_table if name.endswith(".parquet") else Path.read_bytes

@@ -167,7 +167,8 @@ def test_choosing_a_tensor(on_cpu):
         ),
         ({"id": [1, 2, 3], "v": [[1.0], [2.0], [None]]}, "column 'v', row 2: a vector holds a null"),
         ({"id": [1, 2, None], "v": [[1.0]] * 3}, "column 'id', row 2: a table's keys and vectors may not"),
-        ({"id": [1.0], "v": [[1.0]]}, "keys must be integers or strings"),
+        ({"id": [1.5], "v": [[1.0]]}, "column 'id', row 0: id 1.5 is not a whole number"),
+        ({"id": [b"a"], "v": [[1.0]]}, "keys must be whole numbers or strings"),
         ({"id": ["a"], "v": [[1.0]]}, "holds integers, but the keys of table.parquet are strings"),
         ({"id": [1], "v": [[1]]}, "'v' is list<element: int64>"),
     ],
@@ -204,7 +205,7 @@ def test_a_table_cut_short_anywhere(on_cpu, name):
 
 @pytest.mark.parametrize(
     ("ids", "cause"),
-    [([["a"]], "read by row number"), ([[1.5]], "must hold ids"), ([[[1]]], "must hold ids")],
+    [([["a"]], "read by row number"), ([[1.5]], "row 0: id 1.5 is not a whole"), ([[[1]]], "must hold ids")],
 )
 def test_ids_of_the_wrong_type(on_cpu, ids, cause):
     np.save("table.npy", VALUES)
@@ -223,7 +224,7 @@ def test_a_pandas_range_index_is_a_key(on_cpu, name):
 
 
 @pytest.mark.parametrize("ids", [[2.0, 1.0, 0.0], [Decimal(2), Decimal(1), Decimal(0)], [b"c", b"b", b"a"]])
-def test_ids_that_cannot_be_keys_draw_a_warning(on_cpu, ids):
+def test_columns_that_may_be_ids_draw_a_warning(on_cpu, ids):
     save("version=3/table.parquet", {"id": ids, "v": vectors()})
     assert sums(on_cpu, "version=3").tolist() == SUMS
     assert "If its ids are in 'id'" in on_cpu.stderr

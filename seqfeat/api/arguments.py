@@ -12,7 +12,8 @@ from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.io.edges import End
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import bare_rows
-from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
+from seqfeat.io.views import View
+from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Lists
 
@@ -90,9 +91,7 @@ class Columns:
             )
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
         self.scope = _Arguments(Rows.of(_OWNER, batch))
-        self.scope.computed = {
-            name: Column((name,), type_, is_computed=True) for name, (type_, _) in held.items()
-        }
+        self.scope.computed = {name: Column((name,), type_) for name, (type_, _) in held.items()}
         self.frame = Frame(batch, computed={name: values for name, (_, values) in held.items()})
 
 
@@ -132,7 +131,7 @@ def as_tensors(name: str, data: Any) -> Array:
         remedy = " For a data frame, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
         raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
     rows = Rows.of(_OWNER, pa.record_batch({name: array}))
-    column = NumberColumn(rows, name, "it is null.", width_if_empty=1)
+    column = NumberColumn(rows, View.whole(rows, name), "it is null.", width_if_empty=1)
     read_whole(rows, [column])
     return column.matrix.reshape(len(array), *column.shape)
 
@@ -149,7 +148,7 @@ def as_ids(name: str, data: Any) -> tuple[End, pa.DataType]:
     if not is_arrow:
         return End(wide_integers(array)), type_
     rows = Rows.of(_OWNER, pa.record_batch({name: array}))
-    column = IdColumn(rows, name, if_null=None)
+    column = IdColumn(rows, View.whole(rows, name), if_null=None)
     read_whole(rows, [column])
     return End(column.ids(), column.nulls), type_
 

@@ -15,7 +15,7 @@ from seqfeat.errors import DataError
 from seqfeat.io.edges import Edges, OpenEdges
 from seqfeat.io.rows.memory import bare_rows
 from seqfeat.io.tables import OpenTable
-from seqfeat.io.tables.mapped import as_matrix
+from seqfeat.io.tables.arrays import as_matrix
 from seqfeat.ops.columns import Frame
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad

@@ -77,11 +77,12 @@ class Job:
         call, and stay on the device for later ones.
         """
         from seqfeat.api.frames import as_rows, shaped_like
+        from seqfeat.job.plan import rows_options
         from seqfeat.job.run import transform
 
         if any(getattr(feature.options, "edge_grad", None) for feature in self._spec.features):
             raise UsageError("transform gives one table, and edge_grad would be a second. Use run.")
         in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
-        table, report = transform(in_memory, self._tables, as_rows(batch))
+        table, report = transform(in_memory, self._tables, as_rows(batch, rows_options(in_memory.run)))
         warn(report.warnings)
         return shaped_like(batch, table, len(report.results) if lists else 0)

@@ -11,7 +11,7 @@ from seqfeat.api.arguments import as_ids, as_tensors, is_cupy
 from seqfeat.arrays import Texts
 from seqfeat.errors import DataError, UsageError, warn
 from seqfeat.io.tables import FOR_GRAPH, OpenTable, normalized, open_file, open_table
-from seqfeat.io.tables.mapped import as_matrix
+from seqfeat.io.tables.arrays import as_matrix
 from seqfeat.ops.lookup import Vectors
 from seqfeat.options.table import TableOptions
 from seqfeat.table import Table as Stored
@@ -59,20 +59,22 @@ class Table:
         key: str | None = None,
         vector: str | Sequence[str] = (),
         tensor: str | None = None,
+        table_header: Literal["yes", "no"] | None = None,
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
         padding_idx: int | None = None,
     ) -> Self:
-        """Reads a .npy, safetensors, Parquet or Arrow table. Each argument is the flag of the same name."""
+        """Reads any file that --table takes. Each argument is the flag of the same name."""
         options = TableOptions(
             key=key,
             vector=(vector,) if isinstance(vector, str) else tuple(vector),
             tensor=tensor,
+            table_header=table_header,
             normalize=normalize,
             start_index=start_index,
             padding_idx=padding_idx,
         )
-        header = open_table(open_file(os.fspath(path), "a table"), options, FOR_GRAPH)
+        header = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
         warn(header.warnings)
         table = cls.__new__(cls)
         table._vectors, table._shape = Vectors(header), () if header.is_scalar else (header.width,)

@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -53,10 +52,6 @@ def repays_gpu(workloads: Iterable[Workload], threads: int) -> bool:
     """Whether there is a GPU, and enough work that it is worth starting."""
     per_thread = (work.gathered / threads + work.sorted * _VALUES_PER_SORTED_EDGE for work in workloads)
     return driver_cuda_version() is not None and sum(per_thread) >= GPU_WORTHY_VALUES_PER_THREAD
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def start_cpu(threads: int) -> Backend:

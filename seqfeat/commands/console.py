@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 MOST_FEATURES_SHOWN = 12
 
 
-def printable(text: str) -> str:
+def printable(text: str, keeps_lines: bool = False) -> str:
     """Names and values from files must not reach a terminal as control codes."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or (keeps_lines and c == "\n") else repr(c)[1:-1] for c in text)
 
 
 def complain(label: str, message: str) -> None:
     styled = click.style(f"{label}:", fg="red" if label == "Error" else "yellow", bold=True)
-    click.echo(f"{styled} {printable(message)}", err=True)
+    click.echo(f"{styled} {printable(message, keeps_lines=True)}", err=True)
 
 
 @contextmanager
@@ -52,6 +52,11 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         return cell.ljust(widths[index]) if index < left else cell.rjust(widths[index])
 
     return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
+
+
+def size(count: int) -> str:
+    power = min(4, max(0, count.bit_length() - 1) // 10)
+    return f"{count / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"
 
 
 def run_and_tell(job: Job) -> None:

@@ -13,8 +13,10 @@ from seqfeat.options.job import OPERATIONS, FeatureRole
 from seqfeat.options.run import RunOptions
 from seqfeat.options.table import TableOptions
 
-_ROWS = "INPUT is a Parquet or Arrow file, a folder of them, a glob, or '-' for an Arrow stream."
-_NODES = "INPUT is a table with a row for each node: Parquet, Arrow, .npy or safetensors."
+_ROWS = (
+    "INPUT is a Parquet, Arrow, JSON Lines or CSV file, a folder of them, a glob, or '-' for an Arrow stream."
+)
+_NODES = "INPUT is a table with a row for each node, in any format that --table takes elsewhere."
 
 # For each operation: what it does, more about that, and examples.
 _HELP = {

@@ -67,11 +67,6 @@ def _describe(plan: DryRun) -> None:
     if plan.rows is None or plan.bytes is None:
         click.echo("The size is not known until the Arrow input is read.")
     else:
-        click.echo(f"{plan.rows:,} rows, about {_size(plan.bytes)} before compression.")
+        click.echo(f"{plan.rows:,} rows, about {console.size(plan.bytes)} before compression.")
     for warning in plan.warnings:
         console.complain("Warning", warning)
-
-
-def _size(size: int) -> str:
-    power = min(4, max(0, size.bit_length() - 1) // 10)
-    return f"{size / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"

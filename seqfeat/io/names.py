@@ -6,7 +6,14 @@ from typing import TypeVar
 
 from seqfeat.errors import UsageError, suggestion
 
+PANDAS_INDEX = "__index_level_0__"  # as pandas calls an index that has no name
+
 Match = TypeVar("Match")
+
+
+def numbered(place: int) -> str:
+    """What a column with no name is called."""
+    return f"column{place}"
 
 
 def match(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> list[str]:

@@ -81,7 +81,7 @@ def open_nodes(spec: FeatureSpec, file: TableFile) -> OpenTable:
 def _vectors(spec: TableSpec, tables: Tables) -> Vectors:
     assert spec.path is not None
     if spec not in tables:
-        file = open_file(spec.path, "--table")
+        file = open_file(spec.path, "--table", spec.options)
         if spec.graph:
             tables[spec] = PropagatedVectors(file, spec.options, spec.graph)
         else:

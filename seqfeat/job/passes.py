@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.io.rows import Rows, Span
-from seqfeat.ops.columns import Column, Frame
+from seqfeat.ops.columns import Column
 from seqfeat.ops.feature import Feature, Result
-from seqfeat.ragged import leaf_count
 from seqfeat.stream.budget import Budget
 from seqfeat.stream.chunks import Chunker
 
@@ -26,7 +25,7 @@ class Pass:
     ) -> None:
         """`features` read these rows. With `in_parts`, each part of them has its own output."""
         self._rows, self._kept, self._in_parts, self._written = rows, kept, in_parts, written
-        reads = [column.path[0] for feature in features for column in feature.reads if not column.is_computed]
+        reads = [column.stored for feature in features for column in feature.reads if not column.is_computed]
         self._columns = list(dict.fromkeys([*kept, *reads]))
         self._results = list(
             dict.fromkeys([*(each for feature in features for each in feature.results), *written])
@@ -50,7 +49,7 @@ class Pass:
     def _with_lists(self, parts: list[list[Span]], results: Sequence[Result]) -> list[list[Span]]:
         for result in results:
             if result.follows:
-                followed = self._rows.spans([result.follows.column.path[0]])
+                followed = self._rows.spans([result.follows.column.stored])
                 parts = [
                     [
                         replace(span, size=span.size + _bytes_of(result, other.values, span.rows or 0))
@@ -62,7 +61,7 @@ class Pass:
 
     def _list_bytes(self, batch: pa.RecordBatch) -> int:
         return sum(
-            _bytes_of(result, leaf_count(result.follows.column.of(Frame(batch))), batch.num_rows)
+            _bytes_of(result, result.follows.column.count_values(batch), batch.num_rows)
             for result in self._lists
             if result.follows
         )
@@ -72,7 +71,7 @@ def count_values(rows: Rows, column: Column) -> float:
     """About how many the column holds in all."""
     if not (size := column.size):
         return 0
-    spans = chain.from_iterable(rows.spans([size.column.path[0]]))
+    spans = chain.from_iterable(rows.spans([size.column.stored]))
     return sum(size.values(span.values, span.rows or 0) for span in spans)
 
 

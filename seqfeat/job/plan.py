@@ -3,11 +3,12 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from seqfeat.arrays import is_list
+from seqfeat.arrays import is_list, is_text
 from seqfeat.backends.devices import Workload
 from seqfeat.errors import UsageError, prefixed
 from seqfeat.io.formats.layout import Layout
@@ -15,13 +16,15 @@ from seqfeat.io.names import match_all
 from seqfeat.io.output import Output, output_kind
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.parts import ONLY_PART
-from seqfeat.io.tables import OpenTable, TableFile, open_inputs
+from seqfeat.io.tables import OpenTable, TableFile, open_inputs, text_options
 from seqfeat.io.tables.columnar import ColumnarTable
+from seqfeat.io.text.options import TextOptions
 from seqfeat.job.features import Tables, open_nodes, plan_steps
 from seqfeat.job.passes import Pass, count_values
 from seqfeat.job.warnings import output_warnings
 from seqfeat.ops.feature import Counts, Feature
 from seqfeat.options.job import JobSpec
+from seqfeat.options.run import RunOptions
 
 
 class Plan:
@@ -43,13 +46,16 @@ class Plan:
             *(nodes_file or self._input).files,
             *(file for part in parts for file in part.files),
         ]
-        self.warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
+        warnings = (warning for part in (self._input, *parts) for warning in part.warnings)
+        self.warnings = list(dict.fromkeys(warnings))
         if options.output is not None:
             self.warnings += output_warnings(options.output, options.input)
-        self.kept = self._choose_kept()
-        self.layout = Layout(
-            tuple(map(self.rows.field, self.kept)), tuple(each.column for each in self.results)
+        kept = self._choose_kept()
+        self.kept = list(map(self._as_stored, kept))
+        fields = (
+            self.rows.field(stored).with_name(name) for stored, name in zip(self.kept, kept, strict=True)
         )
+        self.layout = Layout(tuple(fields), tuple(each.column for each in self.results))
         in_paths = self.rows.partition_names if self._kind == "folder" else []
         for name, count in Counter([*self.layout.schema.names, *in_paths]).items():
             if count > 1:
@@ -130,6 +136,21 @@ class Plan:
             left_out.update(name for name in read if _is_consumed(self.rows.field(name), (), consumed))
         return [name for name in names if name not in left_out]
 
+    def _as_stored(self, name: str) -> str:
+        """Keys such as 1.10 are carried over as text, as they were looked up."""
+        if not self.rows.is_untyped(name) or self.rows.field(name).type not in (pa.float64(), pa.bool_()):
+            return name
+        is_text_key = any(
+            (name == each.key and each.has_text_key)
+            or any(column.name == name and is_text(column.type) for column in each.reads)
+            for each in self.features
+        )
+        return self.rows.as_written(name) if is_text_key else name
+
+
+def rows_options(options: RunOptions) -> TextOptions:
+    return TextOptions(header=options.header, list_separator=options.list_separator)
+
 
 def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | None]:
     """As rows, and also as a table if a graph reads it."""
@@ -137,8 +158,11 @@ def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | Non
         raise UsageError("the job has no input. Give one after the job file, or with the key 'input'.")
     graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
     if graph is None:
-        return given or Rows.open(job.run.input), None
-    file = ColumnarTable(given, width_if_empty=1) if given else open_inputs(job.run.input)
+        return given or Rows.open(job.run.input, rows_options(job.run)), None
+    assert graph.table
+    text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)
+    text = replace(text, header=job.run.header or text.header, header_flag="--header")
+    file = ColumnarTable(given, width_if_empty=1) if given else open_inputs(job.run.input, text)
     with prefixed(graph.where):
         return file.rows or open_nodes(graph, file).key_rows(), file
 
@@ -153,6 +177,6 @@ def _refuse_overlap(name: str, others: Sequence[str]) -> None:
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:
     """A struct stays, whole, unless all its fields are lists that are read."""
     path = (*parent, field.name)
-    if pa.types.is_struct(field.type):
+    if pa.types.is_struct(field.type) and path not in consumed:
         return all(_is_consumed(child, path, consumed) for child in field.type)
-    return path in consumed
+    return any(each[: len(path)] == path for each in consumed)

@@ -191,7 +191,7 @@ class _Run:
         with self._clock.stage("compute"):
             results = engine.written(frame)
         with self._clock.stage("encode"):
-            kept = frame.rows.select(self._plan.kept)
+            kept = frame.rows.select(self._plan.kept).rename_columns(self._plan.layout.kept_names)
             encoded = self.output.encode(kept, results)
         return encoded, sum(values.nbytes for values in results) + kept.get_total_buffer_size()
 

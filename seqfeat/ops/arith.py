@@ -20,7 +20,8 @@ from seqfeat.ragged import Lists, Ragged, Values
 class Arith(Feature):
     def __init__(self, options: ArithOptions, scope: Scope) -> None:
         self._operation = options.operation
-        self.reads = x, y = scope.find_one(options.x, "--x"), scope.find_one(options.y, "--y")
+        x, y = scope.find_one(options.x, "--x"), scope.find_one(options.y, "--y")
+        self.reads = x, y = scope.as_numbers(x), scope.as_numbers(y)
         x, y = _typed_like(x, y, scope), _typed_like(y, x, scope)
         widths = [options.dim or vector_width(column, scope) for column in (x, y)]
         width = next(filter(None, widths), 1)

@@ -1,17 +1,20 @@
 """The columns that a feature reads: the input's, their struct fields, and earlier features' results."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from seqfeat.arrays import plain, plain_type
+from seqfeat.arrays import plain
 from seqfeat.errors import UsageError
 from seqfeat.io.names import match, only
 from seqfeat.io.rows import Rows
-from seqfeat.ragged import Decoded, Lists, Values
+from seqfeat.io.views import Keys, View, as_ids, as_numbers, nested
+from seqfeat.ragged import Decoded, Lists, Values, leaf_count
+
+_LEAST_BYTES_PER_ENTRY = 2  # of a list in text
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,17 @@ class Follows(NamedTuple):
 class Column:
     path: tuple[str, ...]
     type: pa.DataType
-    is_computed: bool = False
+    view: View | None = None  # unless it is an earlier result
     follows: Follows | None = None
+
+    @property
+    def is_computed(self) -> bool:
+        return self.view is None
+
+    @property
+    def stored(self) -> str:
+        """The input's column that it comes from."""
+        return self.view.stored if self.view else self.name
 
     @property
     def name(self) -> str:
@@ -54,14 +66,16 @@ class Column:
         return self.follows if self.is_computed else Follows(self)
 
     def of(self, frame: Frame) -> pa.Array | Lists | Decoded:
-        if self.is_computed:
-            values = frame.computed[self.name]
-            return values if isinstance(values, Lists) else Decoded(values)
-        array = plain(frame.rows.column(self.path[0]))
-        for name in self.path[1:]:
-            # Unlike `field`, `flatten` passes a null struct's nullness down.
-            array = plain(array.flatten()[array.type.get_field_index(name)])
-        return array
+        if self.view:
+            return self.view.of(frame.rows)
+        values = frame.computed[self.name]
+        return values if isinstance(values, Lists) else Decoded(values)
+
+    def count_values(self, batch: pa.RecordBatch) -> int:
+        """About how many it holds, without converting any."""
+        stored = plain(batch.column(self.stored))
+        is_text = self.view and self.view.parses_lists
+        return int(stored.nbytes) // _LEAST_BYTES_PER_ENTRY if is_text else leaf_count(stored)
 
 
 class Scope:
@@ -76,13 +90,22 @@ class Scope:
             paths = self._input_paths(pattern)
             names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
-            chosen += [
-                self._column(name, paths, flag) for name in match(pattern, names, flag) if name not in taken
-            ]
+            with self.rows.doubting_header():
+                found = match(pattern, names, flag)
+            chosen += [self._column(name, paths, flag) for name in found if name not in taken]
         return chosen
 
     def find_one(self, pattern: str, flag: str) -> Column:
         return only(self.find([pattern], flag), pattern, flag)
+
+    def as_ids(self, column: Column, keys: Keys, remedy: str) -> Column:
+        return _seen(column, column.view and as_ids(self.rows, column.view, keys, remedy))
+
+    def as_numbers(self, column: Column, remedy: str = "") -> Column:
+        return _seen(column, column.view and as_numbers(self.rows, column.view, remedy))
+
+    def peek(self, column: Column) -> Iterator[pa.Array]:
+        return column.view.peek(self.rows) if column.view else iter(())
 
     def place_of(self, column: Column) -> str:
         return (
@@ -101,7 +124,9 @@ class Scope:
         paths: dict[str, tuple[str, ...]] = {name: (name,) for name in self.rows.names}
         if "." not in pattern:
             return paths
-        return {".".join(path): path for name in paths for path in _paths(self.rows.field(name))} | paths
+        return {
+            ".".join(path): path for name in paths for path in nested.paths(self.rows.field(name))
+        } | paths
 
     def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> Column:
         if name in self.computed:
@@ -110,14 +135,9 @@ class Scope:
                     f"{flag} {name!r} is an input column and an earlier result. Rename the result."
                 )
             return self.computed[name]
-        self.rows.require_in_every_part(path := paths[name])
-        type_ = plain_type(self.rows.field(path[0]).type)
-        for child in path[1:]:
-            type_ = plain_type(type_.field(child).type)
-        return Column(path, type_)
+        view = View.at(self.rows, paths[name])
+        return Column(paths[name], view.type, view)
 
 
-def _paths(field: pa.Field) -> Iterator[tuple[str, ...]]:
-    yield (field.name,)
-    if pa.types.is_struct(type_ := plain_type(field.type)):
-        yield from ((field.name, *path) for child in type_ for path in _paths(child))
+def _seen(column: Column, view: View | None) -> Column:
+    return replace(column, type=view.type, view=view) if view else column

@@ -58,8 +58,9 @@ class Embed(Feature):
     def __init__(self, options: EmbedOptions, scope: Scope, table: Vectors) -> None:
         self._options, self._table = options, table
         self._dtype = options.result_type(table.header.dtype == "float64")
-        self.reads = scope.find(options.column, "--column")
-        self._sequences = [id_sequences(column, table.header, scope) for column in self.reads]
+        columns = scope.find(options.column, "--column")
+        self._sequences = [id_sequences(column, table.header, scope) for column in columns]
+        self.reads = [sequences.column for sequences in self._sequences]
         self.results = [self._result_of(column) for column in self.reads]
         self.counts = Counts(options.op, [column.name for column in self.reads])
 

@@ -26,11 +26,8 @@ class EmbedGrad(Feature):
 
     def __init__(self, options: EmbedGradOptions, scope: Scope, table: OpenTable) -> None:
         self.options, self.table = options, table
-        self.reads = ids, grad = (
-            scope.find_one(options.column, "--column"),
-            scope.find_one(options.grad, "--grad"),
-        )
-        self.ids = id_sequences(ids, table, scope)
+        self.ids = id_sequences(scope.find_one(options.column, "--column"), table, scope)
+        self.reads = ids, grad = self.ids.column, scope.as_numbers(scope.find_one(options.grad, "--grad"))
         self.gradients = value_sequences(grad, table.width, cuts_lists=is_list(grad.type), called="width")
         dtype = options.result_type(self.ids.is_float64 or self.gradients.is_float64)
         name = "grad" if options.name is None else options.result_name(ids.name, "grad")

@@ -34,7 +34,7 @@ class Result:
 
     @property
     def as_input(self) -> Column:
-        return Column((self.column.name,), self.column.field.type, is_computed=True, follows=self.follows)
+        return Column((self.column.name,), self.column.field.type, follows=self.follows)
 
 
 class Counts:
@@ -77,6 +77,7 @@ class Feature:
     warnings: Sequence[str] = ()
     own_rows: Rows | None = None  # the output's rows, where they are not the input's
     key: str | None = None  # a column of the output's rows that is always carried over
+    has_text_key = False
     vectors: Sequence[str] = ()  # and those that it reads whole, which by default are not
     gathers = False  # whether it starts with a `Gatherer`
     side_output: tuple[str, ResultColumn] | None = None

@@ -1,8 +1,9 @@
 """Tables on a device: what looks ids up in them."""
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,12 +25,12 @@ RowFinder = Callable[[Array | Texts], Array]  # ids to rows, UNKNOWN or PADDING,
 def row_finder(table: Table, backend: Backend) -> RowFinder:
     find_texts = _text_index(table).positions if isinstance(table.keys, Texts) else None
     find_keys = backend.key_finder(table) if isinstance(table.keys, np.ndarray) else None
+    as_integers = _Numerals(table)
 
     def find(ids: Array | Texts) -> Array:
-        if isinstance(ids, Texts):
-            assert find_texts
+        if isinstance(ids, Texts) and find_texts:
             return backend.to_device(find_texts(ids))
-        ids = backend.to_device(ids)
+        ids = backend.to_device(as_integers(ids) if isinstance(ids, Texts) else ids)
         return find_keys(ids) if find_keys else IdRule.of(table, ids).positions(ids)
 
     return find
@@ -47,14 +48,14 @@ class Lookup:
     def __init__(self, table: Table, backend: Backend) -> None:
         self._name, self._width = table.name, table.width
         self._index = _text_index(table) if isinstance(table.keys, Texts) else None
+        self._as_integers = _Numerals(table)
         self.pooler = backend.pooler(self._index.by_position if self._index else table)
 
     def entries(self, ids: Array | Texts) -> Array:
         """Ids as the pooler takes them."""
         if not isinstance(ids, Texts):
             return ids
-        assert self._index
-        return self._index.positions(ids)
+        return self._index.positions(ids) if self._index else self._as_integers(ids)
 
     def unknown_id_error(self, slot: Slot, ids: Array | Texts, segment: int) -> RowError:
         """Finds which of the segment's ids it was, by pooling each on its own."""
@@ -90,6 +91,25 @@ class Vectors:
 
     def _table(self, backend: Backend) -> Table:
         return self.header.loaded
+
+
+class _Numerals:
+    """Strings as integer keys, which a table in text may have had as strings itself."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __call__(self, ids: Texts) -> Array:
+        from seqfeat.io.text.numerals import spelt_integers
+
+        return spelt_integers(ids.to_arrow(), self._no_key)
+
+    @functools.cached_property
+    def _no_key(self) -> np.integer[Any]:
+        keys = self._table.keys
+        assert isinstance(keys, np.ndarray)
+        unused = np.setdiff1d(np.arange(len(keys) + 2, dtype=keys.dtype), keys)
+        return next(key for key in unused if int(key) != self._table.padding_id)  # type: ignore[no-any-return]
 
 
 def _text_index(table: Table) -> "KeyIndex":

@@ -15,6 +15,7 @@ from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
 from seqfeat.ops.lookup import Lookup, Vectors
 from seqfeat.ops.sequences import (
+    IDS_NEED_TABLE,
     Sequences,
     check_weights,
     id_sequences,
@@ -34,15 +35,16 @@ class Pool(Feature):
         if table:
             options.check_with_table()
         self._options, self._table = options, table
-        self._columns = scope.find(options.column, "--column")
         self._sequences = [
             id_sequences(column, table.header, scope, _WITHOUT_TABLE)
             if table
-            else self._values_of(column, scope)
-            for column in self._columns
+            else self._values_of(scope.as_numbers(column, IDS_NEED_TABLE), scope)
+            for column in scope.find(options.column, "--column")
         ]
-        self._weights = None if options.weights is None else scope.find_one(options.weights, "--weights")
-        if self._weights:
+        self._columns = [sequences.column for sequences in self._sequences]
+        self._weights = None
+        if options.weights is not None:
+            self._weights = scope.as_numbers(scope.find_one(options.weights, "--weights"))
             check_weights(self._weights)
         self.reads = self._columns + ([self._weights] if self._weights else [])
         self.results = [result for sequences in self._sequences for result in self._results_of(sequences)]
@@ -59,7 +61,7 @@ class Pool(Feature):
     def _values_of(self, column: Column, scope: Scope) -> Sequences:
         options = self._options
         width = options.dim or vector_width(column, scope)
-        if width == 0 and any(batch.num_rows for batch in scope.rows.peek(column.path[0])):
+        if width == 0 and any(map(len, scope.peek(column))):
             raise UsageError(
                 f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
             )

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Texts, is_list, is_number, is_text, plain_type, present
-from seqfeat.errors import DataError, RowError, UsageError
+from seqfeat.arrays import Array, Texts, is_list, is_number, is_text, leaf_type, plain_type, present
+from seqfeat.errors import DataError, RowError, UsageError, listed, shown
+from seqfeat.io.limits import check_width
 from seqfeat.io.tables import OpenTable
+from seqfeat.io.text.samples import SEPARATORS
+from seqfeat.io.views import View
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Ragged, first_length, floats, ids, matrix
+
+IDS_NEED_TABLE = " Ids need --table."
+_CELLS_TO_TRY = 5000
 
 
 @dataclass(frozen=True)
@@ -37,13 +44,30 @@ class Sequences:
 
 
 def id_sequences(column: Column, table: OpenTable, scope: Scope, remedy: str = "") -> Sequences:
+    column = scope.as_ids(column, table.keys, remedy)
     entry = entry_type(column.type)
-    table.check_ids(scope.place_of(column), entry, remedy)
+    table.check_ids(scope.place_of(column), entry, _naming_a_field(column) or remedy)
+    if column.view and column.view.is_untyped and is_text(column.type):
+        _refuse_unsplit_lists(column.view, table, scope)
     decode: Callable[[pa.Array], Array | Texts] = ids
     if pa.types.is_null(entry):
         no_ids = ids(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
         decode = lambda _: no_ids  # noqa: E731
     return Sequences(column, _splitter(column.type), decode, table.width, table.dtype == "float64")
+
+
+def _refuse_unsplit_lists(view: View, table: OpenTable, scope: Scope) -> None:
+    """`a|b` would only be counted as an unknown id. It is a list if it is no key, and `a` or `b` is."""
+    cells = view.sample(scope.rows, _CELLS_TO_TRY) if scope.rows.options.list_separator is None else []
+    for separator in SEPARATORS:
+        lists = {cell: list(map(str.strip, cell.split(separator))) for cell in cells if separator in cell}
+        keys = table.among_keys([*lists, *chain.from_iterable(lists.values())]) if lists else set()
+        for cell, pieces in lists.items():
+            if keys.isdisjoint(lists) and keys.intersection(pieces):
+                raise UsageError(
+                    f"{scope.rows.name}, column {view.name!r}: {shown(cell)} is no key of {table.name}. "
+                    f"If it is a list, pass --list-separator {separator!r}. If not, --list-separator none."
+                )
 
 
 def vector_width(column: Column, scope: Scope) -> int | None:
@@ -54,11 +78,11 @@ def vector_width(column: Column, scope: Scope) -> int | None:
     if pa.types.is_fixed_size_list(vector):
         if vector.list_size == 0:
             raise DataError(f"column {column.name!r} is {column.type}, whose vectors hold no values.")
+        check_width(f"column {column.name!r}", vector.list_size)
         return int(vector.list_size)
     if not is_list(entry):
         return None
-    batches = scope.rows.peek(column.path[0])
-    widths = (first_length(Ragged.of_lists(column.of(Frame(batch))).entries) for batch in batches)
+    widths = (first_length(Ragged.of_lists(lists).entries) for lists in scope.peek(column))
     return next(filter(None, widths), 0)
 
 
@@ -117,9 +141,13 @@ def _splitter(type_: pa.DataType) -> Callable[[pa.Array], Ragged]:
 
 def _check_values(column: Column) -> None:
     if not is_number(number := entry_type(entry_type(column.type))):
-        remedy = " Ids need --table." if is_text(number) else ""
-        if pa.types.is_struct(column.type):
-            remedy = f" Name one of its fields, as in '{column.name}.FIELD'."
+        remedy = IDS_NEED_TABLE if is_text(number) else _naming_a_field(column)
         raise DataError(
             f"column {column.name!r} is {column.type}, which cannot be pooled or computed with.{remedy}"
         )
+
+
+def _naming_a_field(column: Column) -> str:
+    if not pa.types.is_struct(struct := leaf_type(column.type)):
+        return ""
+    return f" Name one of its fields, as in '{column.name}.FIELD': {listed(struct.names)}."

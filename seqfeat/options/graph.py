@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import FeatureOptions
+from seqfeat.options.text import header_option
 
 GRAPH_REDUCERS = ("sum", "mean", "max", "min")
 
@@ -13,9 +14,10 @@ GRAPH_REDUCERS = ("sum", "mean", "max", "min")
 class EdgeOptions(FeatureOptions):
     table_use = "input"
 
-    edges: str = required("The edge list: Parquet, Arrow, or CSV with a header.", "PATH", is_path=True)
+    edges: str = required("The edge list: Parquet, Arrow, text, .npy or Matrix Market.", "PATH", is_path=True)
     src: str | None = option("The edges' column of senders.  [default: src]", "COL")
     dst: str | None = option("The edges' column of receivers.  [default: dst]", "COL")
+    edge_header: str | None = header_option("an edge list in text")
     edge_value: str | None = option("The edges' column of numbers or vectors.", "COL")
     edge_op: str = option(
         "The message is the sender's vector OP the edge's value.",

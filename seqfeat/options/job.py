@@ -29,7 +29,9 @@ Some = TypeVar("Some", bound=Options)
 @dataclass(frozen=True, kw_only=True)
 class FeatureRole(Options):
     table: str | None = option(
-        "The vectors that ids stand for: .npy, safetensors, Parquet or Arrow.", "PATH", is_path=True
+        "The vectors that ids stand for: .npy, .npz, safetensors, Parquet, word2vec, GloVe or CSV.",
+        "PATH",
+        is_path=True,
     )
     write: bool = option("Whether the results go to the output, or only to later features.", default=True)
 

@@ -2,6 +2,8 @@
 
 import copy
 import glob
+import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,18 +18,20 @@ from seqfeat.options.run import RunOptions
 _PATH_KEYS = {"path", "table"} | {
     name for kind in (RunOptions, GraphGradOptions) for name, each in declared(kind).items() if each.is_path
 }
+_USE_SLASHES = "Write paths with / between folders: in TOML, \\ begins an escape."
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
     """Its paths are made absolute, so that the job means the same wherever it is sent."""
     try:
-        keys = tomllib.loads(path.read_text("utf-8-sig"))
+        text = _decoded(path.read_bytes())
+        keys = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"cannot read the job file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not a job file, which is TOML text in UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.{_hint(text)}") from error
     tables, features = keys.get("tables"), keys.get("features")
     sections = [keys, *(features if isinstance(features, list) else [])]
     for table in tables.values() if isinstance(tables, dict) else []:
@@ -40,6 +44,23 @@ def read_job_file(path: Path) -> dict[str, Any]:
     return keys
 
 
+def _decoded(data: bytes) -> str:
+    """Notepad and PowerShell also save UTF-16 and Windows-1252."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        if not data.decode(errors="ignore").isascii() or b"\0" in data:
+            raise
+        text = data.decode("cp1252")
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+def _hint(text: str) -> str:
+    if re.search("[\u201c\u201d\u2018\u2019\u201e\xa0]", text):
+        return " It has curly quotes or no-break spaces, as a word processor leaves them."
+    return f" {_USE_SLASHES}" if re.search(r'= *".*\\', text) else ""
+
+
 def _is_name(table: object, tables: object, folder: Path) -> bool:
     """Whether a feature's `table` means a section, though it may be misspelt, and not a file."""
     if not isinstance(table, str) or not isinstance(tables, dict):
@@ -50,6 +71,8 @@ def _is_name(table: object, tables: object, folder: Path) -> bool:
 def _below(folder: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_below(folder, each) for each in value]
+    if isinstance(value, str) and re.search(r"[\0-\x1f]", value):
+        raise UsageError(f"the path {value!r} holds a control character. {_USE_SLASHES}")
     if not isinstance(value, str) or value in ("", "-") or "://" in value or Path(value).is_absolute():
         return value
     is_glob = glob.has_magic(value) and not (folder / value).exists()

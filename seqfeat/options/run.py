@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
+from seqfeat.options.text import check_list_separator, header_option, list_separator_option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,8 @@ class RunOptions(Options):
         short="-o",
         is_path=True,
     )
+    list_separator: str | None = list_separator_option()
+    header: str | None = header_option("an INPUT in CSV")
     keep: tuple[str, ...] | None = option(
         "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]", "COL"
     )
@@ -33,5 +36,6 @@ class RunOptions(Options):
     quiet: bool = option("No progress bar or summary. Warnings and errors still show.", default=False)
 
     def check(self) -> None:
+        check_list_separator(self.list_separator)
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", self.device):
             raise UsageError(f"--device {self.device!r} is not one of auto, cpu, cuda and cuda:N.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
+from seqfeat.options.text import header_option
 
 NO_KEY = "none"
 
@@ -14,7 +15,8 @@ class TableOptions(Options):
     vector: tuple[str, ...] = option(
         "The table's column of vectors. Repeat it, or use a glob, for one column per dimension.", "COL", ()
     )
-    tensor: str | None = option("Which tensor of a safetensors file.", "NAME")
+    tensor: str | None = option("Which array of a safetensors or .npz file.", "NAME")
+    table_header: str | None = header_option("a table in CSV")
     normalize: str | None = option("Scale the table's rows to length 1.", choices=("l1", "l2"))
     start_index: int = option("The id of the table's first row.", "N", 0)
     padding_idx: int | None = option("The id that equals P + the start index is padding.", "P")

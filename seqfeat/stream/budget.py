@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from seqfeat.backends.devices import physical_memory
+from seqfeat.io.limits import physical_memory
 
 CHUNK_BYTES = 32 << 20  # input plus output
 CHUNK_BYTES_PER_COLUMN = 256 << 10  # each column of each chunk costs some Python and some footer

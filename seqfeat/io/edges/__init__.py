@@ -10,13 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Texts, is_number, is_text, leaf_type, plain, plain_type
+from seqfeat.arrays import Array, Texts, is_number, is_text, leaf_type
 from seqfeat.errors import DataError, UsageError
+from seqfeat.io.content import Format, format_of
+from seqfeat.io.edges import text
 from seqfeat.io.edges.ends import choose_ends, is_named_as_value
+from seqfeat.io.edges.npy import read_array
 from seqfeat.io.names import match_one
-from seqfeat.io.rows import ROW_MAGICS, OtherFormatError, Rows, leading_bytes
-from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
+from seqfeat.io.rows import Rows
 from seqfeat.io.tables import OpenTable
+from seqfeat.io.text.samples import holds_numbers
+from seqfeat.io.views import View, as_ids, as_numbers
+from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.ragged import floats
 
@@ -46,7 +51,7 @@ class OpenEdges:
     read: Callable[[], Edges]
     locate: Callable[[int], tuple[str, int]]  # an edge's file, and its row there
     files: Sequence[Path] = ()
-    may_lack_header: bool = False  # whether `columns` could be a first edge
+    warnings: Sequence[str] = ()
 
     @functools.cached_property
     def loaded(self) -> Edges:
@@ -54,27 +59,25 @@ class OpenEdges:
 
 
 def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -> OpenEdges:
-    path, tables = Path(options.edges), (senders, receivers)
+    tables = (senders, receivers)
     if options.edges == "-":
         raise UsageError("--edges needs a file or folder, not standard input.")
-    is_csv = path.is_file() and not leading_bytes(path).startswith(ROW_MAGICS)
-    wants_text = (senders.has_text_keys, receivers.has_text_keys)
-    if is_csv:
-        from seqfeat.io.edges.csv import read_csv
-
-        rows, value, ends = read_csv(path, options, wants_text)
-    else:
-        rows = _open_rows(options.edges)
-        value = options.edge_value and match_one(options.edge_value, rows.names, "--edge-value", rows.name)
-        could_be_end = functools.partial(_could_be_end, rows, wants_text)
-        ends = choose_ends(options, rows.name, [name for name in rows.names if name != value], could_be_end)
-    for name, table in zip(ends, tables, strict=True):
-        rows.require_in_every_part([name])
-        table.check_ids(f"{rows.name}, column {name!r}", plain_type(rows.field(name).type))
-    values = [_value_column(rows, value)] if value else []
+    rows = open_own_format(Path(options.edges))
+    rows = rows or Rows.open([options.edges], text.text_options(options, tables)).counted()
+    with rows.doubting_header():
+        values = [_value_column(rows, options.edge_value)] if options.edge_value else []
+        names = [name for name in rows.names if all(name != value.view.stored for value in values)]
+        could_be_end = functools.partial(_could_be_end, rows, [table.has_text_keys for table in tables])
+        ends = choose_ends(options, rows.name, names, could_be_end)
+    views = [
+        as_ids(rows, View.at(rows, (name,)), table.keys, may_be_lists=False)
+        for name, table in zip(ends, tables, strict=True)
+    ]
+    for view, table in zip(views, tables, strict=True):
+        table.check_ids(f"{rows.name}, column {view.name!r}", view.type)
 
     def read() -> Edges:
-        src, dst = (IdColumn(rows, name, if_null=None) for name in ends)
+        src, dst = (IdColumn(rows, view, if_null=None) for view in views)
         read_whole(rows, [src, dst, *values])
         return Edges(
             End(src.ids(), src.nulls), End(dst.ids(), dst.nulls), values[0].matrix if values else None
@@ -88,37 +91,52 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
         has_float_values=any(not np.can_cast(column.matrix.dtype, np.int64) for column in values),
         read=read,
         locate=rows.locate,
-        files=[path] if is_csv else rows.files,
-        may_lack_header=is_csv and options.src is None and ends[0] != "src",
+        files=rows.files,
+        warnings=rows.warnings,
     )
 
 
-def _open_rows(name: str) -> Rows:
-    try:
-        return Rows.open([name]).counted()
-    except OtherFormatError as error:
-        raise DataError(f"{error} Edges in CSV must be one file.") from error
+def open_own_format(path: Path) -> Rows | None:
+    """Where the file is in one of the formats that edges have and rows do not."""
+    format_ = format_of(path) if path.is_file() else None
+    if format_ == Format.MATRIX_MARKET:
+        from seqfeat.io.edges.matrix_market import read_matrix_market
+
+        return read_matrix_market(path)
+    return read_array(path, format_) if format_ in (Format.NPY, Format.NPZ) else None
 
 
-def _could_be_end(rows: Rows, wants_text: tuple[bool, bool], name: str) -> bool:
-    """Ids that have turned into floats count, or an integer weight would be taken in their place."""
-    type_ = plain_type(rows.field(name).type)
+def _could_be_end(rows: Rows, wants_text: list[bool], name: str) -> bool:
+    """Ids that have turned into floats count, and so do those with a few bad cells.
+
+    Otherwise an integer weight would be taken in their place.
+    """
+    view = View.whole(rows, name)
     if name in rows.partition_names:
         return False
-    if is_text(type_):
-        return any(wants_text)
-    if all(wants_text):
+    if is_text(view.type):
+        return any(wants_text) or (view.is_untyped and holds_numbers(view.sample(rows)))
+    if all(wants_text) and (is_named_as_value(name) or not view.is_untyped):
         return False
-    if pa.types.is_integer(type_):
+    if pa.types.is_integer(view.type):
         return True
-    if not (pa.types.is_floating(type_) or pa.types.is_decimal(type_)) or is_named_as_value(name):
+    if not (pa.types.is_floating(view.type) or pa.types.is_decimal(view.type)) or is_named_as_value(name):
         return False
-    samples = (floats(plain(batch.column(name)).drop_null()) for batch in islice(rows.peek(name), 1))
-    return not any((sample[np.isfinite(sample)] % 1).any() for sample in samples)
+    samples = (floats(array.drop_null()) for array in islice(view.peek(rows), 1))
+    return (any(wants_text) and view.is_untyped) or all(_is_mostly_whole(sample) for sample in samples)
 
 
-def _value_column(rows: Rows, name: str) -> NumberColumn:
-    rows.require_in_every_part([name])
-    if not is_number(leaf_type(type_ := rows.field(name).type)):
-        raise DataError(f"{rows.name}, column {name!r}: edge values must be numbers or vectors, not {type_}.")
-    return NumberColumn(rows, name, "an edge's value is null.", width_if_empty=1)
+def _is_mostly_whole(values: Array) -> bool:
+    return bool(np.count_nonzero(values[np.isfinite(values)] % 1) <= len(values) // 100)
+
+
+def _value_column(rows: Rows, pattern: str) -> NumberColumn:
+    view = text.attribute(rows, pattern)
+    if view is None:
+        name = match_one(pattern, rows.names, "--edge-value", rows.name)
+        view = as_numbers(rows, View.at(rows, (name,)), is_vector=True)
+    if not is_number(leaf_type(view.type)):
+        raise DataError(
+            f"{rows.name}, column {view.name!r}: edge values must be numbers or vectors, not {view.type}."
+        )
+    return NumberColumn(rows, view, "an edge's value is null.", width_if_empty=1)

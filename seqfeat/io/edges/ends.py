@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from seqfeat.errors import DataError, UsageError, listed
-from seqfeat.io.names import match_one
+from seqfeat.errors import UsageError, listed
+from seqfeat.io.names import PANDAS_INDEX, match_one
 from seqfeat.options.graph import EdgeOptions
 
 _SENDER_WORDS = {"src", "source", "from", "sender"}
@@ -25,7 +25,7 @@ def choose_ends(
     if missing := [end for end in ("src", "dst") if end not in chosen]:
         rest = [name for name in names if name not in chosen.values()]
         if len(rest) > len(missing):
-            rest = list(filter(could_be_end, rest))
+            rest = [name for name in rest if name != PANDAS_INDEX and could_be_end(name)]
         if len(rest) != len(missing):
             flags = " and ".join(f"--{end}" for end in missing)
             raise UsageError(f"{file} has the columns {listed(names)}. Say which to use with {flags}.")
@@ -40,16 +40,13 @@ def _leaning(name: str) -> int:
     return bool(_words(name) & _RECEIVER_WORDS) - bool(_words(name) & _SENDER_WORDS)
 
 
+def is_named_as_end(name: str) -> bool:
+    return bool(_words(name) & (_SENDER_WORDS | _RECEIVER_WORDS))
+
+
 def is_named_as_value(name: str) -> bool:
     return bool(_words(name) & _VALUE_WORDS)
 
 
 def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-
-
-def no_header(file: str) -> DataError:
-    return DataError(
-        f"{file} begins with what looks like an edge. Add a header line such as 'src,dst' or, if that "
-        "line is one, name its columns with --src and --dst."
-    )

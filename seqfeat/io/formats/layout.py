@@ -62,6 +62,10 @@ class Layout:
         """With none of the input's metadata: pandas' own would describe columns that are gone."""
         return pa.schema([*self.kept, *(column.field for column in self.results)])
 
+    @functools.cached_property
+    def kept_names(self) -> list[str]:
+        return [field.name for field in self.kept]
+
     def table(self, kept: pa.Table, results: Sequence[Values]) -> pa.Table:
         arrays = [column.to_arrow(values) for column, values in zip(self.results, results, strict=True)]
         return pa.Table.from_arrays([*kept.columns, *arrays], schema=self.schema)

@@ -4,6 +4,7 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -11,64 +12,106 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import map_leaves
+from seqfeat.arrays import leaf_type, map_leaves
 from seqfeat.errors import DataError, UsageError
+from seqfeat.io.content import Format
+from seqfeat.io.packed import reading
 from seqfeat.io.rows import ipc
+from seqfeat.io.rows.drift import common_field, converted
 from seqfeat.io.rows.memory import MemoryReader, bare_rows
-from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.io.rows.opening import Opened, open_parts
 from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
-from seqfeat.io.rows.range_index import with_range_index
-from seqfeat.io.rows.reader import BATCH_ROWS, Reader, Span, reading
+from seqfeat.io.rows.reader import AS_WRITTEN, BATCH_ROWS, Reader, Span
+from seqfeat.io.text.options import TextOptions
 
-__all__ = ["ROW_MAGICS", "OtherFormatError", "Rows", "Span", "leading_bytes"]
-
-_PARQUET_MAGIC = b"PAR1"
-ROW_MAGICS = (_PARQUET_MAGIC, ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
-
-
-class OtherFormatError(DataError):
-    """A file is in none of the formats of rows."""
+__all__ = ["Rows", "Span"]
 
 
 class Rows:
-    def __init__(self, name: str, parts: list[Part], readers: list[Reader], files: list[Path]) -> None:
-        self.name, self.parts, self._readers, self.files = name, parts, readers, files
+    def __init__(self, name: str, opened: Opened, files: list[Path], options: TextOptions) -> None:
+        self.name, self._opened, self.files, self.options = name, opened, files, options
+        self.parts, self._readers, self.formats, self.warnings = opened
         # Parts nearly always share one schema, so each is looked at once.
         self._schemas: list[Reader] = []
         for reader in self._readers:
             if not any(reader.schema.equals(seen.schema) for seen in self._schemas):
                 _refuse_repeated_names(reader)
                 self._schemas.append(reader)
-        stored = dict.fromkeys(name for reader in self._schemas for name in reader.schema.names)
+        names = (name for reader in self._schemas for name in reader.schema.names)
+        stored = dict.fromkeys(name for name in names if not name.endswith(AS_WRITTEN))
         partitions = dict.fromkeys(name for part in self.parts for name in part.partitions)
         self.partition_names = [name for name in partitions if name not in stored]
         self.names = [*stored, *self.partition_names]
 
     @classmethod
-    def open(cls, inputs: Sequence[str], unnamed_index: bool = False) -> Self:
+    def open(cls, inputs: Sequence[str], options: TextOptions, unnamed_index: bool = False) -> Self:
         """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
         if "-" not in inputs:
             parts = find_parts(inputs)
-            readers = [_open(part.path, unnamed_index) for part in parts]
             name = inputs[0] if len(inputs) == 1 else f"{inputs[0]} and {len(inputs) - 1} more"
-            return cls(name, parts, readers, [part.path for part in parts])
+            return cls(
+                name, open_parts(parts, options, unnamed_index), [part.path for part in parts], options
+            )
         if len(inputs) > 1:
             raise UsageError("'-' (standard input) must be the only INPUT.")
         reader = _open_standard_input()
-        return cls(reader.name, [ONLY_PART], [reader], [Path("/dev/stdin")])  # which may lead to a file
+        opened = Opened([ONLY_PART], [reader], [Format.ARROW_STREAM.value], [])
+        return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may lead to a file
 
     @classmethod
-    def in_memory(cls, reader: MemoryReader) -> Self:
-        return cls(reader.name, [ONLY_PART], [reader], [])
+    def in_memory(cls, reader: MemoryReader, options: TextOptions | None = None) -> Self:
+        return cls(reader.name, Opened([ONLY_PART], [reader], [], []), [], options or TextOptions())
 
     @classmethod
-    def of(cls, name: str, rows: pa.Table | pa.RecordBatch) -> Self:
+    def of_file(
+        cls, path: Path, format_: str, reader: MemoryReader, options: TextOptions | None = None
+    ) -> Self:
+        """For a format that is read whole."""
+        opened = Opened([Part(path, Path(path.name))], [reader], [format_], list(reader.warnings))
+        return cls(reader.name, opened, [path], options or TextOptions())
+
+    @classmethod
+    def of(cls, name: str, rows: pa.Table | pa.RecordBatch, options: TextOptions | None = None) -> Self:
         batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
-        return cls.in_memory(MemoryReader.of(name, rows.schema, batches))
+        return cls.in_memory(MemoryReader.of(name, rows.schema, batches), options)
 
     def counted(self) -> Self:
         """The same rows, with their number known. Arrow input is held in memory for that, or mapped."""
-        return type(self)(self.name, self.parts, [_counted(reader) for reader in self._readers], self.files)
+        opened = self._opened._replace(readers=[_counted(reader) for reader in self._readers])
+        return type(self)(self.name, opened, self.files, self.options)
+
+    @property
+    def row_groups(self) -> int | None:
+        counts = [reader.row_groups for reader in self._readers if reader.row_groups is not None]
+        return sum(counts) if counts else None
+
+    @property
+    def lacks_header(self) -> bool:
+        return any(reader.typing and not reader.typing.has_header for reader in self._readers)
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether it is delimited text, in which a number and a string look the same."""
+        return name not in self.partition_names and all(reader.typing for reader in self._readers)
+
+    def as_written(self, name: str) -> str:
+        """The name under which an untyped column comes as text."""
+        return name + AS_WRITTEN
+
+    def list_separator(self, name: str) -> str | None:
+        """An untyped column in which it never occurs holds single values."""
+        occurs = (not reader.typing or name in reader.typing.separated for reader in self._readers)
+        return self.options.separator if name not in self.partition_names and any(occurs) else None
+
+    @contextmanager
+    def doubting_header(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self.lacks_header and self.options.header is None and (flag := self.options.header_flag):
+                error.args = (
+                    f"{error} The first line was taken for data: if it is the header, pass {flag} yes.",
+                )
+            raise
 
     def count(self) -> int:
         """Of rows that are `counted`."""
@@ -94,7 +137,7 @@ class Rows:
         field = holders[0].schema.field(name)
         for reader in holders[1:]:
             other = reader.schema.field(name)
-            if (common := _common_field(field, other)) is None:
+            if (common := common_field(field, other)) is None:
                 raise DataError(
                     f"column {name!r} is {field.type} in {holders[0].name} but {other.type} in "
                     f"{reader.name}. Rewrite one of them, or --drop the column."
@@ -121,7 +164,7 @@ class Rows:
                     break  # a column of nulls
                 if holder.get_field_index(name) < 0:
                     raise DataError(f"{reader.name} has no column {'.'.join(path)!r}, though other parts do.")
-                holder = holder.field(name).type
+                holder = leaf_type(holder.field(name).type)
 
     def spans(self, names: Sequence[str]) -> list[list[Span]]:
         """For each part. Every batch has exactly the columns `names`, each of the type that `field` gives."""
@@ -138,33 +181,15 @@ class Rows:
             spans.append([replace(span, read=functools.partial(_read, span, part, schema)) for span in own])
         return spans
 
-    def peek(self, name: str) -> Iterator[pa.RecordBatch]:
-        """One column's batches from the start. Even from a pipe, they will be read again."""
+    def peek(self, name: str) -> Iterator[tuple[str, int, pa.RecordBatch]]:
+        """One column's batches, with their files and first rows. Even from a pipe, they are read again."""
         schema = pa.schema([self.field(name)])
         for part, reader in zip(self.parts, self._readers, strict=True):
+            row, stored = 0, name if name in reader.schema.names else reader.schema.names[0]
             with reading(reader.name):
-                yield from (_conform(batch, reader.name, part, schema) for batch in reader.peek(name))
-
-
-def leading_bytes(path: Path) -> bytes:
-    """Enough to tell the format, which a name does not."""
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file. To read from a pipe, send an Arrow stream to '-'.")
-    with reading(str(path)), path.open("rb") as file:
-        return file.read(16)
-
-
-def _open(path: Path, unnamed_index: bool) -> Reader:
-    magic = leading_bytes(path)
-    with reading(str(path)):
-        if magic.startswith(_PARQUET_MAGIC):
-            return with_range_index(ParquetReader(path), unnamed_index)
-        if magic.startswith((ipc.FILE_MAGIC, ipc.STREAM_MAGIC)):
-            reader = ipc.IpcFileReader(path, is_stream=magic.startswith(ipc.STREAM_MAGIC))
-            return with_range_index(reader, unnamed_index)
-    raise (
-        OtherFormatError(f"{path} is neither Parquet nor Arrow.") if magic else DataError(f"{path} is empty.")
-    )
+                for batch in reader.peek(stored):
+                    yield reader.name, row, _conform(batch, reader.name, part, schema)
+                    row += batch.num_rows
 
 
 def _counted(reader: Reader) -> Reader:
@@ -191,22 +216,6 @@ def _refuse_repeated_names(reader: Reader) -> None:
     for name, count in Counter(reader.schema.names).items():
         if count > 1:
             raise DataError(f"{reader.name} has {count} columns named {name!r}.")
-
-
-def _common_field(one: pa.Field, other: pa.Field) -> pa.Field | None:
-    schemas = [pa.schema([one]), pa.schema([other])]
-    try:
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0)
-    except pa.ArrowException:
-        return None
-    # Arrow checks every other cast for loss, but rounds a decimal to a float in silence.
-    return common if _count_decimals(common) >= max(_count_decimals(one), _count_decimals(other)) else None
-
-
-def _count_decimals(field: pa.Field) -> int:
-    if pa.types.is_decimal(field.type):
-        return 1
-    return sum(_count_decimals(field.type.field(index)) for index in range(field.type.num_fields))
 
 
 def _without_columns(span: Span) -> Span:
@@ -236,11 +245,11 @@ def _conform(batch: pa.RecordBatch, file: str, part: Part, schema: pa.Schema) ->
         else:
             column = pa.nulls(batch.num_rows, field.type)
         try:
-            columns.append(column if column.type == field.type else column.cast(field.type))
+            columns.append(converted(column, field.type))
         except pa.ArrowException as error:
             raise DataError(
                 f"{file}, column {field.name!r}: its {column.type} values do not fit {field.type}, "
-                f"which other parts call for: {error}"
+                f"which other rows call for: {error}"
             ) from error
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 

@@ -9,11 +9,10 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from seqfeat.errors import DataError
+from seqfeat.io.content import ARROW_STREAM_MAGIC
 from seqfeat.io.rows.reader import Reader, Span
 
-FILE_MAGIC = b"ARROW1"
-STREAM_MAGIC = b"\xff\xff\xff\xff"
-_END_OF_STREAM = STREAM_MAGIC + bytes(4)
+_END_OF_STREAM = ARROW_STREAM_MAGIC + bytes(4)
 
 
 class IpcFileReader(Reader):

@@ -20,7 +20,7 @@ class ParquetReader(Reader):
         self.name = str(path)
         self._metadata: pq.FileMetaData | None = None
         with self._open() as file:
-            self._metadata = file.metadata
+            self._metadata, self.row_groups = file.metadata, file.num_row_groups
             self._leaves = [file.schema.column(index) for index in range(len(file.schema))]
             self._owners = [leaf_path[0] for leaf_path in file.reader.column_paths]
             self.schema = self._with_int96_in_utc(file.schema_arrow)

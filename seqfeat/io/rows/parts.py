@@ -20,6 +20,7 @@ _GLOB = re.compile(r"[*?[]")
 class Part:
     path: Path
     relative: Path  # below the folder that holds all inputs and their partitions
+    folder: Path | None = None  # where it was found, unless it was named outright
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -38,7 +39,11 @@ def find_parts(inputs: Sequence[str]) -> list[Part]:
     # One partition, named on its own, is still that partition.
     while "=" in root.name:
         root = root.parent
-    return [Part(file, Path(os.path.relpath(file, root))) for _, files in found for file in files]
+    return [
+        Part(file, Path(os.path.relpath(file, root)), None if files == [Path(name)] else base)
+        for name, (base, files) in zip(inputs, found, strict=True)
+        for file in files
+    ]
 
 
 def refuse_uri(name: str) -> None:

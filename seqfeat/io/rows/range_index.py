@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.arrays import to_arrow
+from seqfeat.io.names import PANDAS_INDEX
 from seqfeat.io.rows.reader import BATCH_ROWS, Reader, Span
-
-UNNAMED = "__index_level_0__"  # as pandas calls any other index that has no name
 
 
 def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
@@ -19,10 +18,10 @@ def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
     try:
         (index,) = json.loads((reader.schema.metadata or {})[b"pandas"])["index_columns"]
         labels = range(index["start"], index["stop"], index["step"])
-        name = UNNAMED if index["name"] is None else str(index["name"])
+        name = PANDAS_INDEX if index["name"] is None else str(index["name"])
     except (KeyError, TypeError, ValueError):
         return reader
-    is_wanted = name != UNNAMED or (even_unnamed and labels != range(len(labels)))
+    is_wanted = name != PANDAS_INDEX or (even_unnamed and labels != range(len(labels)))
     # Other tools pass the metadata on after changing the rows. pandas ignores it then, too.
     if not is_wanted or name in reader.schema.names or len(labels) != _count_rows(reader):
         return reader
@@ -32,7 +31,7 @@ def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
 class _Indexed(Reader):
     def __init__(self, reader: Reader, column: str, labels: range) -> None:
         self._reader, self._column, self._labels = reader, column, labels
-        self.name = reader.name
+        self.name, self.row_groups = reader.name, reader.row_groups
         self.schema = reader.schema.append(pa.field(column, pa.int64()))
 
     def spans(self, columns: Sequence[str]) -> list[Span]:

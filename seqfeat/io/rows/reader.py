@@ -1,15 +1,13 @@
 """What every format of rows provides."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from seqfeat.errors import DataError
-
 BATCH_ROWS = 4096  # for reads that no budget sizes
+AS_WRITTEN = "\0"  # after a column's name: its text, where a type was only inferred
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,19 @@ class Span:
     read: Callable[[int, bool], Iterator[pa.RecordBatch]]  # (rows wanted per batch, whether to use threads)
 
 
+class Typing(NamedTuple):
+    """Of delimited text, whose types are inferred."""
+
+    has_header: bool
+    separated: frozenset[str]  # the columns in which the list separator occurs
+
+
 class Reader(Protocol):
     name: str
     schema: pa.Schema
+    typing: Typing | None = None
+    warnings: Sequence[str] = ()
+    row_groups: int | None = None  # of Parquet
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
         """Their batches hold at least `columns`, which are all in the schema."""
@@ -35,17 +43,3 @@ class Reader(Protocol):
         """Batches from the start, leaving them all to be read again."""
         for span in self.spans([column]):
             yield from span.read(BATCH_ROWS, False)
-
-
-@contextmanager
-def reading(file: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise DataError(f"cannot read {file}: {error.strerror}.") from error
-        raise DataError(
-            f"cannot read {file}, which may be damaged or cut short: {str(error).strip()}"
-        ) from error

@@ -2,44 +2,65 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from seqfeat.arrays import Array, computable, is_text, type_name
 from seqfeat.errors import DataError, UsageError, listed
-from seqfeat.io.rows import ROW_MAGICS, Rows, leading_bytes
-from seqfeat.io.tables import choice, mapped
+from seqfeat.io.content import Format, format_of
+from seqfeat.io.rows import Rows
+from seqfeat.io.tables import choice
+from seqfeat.io.tables.arrays import NAMELESS, as_matrix
 from seqfeat.io.tables.choice import FOR_GRAPH, FOR_LOOKUP
 from seqfeat.io.tables.columnar import ColumnarTable
+from seqfeat.io.tables.npy import open_npy, open_npz
 from seqfeat.io.tables.opened import OpenTable
+from seqfeat.io.tables.safetensors import open_safetensors
 from seqfeat.io.tables.source import Kind, TableFile
-from seqfeat.options.table import TableOptions
+from seqfeat.io.text.options import TextOptions
+from seqfeat.options.table import NO_KEY, TableOptions
 from seqfeat.table import Table
 
 __all__ = ["FOR_GRAPH", "FOR_LOOKUP", "OpenTable", "TableFile"]
 
+_ARRAY_OPENERS = {Format.NPY: open_npy, Format.NPZ: open_npz, Format.SAFETENSORS: open_safetensors}
 _NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
 
 
-def open_file(name: str, flag: str) -> TableFile:
+def open_file(name: str, flag: str, options: TableOptions | None = None) -> TableFile:
+    """`options` are there where the file is a --table."""
     if name == "-":
         raise UsageError(f"{flag} needs a file or folder, not standard input.")
-    return open_inputs([name], width_if_empty=None)
+    text = text_options(options) if options else TextOptions("table", header_flag=None)
+    return open_inputs([name], text, width_if_empty=None)
 
 
-def open_inputs(names: Sequence[str], width_if_empty: int | None = 1) -> TableFile:
+def text_options(options: TableOptions) -> TextOptions:
+    named = [name for name in (options.key, *options.vector) if name and name != NO_KEY]
+    return TextOptions("table", options.table_header, "--table-header", named=named)
+
+
+def open_inputs(names: Sequence[str], text: TextOptions, width_if_empty: int | None = 1) -> TableFile:
     """`width_if_empty` stands in for a width that no row tells, because there are no rows."""
     path = Path(names[0])
-    if len(names) == 1 and names[0] != "-" and path.is_file():
-        magic = leading_bytes(path)
-        if magic.startswith(mapped.NPY_MAGIC):
-            return mapped.open_npy(path)
-        if not magic.startswith(ROW_MAGICS):
-            if mapped.is_safetensors(magic):
-                return mapped.open_safetensors(path)
-            raise DataError(f"{path} is not a .npy, safetensors, Parquet or Arrow file.")
-    return ColumnarTable(Rows.open(names, unnamed_index=True).counted(), width_if_empty)
+    if len(names) == 1 and names[0] != "-" and (file := open_own_format(path, text)):
+        return file
+    return ColumnarTable(Rows.open(names, text, unnamed_index=True).counted(), width_if_empty)
+
+
+def open_own_format(path: Path, text: TextOptions) -> TableFile | None:
+    """Where the file is in one of the formats that only tables have."""
+    format_ = format_of(path) if path.is_file() else None
+    if format_ in _ARRAY_OPENERS:
+        return _ARRAY_OPENERS[format_](path)
+    if format_ == Format.DELIMITED:
+        from seqfeat.io.tables import word_vectors
+
+        if rows := word_vectors.read_word_vectors(path, text):
+            return ColumnarTable(rows, width_if_empty=None, own_key=word_vectors.KEY)
+    return None
 
 
 def open_table(
@@ -50,9 +71,12 @@ def open_table(
     flag: str = "--vector",
 ) -> OpenTable:
     """`taken` are columns that serve another end, and `flag` is what names the vectors."""
-    vectors = choice.choose_vectors(file, options, usable, taken, flag)
-    length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
-    key = choice.choose_key(file, options.key, length, taken, "--key")
+    with file.rows.doubting_header() if file.rows else nullcontext():
+        vectors = choice.choose_vectors(file, options, usable, taken, flag)
+        length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
+        key = choice.choose_key(file, options.key, length, taken, "--key")
+    if key is not None and options.start_index:
+        raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
     key_type = None if key is None else file.key_type(key)
     if key_type is not None and is_text(key_type):
         options.check_with_text_keys(file.name)
@@ -62,7 +86,7 @@ def open_table(
     blanks = [file.blank(name) for name in vectors]
     if any(math.prod(blank.shape[1:]) == 0 for blank in blanks):
         raise DataError(f"{file.name}: the table's vectors hold no values.")
-    blank = _joined([mapped.as_matrix(blank) for blank in blanks], options.normalize)
+    blank = _joined([as_matrix(blank) for blank in blanks], options.normalize)
 
     def read() -> Table:
         keys, matrices = file.read(key, vectors)
@@ -78,12 +102,13 @@ def open_table(
         read=read,
         key_name=key,
         key_type=key_type,
+        has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
         vectors=vectors,
-        vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [mapped.NAMELESS]) else None,
+        vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [NAMELESS]) else None,
         is_scalar=[blank.ndim for blank in blanks] == [1],
         rows=file.rows,
         files=file.files,
-        warnings=choice.doubts_about_position(file, length, taken, "--key") if options.key is None else [],
+        warnings=[*file.warnings, *choice.doubts_about_position(file, options.key, length, taken, "--key")],
     )
 
 
@@ -106,9 +131,10 @@ def open_keys(file: TableFile, key: str | None, taken: Collection[str], flag: st
         read=read,
         key_name=chosen,
         key_type=None if chosen is None else file.key_type(chosen),
+        has_untyped_keys=bool(chosen and file.rows and file.rows.is_untyped(chosen)),
         rows=file.rows,
         files=file.files,
-        warnings=choice.doubts_about_position(file, length, taken, flag) if key is None else [],
+        warnings=[*file.warnings, *choice.doubts_about_position(file, key, length, taken, flag)],
     )
 
 

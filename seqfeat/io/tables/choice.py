@@ -7,7 +7,7 @@ from seqfeat.io.names import match_all
 from seqfeat.io.tables.source import Kind, TableFile
 from seqfeat.options.table import NO_KEY, TableOptions
 
-FOR_LOOKUP = Kind.VECTORS | Kind.FLOATS
+FOR_LOOKUP = Kind.VECTORS | Kind.CELLS | Kind.FLOATS | Kind.NUMERALS
 FOR_GRAPH = FOR_LOOKUP | Kind.FEATURES | Kind.INTEGERS | Kind.BOOLEANS
 
 
@@ -15,18 +15,22 @@ def choose_vectors(
     file: TableFile, options: TableOptions, usable: Kind, taken: Collection[str], flag: str
 ) -> list[str]:
     """`taken` are columns that serve another end."""
-    columns = file.columns
+    columns, key = file.columns, options.key or file.own_key
+    others = [name for name in _of_kind(file, ~Kind.ROW_NUMBERS, taken) if name != key]
     if options.tensor is not None:
         chosen = match_all([options.tensor], columns, "--tensor", file.name)
         if len(chosen) > 1:
             raise UsageError(f"--tensor {options.tensor!r} matches {listed(chosen)}. Name one.")
     elif options.vector:
         # A glob passes over the key.
-        names = [name for name in columns if name in options.vector or name not in (options.key, *taken)]
+        names = [name for name in columns if name in options.vector or name in others]
         chosen = match_all(options.vector, names, flag, file.name)
+    elif file.is_bare:
+        chosen = _all_dimensions(file, others, has_key=key is not None)
     else:
-        likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.FLOATS] + [Kind.INTEGERS] * (len(columns) == 1)
-        candidates = (_of_kind(file, kind & usable, taken) for kind in likeliest_first)
+        likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.CELLS, Kind.FLOATS | Kind.NUMERALS]
+        likeliest_first += [Kind.INTEGERS] * (len(columns) == 1)
+        candidates = (_of_kind(file, kind & usable, {*taken, key or ""}) for kind in likeliest_first)
         chosen = next(filter(None, candidates), [])
         if len(chosen) > 1:
             raise UsageError(
@@ -41,7 +45,14 @@ def choose_vectors(
     return chosen
 
 
+def _all_dimensions(file: TableFile, names: list[str], has_key: bool) -> list[str]:
+    """Words are no dimension, and nor are numbers that could be the keys, until --key says what those are."""
+    left_out = Kind.TEXTS if has_key else Kind.TEXTS | Kind.NUMERALS
+    return [name for name in names if file.columns[name].kind not in left_out]
+
+
 def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[str], flag: str) -> str | None:
+    key = key or file.own_key
     if key is None and (keys := keys_beside(file, rows, taken)):
         raise UsageError(
             f"{file.name} has columns that could be its keys: {listed(keys)}. Pass {flag} {keys[0]} "
@@ -53,25 +64,31 @@ def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[st
         keys = _of_kind(file, Kind.KEYS)
         remedy = suggestion(key, keys) if keys else f"It has no keys: without {flag}, an id is a row number."
         raise UsageError(f"{flag} {key!r} is no column of {file.name}. {remedy}")
-    if file.columns[key].kind not in Kind.KEYS:
+    column, is_untyped = file.columns[key], file.rows and file.rows.is_untyped(key)
+    if column.kind not in Kind.CAN_BE_KEYS and not (is_untyped and column.kind == Kind.BOOLEANS):
+        remedy = "Save them with .astype(str)." if column.kind == Kind.PICKLED else "Cast the column."
         raise DataError(
-            f"{file.name}, column {key!r}: keys must be integers or strings, "
-            f"not {file.columns[key].type}. Cast the column."
+            f"{file.name}, column {key!r}: keys must be whole numbers or strings, not {column.type}. {remedy}"
         )
     return key
 
 
 def keys_beside(file: TableFile, rows: int, taken: Collection[str]) -> list[str]:
-    return _of_kind(file, Kind.KEYS, taken, rows)
+    return _of_kind(file, Kind.KEYS | Kind.CELLS | Kind.PICKLED, taken, rows)
 
 
-def doubts_about_position(file: TableFile, rows: int, taken: Collection[str], flag: str) -> list[str]:
+def doubts_about_position(
+    file: TableFile, key: str | None, rows: int, taken: Collection[str], flag: str
+) -> list[str]:
     """Ids easily turn into floats, as in a pandas merge. A float is as often a score, so it is no error."""
-    if not (doubtful := _of_kind(file, Kind.FLOATS | Kind.UNUSABLE_KEYS, taken, rows)):
+    others = (
+        [] if key or file.own_key else _of_kind(file, Kind.FLOATS | Kind.DECIMALS | Kind.BYTES, taken, rows)
+    )
+    if not (doubtful := [name for name in others if not file.has_fractions(name)]):
         return []
     return [
-        f"{file.name} was read by row number. If its ids are in {listed(doubtful)}, store them as integers "
-        f"or strings and pass {flag}. If not, {flag} {NO_KEY} silences this."
+        f"{file.name} was read by row number. If its ids are in {listed(doubtful)}, name that column with "
+        f"{flag}. If not, {flag} {NO_KEY} silences this."
     ]
 
 

@@ -1,48 +1,116 @@
-"""Tables in Parquet or Arrow: anything that can be read as rows."""
+"""Tables in anything that can be read as rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Texts, is_list, is_text, leaf_type, plain_type
+from seqfeat.arrays import Array, Texts, is_list, is_text, leaf_type, numbers, present
+from seqfeat.io.names import PANDAS_INDEX
 from seqfeat.io.rows import Rows
-from seqfeat.io.rows.whole import IdColumn, NumberColumn, read_whole
-from seqfeat.io.tables.source import Kind, Stored
+from seqfeat.io.tables.source import Kind, Stored, TableFile
+from seqfeat.io.text import samples
+from seqfeat.io.views import Keys, View, as_ids, as_numbers, spark
+from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _IF_NULL = "a table's keys and vectors may not be null."
 
 
-class ColumnarTable:
-    def __init__(self, rows: Rows, width_if_empty: int | None) -> None:
+class ColumnarTable(TableFile):
+    def __init__(self, rows: Rows, width_if_empty: int | None, own_key: str | None = None) -> None:
         self._rows, self._width_if_empty = rows, width_if_empty
         self.rows: Rows | None = rows
-        self.name, self.files = rows.name, rows.files
+        self.name, self.files, self.warnings = rows.name, rows.files, rows.warnings
         # A folder such as `version=3` around the whole table is not one of its columns.
         shared = set.intersection(*(set(part.partitions.items()) for part in rows.parts))
         around = {name for name, _ in shared}.intersection(rows.partition_names)
-        self._types = {name: plain_type(rows.field(name).type) for name in rows.names if name not in around}
+        self._views = {name: View.whole(rows, name) for name in rows.names if name not in around}
         self.columns = {
-            name: Stored(_kind(type_), str(type_), rows.count()) for name, type_ in self._types.items()
+            name: Stored(self._kind(view), str(view.type), rows.count()) for name, view in self._views.items()
         }
+        self.own_key, self.is_bare = own_key, rows.lacks_header
+        if self.is_bare:
+            self._take_as_matrix()
 
     def blank(self, name: str) -> Array:
-        self._rows.require_in_every_part([name])
-        column = NumberColumn(self._rows, name, _IF_NULL, self._width_if_empty)
+        column = self._numbers(name)
         return column.matrix[:0].reshape(0, *column.shape)
 
     def key_type(self, name: str) -> pa.DataType:
-        self._rows.require_in_every_part([name])
-        return self._types[name]
+        view = self._keys(name)
+        is_converted = view.steps and not is_text(view.type)
+        if is_converted and any(keys.type == pa.uint64() for keys in view.peek(self._rows)):
+            return pa.uint64()
+        return view.type
+
+    def has_fractions(self, name: str) -> bool:
+        view = self._views[name]
+        return bool(pa.types.is_floating(view.type) and (self._finite(view) % 1).any())
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
-        keys = [] if key is None else [IdColumn(self._rows, key, _IF_NULL)]
-        columns = [NumberColumn(self._rows, name, _IF_NULL, self._width_if_empty) for name in vectors]
+        keys = [] if key is None else [IdColumn(self._rows, self._keys(key), _IF_NULL)]
+        columns = list(map(self._numbers, vectors))
         read_whole(self._rows, [*columns, *keys])
         return keys[0].ids() if keys else None, [column.matrix for column in columns]
 
+    def _numbers(self, name: str) -> NumberColumn:
+        self._rows.require_in_every_part([name])
+        view = as_numbers(self._rows, self._views[name], is_vector=True)
+        if view.is_untyped and pa.types.is_integer(view.type):  # a spreadsheet saves 1.0 as 1
+            view = view.with_entries(lambda whole: whole.cast(pa.float64(), safe=False), pa.float64())
+        return NumberColumn(self._rows, view, _IF_NULL, self._width_if_empty)
 
-def _kind(type_: pa.DataType) -> Kind:
+    def _keys(self, name: str) -> View:
+        self._rows.require_in_every_part([name])
+        view = self._views[name]
+        are_text = view.is_untyped and (
+            view.type in (pa.string(), pa.large_string(), pa.bool_()) or self.has_fractions(name)
+        )
+        view = as_ids(self._rows, view, Keys(are_text), may_be_lists=False)
+        if are_text:
+            from seqfeat.io.text.numerals import unless_rounded
+
+            return view.with_entries(unless_rounded, view.type)
+        return view
+
+    def _finite(self, view: View) -> Array:
+        pieces = [numbers(array)[present(array)] for array in view.peek(self._rows)]
+        values = np.concatenate(pieces) if pieces else np.zeros(0)
+        return values[np.isfinite(values)]
+
+    def _kind(self, view: View) -> Kind:
+        if is_text(view.type) and view.name not in self._rows.partition_names:
+            sample = view.sample(self._rows)
+            if samples.holds_vectors(sample):
+                return Kind.CELLS
+            return Kind.NUMERALS if view.is_untyped and samples.holds_numbers(sample) else Kind.TEXTS
+        if not (view.is_untyped and pa.types.is_integer(view.type)):
+            return _kind_of_type(view.type)
+        is_count = view.name == PANDAS_INDEX and np.array_equal(
+            self._finite(view), np.arange(self._rows.count())
+        )
+        return Kind.ROW_NUMBERS if is_count else Kind.NUMERALS
+
+    def _take_as_matrix(self) -> None:
+        """With no header, only the first column can be the keys, and it is if it holds words."""
+        stored = [name for name in self.columns if name not in self._rows.partition_names]
+        for name in stored:
+            view, column = self._views[name], self.columns[name]
+            may_be_keys = name == stored[0] and len(stored) > 1
+            if may_be_keys and column.kind == Kind.TEXTS:
+                self.own_key = name
+            elif column.kind == Kind.NUMERALS and not (may_be_keys and self._is_distinct(view)):
+                self.columns[name] = replace(column, kind=Kind.FLOATS)
+
+    def _is_distinct(self, view: View) -> bool:
+        return is_text(view.type) or bool(np.diff(np.sort(self._finite(view))).all())
+
+
+def _kind_of_type(type_: pa.DataType) -> Kind:
+    if spark.is_vector(type_):
+        return Kind.VECTORS
     if is_list(type_):
         number = leaf_type(type_)
         if pa.types.is_floating(type_.value_type):
@@ -55,6 +123,8 @@ def _kind(type_: pa.DataType) -> Kind:
         return Kind.INTEGERS
     if is_text(type_):
         return Kind.TEXTS
-    if isinstance(type_, pa.FixedSizeBinaryType) or type_ in _BINARY:  # decimals are of the first kind
-        return Kind.UNUSABLE_KEYS
+    if pa.types.is_decimal(type_):
+        return Kind.DECIMALS
+    if isinstance(type_, pa.FixedSizeBinaryType) or type_ in _BINARY:
+        return Kind.BYTES
     return Kind.FLOATS if pa.types.is_floating(type_) else Kind.OTHER

@@ -12,6 +12,7 @@ from seqfeat.arrays import Texts, is_text, to_arrow, type_name
 from seqfeat.errors import DataError
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader, bare_rows
+from seqfeat.io.views import Keys
 from seqfeat.table import Table
 
 
@@ -24,6 +25,7 @@ class OpenTable:
     read: Callable[[], Table]
     key_name: str | None = None
     key_type: pa.DataType | None = None
+    has_untyped_keys: bool = False  # from text, which does not tell numbers from strings
     vectors: Sequence[str] = ()  # the columns that hold the values
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
@@ -56,6 +58,18 @@ class OpenTable:
         return self.key_type is not None and is_text(self.key_type)
 
     @property
+    def keys(self) -> Keys:
+        return Keys(self.has_text_keys, self.has_untyped_keys)
+
+    def among_keys(self, texts: Sequence[str]) -> set[str]:
+        """For a few, as it goes through all the keys."""
+        import pyarrow.compute as pc
+
+        keys = self.loaded.keys
+        assert isinstance(keys, Texts)
+        return set(keys.to_arrow().filter(pc.is_in(keys.to_arrow(), Texts.of(texts).to_arrow())).to_pylist())
+
+    @property
     def has_integers(self) -> bool:
         return "float" not in self.dtype
 
@@ -64,13 +78,15 @@ class OpenTable:
         if pa.types.is_null(type_):
             return
         if not (pa.types.is_integer(type_) or is_text(type_)):
-            raise DataError(f"{column} holds {type_}, but it must hold ids: integers or strings.{remedy}")
+            raise DataError(
+                f"{column} holds {type_}, but it must hold ids: whole numbers or strings.{remedy}"
+            )
         if is_text(type_) and self.key_type is None:
             raise DataError(
                 f"{column} holds strings, but {self.name} is read by row number. "
                 "Name its column of strings with --key."
             )
-        if is_text(type_) != self.has_text_keys:
+        if is_text(type_) != self.has_text_keys and not self.has_untyped_keys:
             have, want = ("integers", "strings") if self.has_text_keys else ("strings", "integers")
             raise DataError(f"{column} holds {have}, but the keys of {self.name} are {want}.")
 

@@ -19,9 +19,15 @@ class Kind(Flag):
     INTEGERS = auto()
     BOOLEANS = auto()
     TEXTS = auto()
-    UNUSABLE_KEYS = auto()  # scalars that ids are sometimes stored as, and that cannot be looked up
+    DECIMALS = auto()
+    BYTES = auto()
+    CELLS = auto()  # vectors written as text
+    NUMERALS = auto()  # untyped, and so either keys or one dimension of the vectors
+    ROW_NUMBERS = auto()  # an index of pandas that only counts the rows
+    PICKLED = auto()
     OTHER = auto()
-    KEYS = INTEGERS | TEXTS
+    KEYS = INTEGERS | TEXTS | NUMERALS  # what a table is not read by position without being told
+    CAN_BE_KEYS = KEYS | FLOATS | DECIMALS | CELLS | ROW_NUMBERS
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,18 @@ class TableFile(Protocol):
     name: str
     files: list[Path]
     columns: dict[str, Stored]
-    rows: Rows | None  # where the format can also be read as rows
+    rows: Rows | None = None  # where the format can also be read as rows
+    own_key: str | None = None  # where the format leaves no doubt
+    is_bare: bool = False  # whether its columns have no names, and so are all one matrix
+    warnings: Sequence[str] = ()
 
     def blank(self, name: str) -> Array:
         """A column of numbers with its type and shape, and no rows."""
 
     def key_type(self, name: str) -> pa.DataType: ...
+
+    def has_fractions(self, name: str) -> bool:
+        """Of a column of scalars, which then cannot hold ids."""
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         """The keys, and each of `vectors` as a matrix."""

@@ -1,5 +1,6 @@
 """A folder of Parquet parts that mirrors the input's."""
 
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ from seqfeat.io.rows.parts import Part, data_files, is_passed_over
 from seqfeat.io.targets.target import TEMPORARY_PREFIX, already_there, refuse_if_holding, temporary_in
 
 SUCCESS = "_SUCCESS"
-_REPLACED_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
+_REPLACED_SUFFIX = re.compile(
+    r"(?<=.)\.(parquet|parq|pq|arrows?|feather|ipc|(csv|tsv|txt|jsonl?|ndjson)(\.(gz|bz2|xz|zst|lz4|zip|deflate))?)$"
+)
 
 
 class FolderTarget:
@@ -80,7 +83,7 @@ class FolderTarget:
 def _mirrored_names(parts: Sequence[Part]) -> list[Path]:
     names: dict[Path, Part] = {}
     for part in parts:
-        stem = part.relative.stem if part.relative.suffix in _REPLACED_SUFFIXES else part.relative.name
+        stem = _REPLACED_SUFFIX.sub("", part.relative.name)
         # A file named outright may have a name that readers of the output would pass over.
         pieces = [*part.relative.parts[:-1], f"{stem}.parquet"]
         name = Path(*(f"part{piece}" if is_passed_over(piece) else piece for piece in pieces))

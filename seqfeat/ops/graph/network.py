@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfeat.arrays import Array, Texts
+from seqfeat.arrays import Array
 from seqfeat.backends.ids import UNKNOWN
 from seqfeat.backends.interface import Backend
 from seqfeat.errors import DataError, RowError
 from seqfeat.io.edges import End
-from seqfeat.io.edges.ends import no_header
 from seqfeat.ops.graph.sources import Sources, on_device
 from seqfeat.ops.grouping import Groups, stable_sort
 from seqfeat.ops.lookup import RowFinder, row_finder, shown_id
@@ -23,7 +22,6 @@ class Network:
         self.operator = options.edge_op
         find_sender = row_finder(sources.nodes.loaded, backend)
         find_receiver = row_finder(sources.receivers.loaded, backend) if options.is_bipartite else find_sender
-        self._refuse_edge_as_header(find_sender)
         self.senders = self._rows_of(edges.senders, find_sender)
         self.receivers = self._rows_of(edges.receivers, find_receiver)
         self.values = None  # [edges, 1 or the nodes' width]
@@ -70,12 +68,6 @@ class Network:
         if end.nulls:
             rows[self.backend.to_device(np.concatenate(end.nulls))] = UNKNOWN
         return rows
-
-    def _refuse_edge_as_header(self, find_sender: RowFinder) -> None:
-        edges = self._sources.edges
-        is_doubtful = edges.may_lack_header and self._sources.nodes.has_text_keys
-        if is_doubtful and int(find_sender(Texts.of(edges.columns[:1]))[0]) >= 0:
-            raise no_header(edges.name)
 
     def _drop_unknown(self) -> int:
         """Edges that touch padding go too, uncounted."""

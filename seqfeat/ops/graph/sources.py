@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 
 from seqfeat.arrays import Array, computable, contiguous
-from seqfeat.backends.devices import Workload, physical_memory
+from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, work_type
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.edges import OpenEdges, open_edges
 from seqfeat.io.formats.layout import ResultColumn
+from seqfeat.io.limits import physical_memory
 from seqfeat.io.tables import OpenTable, open_file, open_keys
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.table import Table
@@ -55,7 +56,7 @@ class Sources:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys([*self.nodes.warnings, *self.receivers.warnings]))
+        return list(dict.fromkeys([*self.nodes.warnings, *self.receivers.warnings, *self.edges.warnings]))
 
     @property
     def vector_name(self) -> str:

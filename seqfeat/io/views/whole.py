@@ -8,34 +8,27 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import (
-    Array,
-    Texts,
-    is_list,
-    is_text,
-    leaf_type,
-    numbers,
-    numpy_type,
-    plain,
-    plain_type,
-    present,
-)
+from seqfeat.arrays import Array, Texts, is_list, is_text, leaf_type, numbers, numpy_type, plain_type, present
 from seqfeat.errors import DataError, RowError, in_column
+from seqfeat.io.limits import check_fits, check_width
 from seqfeat.io.rows import Rows, Span
+from seqfeat.io.views import View
+from seqfeat.io.whole_numbers import mixed_signs_error
 from seqfeat.ragged import Ragged, first_length, flattened, floats, ids
 
 _BATCH_BYTES = 8 << 20
 
 
 class IdColumn:
-    def __init__(self, rows: Rows, name: str, if_null: str | None) -> None:
+    def __init__(self, rows: Rows, view: View, if_null: str | None) -> None:
         """`if_null` is the error for a null. Without one, `nulls` gathers their positions."""
-        self.name, self._if_null = name, if_null
+        self.view, self._rows, self._if_null = view, rows, if_null
         self.nulls: list[Array] = []
-        type_ = plain_type(rows.field(name).type)
-        self._texts: dict[int, pa.Array] | None = {} if is_text(type_) else None
-        wide = np.uint64 if type_ == pa.uint64() else np.int64
-        self._integers = np.zeros(0 if is_text(type_) else rows.count(), wide)
+        check_fits(f"{rows.name}, column {view.name!r}", 8 * rows.count())
+        self._texts: dict[int, pa.Array] | None = {} if is_text(view.type) else None
+        self._integers = np.zeros(0 if is_text(view.type) else rows.count(), np.int64)
+        self._is_unsigned = view.type == pa.uint64()
+        self._negatives: list[int] = []
 
     def put(self, array: pa.Array, position: int) -> None:
         if array.null_count and self._if_null:
@@ -46,28 +39,39 @@ class IdColumn:
             self._texts[position] = array.cast(pa.large_string())
         elif array.null_count < len(array):
             self._integers[position : position + len(array)] = numbers(array)
+            if array.type == pa.uint64():
+                self._is_unsigned = True
+            elif self.view.steps:  # which choose each batch's type on its own
+                self._negatives += (
+                    position + np.flatnonzero(present(array) & (numbers(array) < 0))[:1]
+                ).tolist()
 
     def ids(self) -> Array | Texts:
-        if self._texts is None:
-            return self._integers
-        pieces = [piece for _, piece in sorted(self._texts.items())]
-        return ids(pa.concat_arrays(pieces or [pa.nulls(0, pa.string())]))
+        if self._texts is not None:
+            pieces = [piece for _, piece in sorted(self._texts.items())]
+            return ids(pa.concat_arrays(pieces or [pa.nulls(0, pa.string())]))
+        if self._is_unsigned and self._negatives:
+            raise mixed_signs_error(0).located(*self._rows.locate(min(self._negatives)))
+        return self._integers.view(np.uint64) if self._is_unsigned else self._integers
 
 
 class NumberColumn:
     """Numbers or tensors of one shape, as a matrix. Integers and floats keep their type."""
 
-    def __init__(self, rows: Rows, name: str, if_null: str, width_if_empty: int | None = None) -> None:
-        self.name, self._if_null = name, if_null
-        self.shape = _shape(rows, name, width_if_empty)
-        number = leaf_type(rows.field(name).type)
+    def __init__(self, rows: Rows, view: View, if_null: str, width_if_empty: int | None = None) -> None:
+        self.view, self._if_null = view, if_null
+        self.shape = _shape(rows, view, width_if_empty)
+        number = leaf_type(view.type)
         self._is_exact = pa.types.is_integer(number) or pa.types.is_floating(number)
         dtype = (
             numpy_type(number)
             if self._is_exact
             else np.dtype(np.uint8 if number == pa.bool_() else np.float64)
         )
-        self.matrix = np.empty((rows.count(), math.prod(self.shape)), dtype)
+        place, width = f"{rows.name}, column {view.name!r}", math.prod(self.shape)
+        check_width(place, width)
+        check_fits(place, rows.count() * width * dtype.itemsize)
+        self.matrix = np.empty((rows.count(), width), dtype)
 
     def put(self, array: pa.Array, position: int) -> None:
         if array.null_count:
@@ -81,15 +85,15 @@ class NumberColumn:
 
 
 def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
-    names = list(dict.fromkeys(column.name for column in columns))
+    names = list(dict.fromkeys(column.view.stored for column in columns))
 
     def read(span: Span, position: int) -> None:
         done = 0
         for batch in span.read(max(1, _BATCH_BYTES * (span.rows or 1) // max(1, span.size)), False):
             try:
                 for column in columns if batch.num_rows else ():
-                    with in_column(column.name):
-                        column.put(plain(batch.column(column.name)), position + done)
+                    with in_column(column.view.name):
+                        column.put(column.view.of(batch), position + done)
             except RowError as error:
                 raise error.located(span.file, span.first_row + done + error.row) from error
             done += batch.num_rows
@@ -99,23 +103,24 @@ def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
         list(readers.map(read, spans, accumulate((span.rows or 0 for span in spans), initial=0)))
 
 
-def _shape(rows: Rows, name: str, width_if_empty: int | None) -> tuple[int, ...]:
-    type_ = plain_type(rows.field(name).type)
+def _shape(rows: Rows, view: View, width_if_empty: int | None) -> tuple[int, ...]:
+    type_ = view.type
     shape: list[int] = []
     while is_list(type_):
         size = getattr(type_, "list_size", None)
         if size is None:
-            size = _first_length(rows, name, depth=len(shape)) or (not rows.count() and width_if_empty)
+            size = _first_length(rows, view, depth=len(shape)) or (not rows.count() and width_if_empty)
             if not size:
-                raise DataError(f"{rows.name}, column {name!r}: it holds no vector, so its width is unknown.")
+                raise DataError(
+                    f"{rows.name}, column {view.name!r}: it holds no vector, so its width is unknown."
+                )
         shape.append(size)
         type_ = plain_type(type_.value_type)
     return tuple(shape)
 
 
-def _first_length(rows: Rows, name: str, depth: int) -> int:
-    for batch in rows.peek(name):
-        lists = plain(batch.column(name))
+def _first_length(rows: Rows, view: View, depth: int) -> int:
+    for lists in view.peek(rows):
         for _ in range(depth):
             lists = Ragged.of_lists(lists).entries
         if length := first_length(lists):

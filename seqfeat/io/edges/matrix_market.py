@@ -1,0 +1,77 @@
+"""Edges as the entries of a Matrix Market file. Its row sends to its column, and both count from 1."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import Array, numbers, present, to_arrow
+from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.content import Format
+from seqfeat.io.packed import damaged, reading
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader
+from seqfeat.io.text.dialect import BLANKS, Dialect
+from seqfeat.io.text.file import Block, TextFile, in_order
+from seqfeat.io.text.numerals import to_floats, to_integers
+
+_BANNER = re.compile(
+    r"%%matrixmarket\s+matrix\s+coordinate\s+(pattern|real|double|integer)\s+(general|symmetric|skew-symmetric)"
+)
+_SIZES = re.compile(rb"(?:[ \t\r]*+(?:%.*+)?\n)*+[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t\r]*\n")
+_DIALECT = Dialect(BLANKS, quoting="none", comments=rb"%")
+
+
+def read_matrix_market(path: Path) -> Rows:
+    text = TextFile(path)
+    head = text.head()[0]
+    first_line = head.strip().partition(b"\n")[0].decode(errors="replace").strip()
+    if not (banner := _BANNER.fullmatch(first_line.lower())):
+        raise DataError(
+            f"{path} begins {shown(first_line)}, but edges need a matrix of coordinates, "
+            "with real, integer or no values."
+        )
+    if not (sizes := _SIZES.match(head)):
+        raise damaged(path, "no line gives its rows, columns and entries.")
+    (field, symmetry), (*shape, count) = banner.groups(), map(int, sizes.groups())
+    columns = _entries(text, text.start + sizes.end(), field, shape)
+    if len(columns[0]) != count:
+        raise damaged(path, f"it declares {count:,} entries, and holds {len(columns[0]):,}.")
+    if symmetry != "general":  # whose other half is left unsaid
+        src, dst, *weights = (column[columns[0] != columns[1]] for column in columns)
+        reverses = [dst, src, *(each if symmetry == "symmetric" else -each for each in weights)]
+        columns = [np.concatenate(pair) for pair in zip(columns, reverses, strict=True)]
+    batch = pa.record_batch(dict(zip(("src", "dst", "weight"), map(to_arrow, columns), strict=False)))
+    return Rows.of_file(path, Format.MATRIX_MARKET.value, MemoryReader.of(str(path), batch.schema, [batch]))
+
+
+def _entries(text: TextFile, start: int, field: str, shape: list[int]) -> list[Array]:
+    types = [np.int64, np.int64, *{"pattern": [], "integer": [np.int64]}.get(field, [np.float64])]
+
+    def parse(block: Block) -> list[Array]:
+        with reading(text.name):
+            cells = _DIALECT.cells(text.checked(block.data), len(types))
+        columns = [_numbers(*pair) for pair in zip(cells, types, strict=True)]
+        for indices, size in zip(columns, shape, strict=False):
+            if (is_outside := (indices < 1) | (indices > size)).any():
+                row = int(is_outside.argmax())
+                raise RowError(row, f"index {indices[row]} is not among the matrix's 1 to {size}.")
+        return [columns[0] - 1, columns[1] - 1, *columns[2:]]
+
+    pieces = [[np.zeros(0, type_) for type_ in types]]
+    for _, done in in_order(parse, text.blocks(start)):
+        try:
+            pieces.append(done.result())
+        except RowError as error:
+            raise error.located(text.name, sum(len(piece[0]) for piece in pieces) + error.row) from error
+    return [np.concatenate(column) for column in zip(*pieces, strict=True)]
+
+
+def _numbers(cells: pa.Array, type_: type) -> Array:
+    array = to_integers(cells) if type_ is np.int64 else to_floats(cells)
+    if array.null_count:
+        raise RowError(int(present(array).argmin()), "a number is missing.")
+    if array.type == pa.uint64():
+        raise RowError(int(numbers(array).argmax()), "a number is over 2^63 - 1.")
+    return numbers(array)

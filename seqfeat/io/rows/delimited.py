@@ -1,0 +1,122 @@
+"""Rows from CSV, TSV and text in columns."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import Array, flags, present
+from seqfeat.errors import listed
+from seqfeat.io.rows.blocks import BlockReader, scan
+from seqfeat.io.rows.reader import AS_WRITTEN, Typing
+from seqfeat.io.text.file import TextFile
+from seqfeat.io.text.kinds import Evidence, Fits, examine, typed
+from seqfeat.io.text.options import TextOptions
+from seqfeat.io.text.outline import outline_of
+
+
+class _Finding(NamedTuple):
+    evidence: list[Evidence]
+    is_blank: Array  # for each row, whether it has no value
+
+
+class DelimitedReader(BlockReader[_Finding]):
+    def __init__(self, path: Path, options: TextOptions) -> None:
+        text = TextFile(path)
+        self._options, self._outline = options, outline_of(text, options)
+        super().__init__(text, self._outline.start, holds_rows=options.holds != "rows")
+        self.evidence = [Evidence()] * len(self._outline.names)
+        self._blank_rows = self._last_blank_rows = 0
+        # In rows, `1,5` could as well be a list.
+        may_be_decimal = options.holds != "rows" or options.has_single_values
+        self._commas = self._outline.dialect.delimiter == b";" or (None if may_be_decimal else False)
+
+    def whole(self, data: bytes) -> int:
+        return self._outline.dialect.whole(data)
+
+    def survey(self, data: bytes) -> tuple[pa.RecordBatch, _Finding]:
+        columns = self._cells(data)
+        found = [examine(cells, self._options.separator, self._commas) for cells in columns]
+        batch = pa.RecordBatch.from_arrays([array for _, array in found], self._outline.names)
+        return batch, _Finding([evidence for evidence, _ in found], _is_blank(columns))
+
+    def note(self, finding: _Finding) -> None:
+        self.evidence = [one & other for one, other in zip(self.evidence, finding.evidence, strict=True)]
+        self._blank_rows += int(finding.is_blank.sum())
+        if finding.is_blank.all():
+            self._last_blank_rows += len(finding.is_blank)
+        else:
+            self._last_blank_rows = int(finding.is_blank[::-1].argmin())
+
+    def settle(self, evidence: dict[str, Evidence]) -> None:
+        """`evidence` is that of all parts."""
+        outline, names = self._outline, list(self._outline.names)
+        while len(names) > 1 and names[-1] in outline.unnamed and evidence[names[-1]].kind == Fits.NULL:
+            names.pop()  # spreadsheets end lines with empty cells
+        if len(outline.names) > 1:  # and sheets with empty rows
+            self.leave_out_last(self._last_blank_rows)
+        self._settled = evidence
+        fields = [(name, evidence[name].type) for name in names]
+        self.schema = pa.schema(fields + [(name + AS_WRITTEN, pa.string()) for name in dict.fromkeys(names)])
+        self.typing = Typing(
+            outline.has_header, frozenset(name for name in names if evidence[name].has_separator)
+        )
+        self.warnings = [*self.text.warnings, *outline.warnings, *self._doubts(names)]
+
+    def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
+        cells = dict(zip(self._outline.names, self._cells(data), strict=True))
+        arrays = [
+            typed(cells[name], self._settled[name]) if name in cells else cells[name.removesuffix(AS_WRITTEN)]
+            for name in columns
+        ]
+        return pa.RecordBatch.from_arrays(arrays, list(columns))
+
+    def _cells(self, data: bytes) -> list[pa.Array]:
+        columns = self._outline.dialect.cells(data, len(self._outline.names))
+        # Elsewhere a row's position counts, so it stays.
+        if self._options.holds == "edges" and (is_blank := _is_blank(columns)).any():
+            return [cells.filter(flags(~is_blank)) for cells in columns]
+        return columns
+
+    def _doubts(self, names: list[str]) -> list[str]:
+        doubts, last = [], self._last_blank_rows if len(self._outline.names) > 1 else 0
+        if self._blank_rows > last and self._options.holds == "rows":
+            doubts.append(
+                f"{self.name} has lines with no value, {self._blank_rows - last:,} in all. Each gave a row."
+            )
+        if last and self._options.holds == "rows":
+            doubts.append(f"{self.name} ends in lines with no value, {last:,} in all. They gave no rows.")
+        commas, points = (
+            [name for name in names if self._settled[name].kind == kind]
+            for kind in (Fits.COMMAS, Fits.POINTS)
+        )
+        if commas and (points := [name for name in points if Fits.COMMAS not in self._settled[name].fits]):
+            doubts.append(
+                f"{self.name} has decimal commas in {listed(commas)}, but points in {listed(points)}. "
+                "Those were read as decimal points, and not as marks of thousands."
+            )
+        return doubts
+
+
+def _is_blank(columns: list[pa.Array]) -> Array:
+    if not all(cells.null_count for cells in columns):
+        return np.zeros(len(columns[0]), np.bool_)
+    return ~functools.reduce(operator.or_, map(present, columns))
+
+
+def open_delimited(paths: Sequence[Path], options: TextOptions) -> list[DelimitedReader]:
+    """A column has one type in all parts, so that a key is not a number in some and text in others."""
+    readers = [DelimitedReader(path, options) for path in paths]
+    scan([reader for reader in readers if reader.evidence])
+    evidence: dict[str, Evidence] = defaultdict(Evidence)
+    for reader in readers:
+        for name, own in zip(reader._outline.names, reader.evidence, strict=True):
+            evidence[name] &= own
+    for reader in readers:
+        reader.settle(evidence)
+    return readers

@@ -1,0 +1,119 @@
+"""A reader for each part, by its content. What lies beside the data in a folder is passed over."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from seqfeat.errors import DataError
+from seqfeat.io.content import Format, binary_format, format_of
+from seqfeat.io.packed import leading_bytes, reading
+from seqfeat.io.rows.ipc import IpcFileReader
+from seqfeat.io.rows.memory import MemoryReader
+from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.io.rows.parts import Part
+from seqfeat.io.rows.range_index import with_range_index
+from seqfeat.io.rows.reader import Reader
+from seqfeat.io.text.options import TextOptions
+
+_BINARY = (Format.PARQUET, Format.ARROW_FILE, Format.ARROW_STREAM)
+_TEXT = (Format.DELIMITED, Format.JSON_LINES)
+_NEVER_DATA = re.compile(
+    r"(readme|license|licence|manifest|state|dataset_info|dataset_dict|schema|metadata)(\.(json|txt))?"
+    r"|.*\.(md|pbtxt|ya?ml|toml|html|crc|md5|sha256|py|ipynb)|thumbs\.db|desktop\.ini|~\$.*",
+    re.IGNORECASE,
+)
+_NOT_DATA_BESIDE_BINARY = re.compile(r"(?!part).*\.(json|txt|log|xml)", re.IGNORECASE)
+_DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
+
+
+class Opened(NamedTuple):
+    parts: list[Part]
+    readers: list[Reader]
+    formats: list[str]
+    warnings: list[str]
+
+
+def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool) -> Opened:
+    formats = {part.path: format_of(part.path) for part in parts if not _is_side_file(part)}
+    warnings = _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
+    if not (data := [part for part in parts if part.path in formats]):
+        raise DataError(f"{parts[0].folder} holds no data, only files such as {parts[0].path.name}.")
+    by_format = defaultdict(list)
+    for path, format_ in formats.items():
+        by_format[format_].append(path)
+    empty = by_format.pop(Format.EMPTY, [])
+    readers: dict[Path, Reader] = {}
+    for format_, paths in by_format.items():
+        readers |= zip(paths, _open(format_, paths, options, unnamed_index), strict=True)
+    if empty and (not readers or not set(by_format) <= set(_TEXT)):
+        raise DataError(f"{empty[0]} is empty.")
+    for path in empty:  # as Spark writes a partition with no rows
+        readers[path] = _without_rows(path, next(iter(readers.values())))
+    for folder in dict.fromkeys(part.folder for part in data if part.folder):
+        if (folder / "_delta_log").is_dir():
+            warnings.append(
+                f"{folder} is a Delta table, whose log is not read. Rows that it has replaced are read too."
+            )
+    warnings += [warning for reader in readers.values() for warning in reader.warnings]
+    return Opened(data, [readers[part.path] for part in data], [each.value for each in by_format], warnings)
+
+
+def _is_side_file(part: Part) -> bool:
+    path = part.path
+    if part.folder and _DATASETS_CACHE.fullmatch(path.name):
+        return path.with_name("state.json").exists()
+    return bool(part.folder and _NEVER_DATA.fullmatch(path.name) and not binary_format(leading_bytes(path)))
+
+
+def _pass_over_strays(parts: list[Part], formats: dict[Path, Format]) -> list[str]:
+    """Takes them out of `formats`. Any other mix is refused: data must be neither lost nor made up."""
+    binary = {part.folder: part.path for part in parts if formats[part.path] in _BINARY}
+    first: dict[Path | None, Path] = {}
+    warnings = []
+    for part in parts:
+        path, format_ = part.path, formats[part.path]
+        if format_ in _BINARY:
+            continue
+        if part.folder in binary and _NOT_DATA_BESIDE_BINARY.fullmatch(path.name):
+            del formats[path]
+            warnings.append(
+                f"{path} is not Parquet or Arrow, as the parts beside it are, and was passed over."
+            )
+        elif format_ != Format.EMPTY:
+            other = binary.get(part.folder) or first.setdefault(part.folder, path)
+            if formats[other] != format_:
+                raise DataError(
+                    f"{path} is damaged, or is not {formats[other].value} as {other.name} is. "
+                    f"To leave it out, give a glob such as '{other.parent}/*{other.suffix}'."
+                )
+    return warnings
+
+
+def _open(format_: Format, paths: list[Path], options: TextOptions, unnamed_index: bool) -> Sequence[Reader]:
+    if format_ == Format.DELIMITED:
+        from seqfeat.io.rows.delimited import open_delimited
+
+        return open_delimited(paths, options)
+    if format_ == Format.JSON_LINES:
+        from seqfeat.io.rows.json_lines import open_json_lines
+
+        return open_json_lines(paths, options)
+    if format_ not in _BINARY:
+        use = "--edges" if format_ == Format.MATRIX_MARKET else "--table, or as the nodes of a graph"
+        raise DataError(f"{paths[0]} is {format_.value}, which has no rows. One such file serves as {use}.")
+    return [_open_binary(format_, path, unnamed_index) for path in paths]
+
+
+def _open_binary(format_: Format, path: Path, unnamed_index: bool) -> Reader:
+    with reading(str(path)):
+        if format_ == Format.PARQUET:
+            return with_range_index(ParquetReader(path), unnamed_index)
+        return with_range_index(IpcFileReader(path, is_stream=format_ == Format.ARROW_STREAM), unnamed_index)
+
+
+def _without_rows(path: Path, like: Reader) -> Reader:
+    reader = MemoryReader.of(str(path), like.schema, [])
+    reader.typing = like.typing
+    return reader

@@ -1,0 +1,149 @@
+"""Word vectors: word2vec's binary, and its text, which GloVe and fastText write too."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqfeat.arrays import Texts, flags, numbers, text_bytes, to_arrow
+from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.limits import check_fits, check_width
+from seqfeat.io.packed import damaged, unpacked
+from seqfeat.io.rows import Rows
+from seqfeat.io.rows.memory import MemoryReader
+from seqfeat.io.rows.reader import Typing
+from seqfeat.io.text.file import BLOCK_BYTES, Block, TextFile, in_order
+from seqfeat.io.text.header import is_value
+from seqfeat.io.text.numerals import canonical_integers, matches, to_floats, try_cast
+from seqfeat.io.text.options import TextOptions
+from seqfeat.io.text.samples import NUMBER, is_number
+from seqfeat.ragged import Ragged
+
+KEY, VECTOR = "word", "vector"
+_SIZES = re.compile(rb"\s*(\d{1,18}) +(\d{1,18}) *\r*\n")
+_MOST_WORD_BYTES = 1 << 16
+
+_Piece = tuple[pa.Array, np.ndarray]  # words, and their numbers end to end
+
+
+def read_word_vectors(path: Path, options: TextOptions) -> Rows | None:
+    """None where the file is not of this kind."""
+    with unpacked(path) as file:
+        start = file.read(1 << 16)
+    sizes = _SIZES.match(start)
+    if sizes and re.search(rb"[\x00-\x08\x0e-\x1f]|[\xf5-\xff\xc0\xc1]|[\x00-\x7f][\x80-\xbf]{2}", start):
+        return _as_rows(path, "word2vec binary", int(sizes[2]), _binary(path, sizes), [], options)
+    if options.header == "yes" and not sizes:
+        return None
+    text = TextFile(path)
+    head = text.head()[0]
+    sizes = _SIZES.match(head)
+    lines = [
+        line.split() for line in head[sizes.end() if sizes else 0 :].split(b"\n", 50)[:50] if line.strip()
+    ]
+    width = int(sizes[2]) if sizes else len(lines[0]) - 1 if lines else 0
+    if not (_follows_sizes(lines, width, int(sizes[1])) if sizes else _is_glove(lines, width)):
+        if not sizes or head.isascii() or text.checked(head) is head:
+            return None
+        return _as_rows(path, "word2vec binary", width, _binary(path, sizes), [], options)
+    check_width(text.name, width)
+    pieces = _text(text, text.start + (sizes.end() if sizes else 0), width)
+    if sizes and (count := sum(len(words) for words, _ in pieces)) != int(sizes[1]):
+        raise damaged(path, f"its first line declares {int(sizes[1]):,} vectors, and it holds {count:,}.")
+    return _as_rows(path, "word2vec text" if sizes else "GloVe", width, pieces, text.warnings, options)
+
+
+def _follows_sizes(lines: list[list[bytes]], width: int, count: int) -> bool:
+    """Two integers could also be a row of a matrix of two columns."""
+    if all(len(line) == 2 and is_number(line[0].decode(errors="replace")) for line in lines) and lines:
+        return width == 1 and count == len(lines)
+    return width > 0 and not (lines and re.search(rb"[^ -~]", b"".join(lines[0][1:]) or b"\0"))
+
+
+def _is_glove(lines: list[list[bytes]], width: int) -> bool:
+    """Where all its words are numbers, it could be a matrix, and is read as one."""
+    if width < 1 or not all(is_number(cell.decode(errors="replace")) for cell in lines[0][1:]):
+        return False
+    if lines[0][1:] == [b"%d" % place for place in range(width)] or lines[0][0] in (b"#", b"%"):
+        return False
+    words = [line[0].decode(errors="replace") for line in lines]
+    has_other_delimiter = all(re.search(r".[,;|]", word) for word in words)
+    return not has_other_delimiter and not all(map(is_value, words)) and len(lines[-1]) > 1
+
+
+def _text(text: TextFile, start: int, width: int) -> list[_Piece]:
+    def parse(block: Block) -> _Piece:
+        data = text.checked(block.data).replace(b"\t", b" ").replace(b"\r", b"")
+        while b"  " in data:
+            data = data.replace(b"  ", b" ")
+        lines = pc.ascii_rtrim(pc.split_pattern(Texts.of([data]).to_arrow(), "\n").values, " ")
+        return _parse_lines(lines.filter(flags(np.diff(text_bytes(lines)[0]) > 0)), width)
+
+    pieces: list[_Piece] = []
+    for _, done in in_order(parse, text.blocks(start)):
+        try:
+            pieces.append(done.result())
+        except RowError as error:
+            raise error.located(text.name, sum(len(words) for words, _ in pieces) + error.row) from error
+    return pieces
+
+
+def _parse_lines(lines: pa.Array, width: int) -> _Piece:
+    """From the right, because a few of GloVe's words have spaces in them."""
+    cells = Ragged.of_lists(pc.split_pattern(lines, " ", max_splits=width, reverse=True))
+    words = cells.entries.take(to_arrow(cells.starts.copy()))
+    if (is_uneven := (cells.lengths != width + 1) | matches(words, rf". (?:{NUMBER})$")).any():
+        row = int(is_uneven.argmax())
+        word, *values = lines[row].as_py().split() or [""]
+        raise RowError(
+            row, f"the vector of {shown(word)} has {len(values)} values, but the width is {width}."
+        )
+    texts = cells.where(np.arange(len(cells.entries)) % (width + 1) > 0)
+    with texts.blaming_rows():
+        values = try_cast(texts.entries, pa.float32())
+        if values is None:
+            missing = to_floats(texts.entries).is_null().to_pylist().index(True)
+            raise RowError(missing, "a vector holds a null.")
+    return pc.ascii_ltrim(words, " "), numbers(values)
+
+
+def _binary(path: Path, sizes: re.Match[bytes]) -> list[_Piece]:
+    count, width = int(sizes[1]), int(sizes[2])
+    check_width(str(path), width)
+    check_fits(str(path), count * (4 * width + 8))
+    # The C tool ends each vector with a newline, and gensim does not.
+    record = re.compile(rb"\n?([^ ]{0,%d}+) (.{%d})" % (_MOST_WORD_BYTES, 4 * width), re.DOTALL)
+    pieces: list[_Piece] = []
+    pending = b""
+    with unpacked(path) as file:
+        file.read(sizes.end())
+        while more := file.read(max(BLOCK_BYTES, 4 * width)):
+            pending += more
+            found = list(iter(record.scanner(pending).match, None))  # type: ignore[attr-defined]
+            # The C tool cuts long words, even in the middle of a character.
+            words = Texts.of(each[1].decode(errors="backslashreplace") for each in found).to_arrow()
+            pieces.append((words, np.frombuffer(b"".join(each[2] for each in found), "<f4")))
+            pending = pending[found[-1].end() if found else 0 :]
+            if len(pending) > _MOST_WORD_BYTES + 4 * width + 2:
+                break
+    if pending.strip(b"\n") or sum(len(words) for words, _ in pieces) != count:
+        raise damaged(
+            path, f"it does not hold the {count:,} vectors of {width:,} that its first line declares."
+        )
+    return pieces
+
+
+def _as_rows(
+    path: Path, format_: str, width: int, pieces: list[_Piece], warnings: list[str], options: TextOptions
+) -> Rows:
+    if not width:
+        raise DataError(f"{path}: the table's vectors hold no values.")
+    pieces = pieces or [(pa.nulls(0, pa.large_string()), np.zeros(0, np.float32))]
+    integers = canonical_integers(words := pa.concat_arrays([words for words, _ in pieces]))
+    values = pa.FixedSizeListArray.from_arrays(to_arrow(np.concatenate([each for _, each in pieces])), width)
+    batch = pa.record_batch({KEY: words if integers is None else integers, VECTOR: values})
+    reader = MemoryReader.of(str(path), batch.schema, [batch])
+    reader.typing, reader.warnings = Typing(has_header=True, separated=frozenset()), warnings
+    return Rows.of_file(path, format_, reader, options)

@@ -1,0 +1,1 @@
+"""Typed text: its encodings, dialects, headers, numbers and lists."""

@@ -1,0 +1,26 @@
+"""What is known about a text file before it is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from seqfeat.options.text import NO_SEPARATOR
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    holds: Literal["rows", "table", "edges"] = "rows"
+    header: str | None = None  # yes or no, where the user has said
+    header_flag: str | None = "--header"
+    list_separator: str | None = None
+    named: Sequence[str] = ()  # columns that the user has named
+    # Whether a first line of text over more text is the header. None where there is no telling.
+    is_header: Callable[[Sequence[str]], bool | None] = lambda cells: True
+
+    @property
+    def separator(self) -> str | None:
+        return None if self.list_separator == NO_SEPARATOR else self.list_separator
+
+    @property
+    def has_single_values(self) -> bool:
+        return self.list_separator == NO_SEPARATOR

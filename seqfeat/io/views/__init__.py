@@ -1,0 +1,144 @@
+"""A stored column as what it is read for: ids, or numbers.
+
+The parsers of text are imported only where text is met: Arrow's compute module is slow to load.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import is_text, leaf_type, plain, plain_type, present, texts
+from seqfeat.errors import RowError, in_column
+from seqfeat.io.rows import Rows
+from seqfeat.io.text import samples
+from seqfeat.io.views import nested, spark
+from seqfeat.io.whole_numbers import whole_numbers
+from seqfeat.ragged import map_entries
+
+Step = Callable[[pa.Array], pa.Array]
+
+
+class Keys(NamedTuple):
+    """What ids are looked up among."""
+
+    are_text: bool = False
+    are_untyped: bool = False  # from a format that does not tell numbers from strings
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    stored: str  # the column to ask the rows for
+    type: pa.DataType  # after the steps. Integers may come as int64 or as uint64
+    steps: tuple[Step, ...] = ()
+    is_untyped: bool = False
+    parses_lists: bool = False
+
+    @classmethod
+    def whole(cls, rows: Rows, name: str) -> Self:
+        return cls(name, name, plain_type(rows.field(name).type), is_untyped=rows.is_untyped(name))
+
+    @classmethod
+    def at(cls, rows: Rows, path: tuple[str, ...], in_every_part: bool = True) -> Self:
+        """`path` leads through structs, and through lists of them."""
+        if in_every_part:
+            rows.require_in_every_part(path)
+        view = replace(cls.whole(rows, path[0]), name=".".join(path))
+        for name in path[1:]:
+            type_ = plain_type(leaf_type(view.type).field(name).type)
+            view = view.with_entries(partial(nested.child, name), type_)
+        return view
+
+    def of(self, rows: pa.Table | pa.RecordBatch) -> pa.Array:
+        array = plain(rows.column(self.stored))
+        with in_column(self.name):
+            for step in self.steps:
+                array = step(array)
+        return array
+
+    def peek(self, rows: Rows) -> Iterator[pa.Array]:
+        """From the start, leaving it all to be read again."""
+        for file, first_row, batch in rows.peek(self.stored):
+            try:
+                yield self.of(batch)
+            except RowError as error:
+                raise error.located(file, first_row + error.row) from error
+
+    def sample(self, rows: Rows, count: int = 100, least_bytes: int = 0) -> list[str]:
+        """The first cells of a column of text that are not null."""
+        for array in filter(lambda array: array.null_count < len(array), self.peek(rows)):
+            cells = texts(array)
+            if len(chosen := np.flatnonzero(present(array) & (np.diff(cells.offsets) >= least_bytes))):
+                return list(map(cells.__getitem__, chosen[:count]))
+        return []
+
+    def with_entries(self, step: Step, entry: pa.DataType) -> Self:
+        """`step` applied inside any lists."""
+        inside: Step = partial(map_entries, change=step)
+        return replace(self, type=nested.with_leaf(self.type, entry), steps=(*self.steps, inside))
+
+    def with_lists(self, step: Step, depth: int) -> Self:
+        type_ = pa.large_string()
+        for _ in range(depth):
+            type_ = pa.large_list(type_)
+        return replace(self, type=type_, steps=(*self.steps, step), is_untyped=True, parses_lists=True)
+
+
+def as_ids(rows: Rows, view: View, keys: Keys, remedy: str = "", may_be_lists: bool = True) -> View:
+    """Converts what can be. Whether the result suits the keys is for the table to check."""
+    if may_be_lists:
+        is_marked = isinstance(rows.field(view.stored).type, pa.JsonType)
+        view = as_lists(rows, view, looks_for_brackets=view.is_untyped or is_marked or not keys.are_text)
+    entry = leaf_type(view.type)
+    if view.is_untyped and entry in (pa.float64(), pa.bool_()):
+        # Only the text tells the key 1.10 from 1.1, and 1.23457E+11 from an exact id.
+        view = replace(view, stored=rows.as_written(view.stored), type=pa.string())
+        if not keys.are_text and entry == pa.float64():
+            from seqfeat.io.text.numerals import with_points
+
+            view = view.with_entries(with_points, pa.string())
+    elif pa.types.is_floating(entry) or pa.types.is_decimal(entry):
+        view = view.with_entries(partial(whole_numbers, remedy=remedy), pa.int64())
+    entry = leaf_type(view.type)
+    if is_text(entry) and view.is_untyped and not keys.are_text:
+        from seqfeat.io.text.numerals import to_integers
+
+        return view.with_entries(partial(to_integers, remedy=remedy), pa.int64())
+    if pa.types.is_integer(entry) and keys.are_text and (view.is_untyped or keys.are_untyped):
+        return view.with_entries(lambda integers: integers.cast(pa.large_string()), pa.large_string())
+    return view
+
+
+def as_numbers(rows: Rows, view: View, remedy: str = "", is_vector: bool = False) -> View:
+    """With `is_vector`, a cell of text that holds several numbers is a list, whatever sets them apart."""
+    if spark.is_vector(leaf_type(view.type)):
+        return view.with_entries(spark.dense, pa.large_list(pa.float64()))
+    view = as_lists(rows, view, is_vector=is_vector)
+    if view.is_untyped and is_text(leaf_type(view.type)):
+        from seqfeat.io.text.numerals import to_floats
+
+        return view.with_entries(partial(to_floats, remedy=remedy), pa.float64())
+    return view
+
+
+def as_lists(rows: Rows, view: View, looks_for_brackets: bool = True, is_vector: bool = False) -> View:
+    """Where its cells are text that holds lists."""
+    if not is_text(view.type) or (rows.options.has_single_values and not is_vector):
+        return view
+    separator = None if is_vector else rows.list_separator(view.stored)
+    sample = view.sample(rows) if looks_for_brackets or separator else []
+    if sample and set(samples.written(sample)) <= {"[]"}:  # which tells no depth
+        sample = view.sample(rows, least_bytes=len("[[1]]")) or sample
+    if depth := samples.bracket_depth(sample):
+        from seqfeat.io.text.lists import in_brackets
+
+        return view.with_lists(partial(in_brackets, depth=depth, separator=separator), depth)
+    if separator := samples.vector_separator(sample) if is_vector else separator:
+        from seqfeat.io.text.lists import separated
+
+        return view.with_lists(partial(separated, separator=separator), 1)
+    return view
