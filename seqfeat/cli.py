@@ -11,27 +11,30 @@ from typing import NoReturn
 import click
 
 from seqfeat import __version__
-from seqfeat.commands import console
-from seqfeat.commands.demo import demo
-from seqfeat.commands.doctor import doctor
+from seqfeat.commands import COMMANDS, console, load
 from seqfeat.commands.flags import DEBUG
-from seqfeat.commands.inspect import inspect
-from seqfeat.commands.operations import COMMANDS
-from seqfeat.commands.run import run as run_file
-from seqfeat.errors import SeqfeatError
+from seqfeat.errors import SeqfeatError, suggestion
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _signals_received: list[int] = []
 
 
-class _InGivenOrder(click.Group):
+class _OnDemand(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS and not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
+        return load(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 @click.group(
-    cls=_InGivenOrder,
-    commands=[*COMMANDS, run_file, inspect, demo, doctor],
+    cls=_OnDemand,
     params=[DEBUG],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

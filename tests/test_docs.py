@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat import cli
+from seqfeat.commands import COMMANDS, load
 from tests.conftest import ROOT
 
 MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
@@ -22,7 +22,9 @@ def beside_samples(on_cpu):
     Path("samples").symlink_to(ROOT / "samples")
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: re.findall(r"-o (\S+)", example)[-1])
+@pytest.mark.parametrize(
+    "example", EXAMPLES, ids=lambda example: re.findall(r"(?:-o|^seqfeat) (\S+)", example)[-1]
+)
 def test_examples(beside_samples, example):
     script = f'set -eo pipefail; seqfeat() {{ "$0" -m seqfeat "$@"; }}\n{example}'
     run = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
@@ -48,7 +50,7 @@ def test_every_public_name_is_documented():
 
 
 def test_every_flag_is_documented():
-    options = [option for command in cli.seqfeat.commands.values() for option in command.params]
+    options = [option for name in COMMANDS for option in load(name).params]
     flags = [option.opts for option in options if option.opts[0].startswith("-")]
     assert [names for names in flags if not any(re.search(rf"`{name}[ `]", MANUAL) for name in names)] == []
 
@@ -58,3 +60,16 @@ def test_every_report_field_is_documented(on_cpu):
     report = on_cpu.report
     fields = [*report, *report["stages"], *report["features"][0], *report["results"][0]]
     assert [field for field in fields if f"`{field}`" not in MANUAL] == []
+
+
+def test_what_inspect_prints_is_documented(beside_samples, on_cpu):
+    (example,) = (example.split()[1:] for example in EXAMPLES if example.startswith("seqfeat inspect"))
+    assert on_cpu.run(*example) == 0
+    assert on_cpu.stdout in MANUAL
+    on_cpu.run(*example, "--json")
+    page = (ROOT / "docs" / "inspect.md").read_text()
+    assert [field for field in re.findall(r'"(\w+)":', on_cpu.stdout) if f"`{field}`" not in page] == []
+
+
+def test_each_command_says_what_the_list_of_commands_does():
+    assert [name for name, (_, summary) in COMMANDS.items() if not load(name).help.startswith(summary)] == []

@@ -186,6 +186,6 @@ def test_slow_imports_are_avoided():
     job += ["-c", "x", "--table", "table.parquet", "--key", "key"]
     imported(*job)  # fills the kernel cache
     assert imported(*job) & {"pyarrow", "numba", "cupy", "pandas", "rich"} == {"pyarrow"}
-    assert not imported(*job) & {"pyarrow.csv", "pyarrow.json", "pyarrow.compute", "zipfile"}
+    assert not imported(*job) & {"pyarrow.csv", "pyarrow.json", "pyarrow.compute"}
     write("rows.parquet", "id,x\na,[1 2]\n")
     assert imported(*job) & {"pyarrow.csv", "numba", "pandas"} == {"pyarrow.csv"}

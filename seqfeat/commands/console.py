@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from seqfeat.api.job import Job
 from seqfeat.errors import SeqfeatWarning
 
 if TYPE_CHECKING:
+    from seqfeat.api.job import Job
     from seqfeat.job.report import FeatureReport, Report
 
 MOST_FEATURES_SHOWN = 12
@@ -59,7 +59,7 @@ def size(count: int) -> str:
     return f"{count / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"
 
 
-def run_and_tell(job: Job) -> None:
+def run_and_tell(job: "Job") -> None:
     with (
         progress(job.quiet) as on_progress,
         warnings.catch_warnings(action="ignore", category=SeqfeatWarning),

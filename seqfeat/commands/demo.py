@@ -8,10 +8,8 @@ from pathlib import Path
 import click
 
 from seqfeat.bundled import bundled
-from seqfeat.commands import console
+from seqfeat.commands import console, load
 from seqfeat.commands.flags import DEBUG, flag
-from seqfeat.commands.operations import COMMANDS
-from seqfeat.commands.run import run
 from seqfeat.options.declare import declared
 from seqfeat.options.run import RunOptions
 
@@ -68,7 +66,6 @@ def demo(device: str | None) -> None:
     click.echo(
         console.printable(f"The samples are in {bundled('samples')}. Results go to a temporary folder.")
     )
-    commands = {command.name: command for command in (*COMMANDS, run)}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("samples").symlink_to(bundled("samples"))
         for explanation, command in STEPS.items():
@@ -77,7 +74,7 @@ def demo(device: str | None) -> None:
                 f"\n{explanation}\n\n" + click.style(_wrapped(f"$ seqfeat {command}"), bold=True) + "\n"
             )
             name, *arguments = shlex.split(command)
-            commands[name].main([*arguments, "--quiet"], standalone_mode=False)
+            load(name).main([*arguments, "--quiet"], standalone_mode=False)
             click.echo(_first_rows(arguments[arguments.index("-o") + 1]))
 
 

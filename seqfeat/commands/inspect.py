@@ -37,7 +37,7 @@ _TYPE_LENGTH = 60
     ],
 )
 def inspect(paths: tuple[str, ...], **values: Any) -> None:
-    """Show what a file holds: its columns, list lengths, ids and vectors.
+    """Show a file's columns, list lengths, ids and vectors.
 
     PATH is any rows, table or edge list that the other commands read.
     """

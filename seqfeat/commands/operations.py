@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from seqfeat.api.job import Job
-from seqfeat.commands import console
+from seqfeat.commands import COMMANDS, console
 from seqfeat.commands.flags import DEBUG, Strict, flag, flags, typed
 from seqfeat.options.declare import declared
 from seqfeat.options.job import OPERATIONS, FeatureRole
@@ -18,10 +18,9 @@ _ROWS = (
 )
 _NODES = "INPUT is a table with a row for each node, in any format that --table takes elsewhere."
 
-# For each operation: what it does, more about that, and examples.
+# For each operation: more than its summary says, and examples.
 _HELP = {
     "pool": (
-        "Pool each row's sequence into dense vectors.",
         f"{_ROWS} With --table a column holds ids; without, it holds numbers or vectors.",
         "users.parquet -o out.parquet -c history \\\n"
         "      --table items.parquet --key item_id --reduce mean,max",
@@ -29,38 +28,33 @@ _HELP = {
         "users.parquet -o out.npy -c ratings --reduce mean,std --last 20",
     ),
     "embed": (
-        "Look up the vector of each id.",
         f"{_ROWS} An id gives a vector, and a list of ids a list of vectors.",
         "rows.parquet -o out.parquet -c item_id -c history --table items.npy",
         "rows.parquet -o out.npy -c history --table items.npy --last 20 --pad",
     ),
     "arith": (
-        "Add, subtract or multiply two sequences, position by position.",
         f"{_ROWS} Where y is shorter than x, the rest of x is copied.",
         "rows.parquet -o out.parquet --x viewed --y expected --op sub",
     ),
     "graph": (
-        "Send vectors along edges, and reduce them at the receivers.",
         _NODES,
         "nodes.parquet -o out.parquet --key paper_id --vector features \\\n"
         "      --edges cites.csv --src citing --dst cited --reduce mean,max --hops 2",
         "x.npy -o sgc.npy --edges edges.parquet \\\n      --self-loops --norm sym --hops 2 --last-hop",
     ),
     "embed-grad": (
-        "The gradient of embed, for the table.",
         f"{_ROWS} The output has a row for each of the table's.",
         "rows.parquet -o grad.parquet -c ids --grad g --table items.npy",
     ),
     "graph-grad": (
-        "The gradient of one graph hop, for the nodes and the edges.",
         _NODES,
         "nodes.parquet -o grad.parquet --vector x --grad g \\\n      --edges edges.parquet --reduce max",
     ),
 }
 
 
-def _command(op: str) -> click.Command:
-    options, (summary, details, *examples) = OPERATIONS[op], _HELP[op]
+def operation(op: str) -> click.Command:
+    options, summary, (details, *examples) = OPERATIONS[op], COMMANDS[op][1], _HELP[op]
     table: list[click.Parameter] = [] if options.table_use == "none" else flags(TableOptions)
     if options.table_use in ("optional", "required"):
         table.insert(0, flag(declared(FeatureRole)["table"], required=options.table_use == "required"))
@@ -85,6 +79,3 @@ def _run(op: str, /, **values: Any) -> None:
     feature = typed(values)
     keys = {name: feature.pop(name) for name in declared(RunOptions) if name in feature}
     console.run_and_tell(Job({**keys, "features": [{"op": op, **feature}]}))
-
-
-COMMANDS = [_command(op) for op in OPERATIONS]

@@ -2,27 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from seqfeat.errors import UsageError, listed, prefixed
-from seqfeat.io.names import match
+from seqfeat.errors import UsageError, prefixed
 from seqfeat.io.rows import Rows
-from seqfeat.io.tables import FOR_GRAPH, OpenTable, TableFile, open_file, open_table
-from seqfeat.io.tables.choice import choose_key, keys_beside
+from seqfeat.io.tables import TableFile, open_file, open_table
 from seqfeat.ops.arith import Arith
 from seqfeat.ops.columns import Scope
 from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
-from seqfeat.ops.graph.features import Graph, GraphGrad
-from seqfeat.ops.graph.sources import Sources
-from seqfeat.ops.graph.table import PropagatedVectors
 from seqfeat.ops.lookup import Vectors
 from seqfeat.ops.pool import Pool
 from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
-from seqfeat.options.graph import GraphGradOptions, GraphOptions
 from seqfeat.options.job import FeatureSpec, TableSpec
 from seqfeat.options.pool import PoolOptions
-from seqfeat.options.table import NO_KEY, TableOptions
 
 Tables = dict[TableSpec, Vectors]  # those that are open already
 
@@ -66,23 +59,13 @@ def plan_steps(
     return needed
 
 
-def open_nodes(spec: FeatureSpec, file: TableFile) -> OpenTable:
-    assert spec.table
-    options, taken = spec.options, []
-    if (
-        isinstance(options, GraphGradOptions)
-        and options.grad
-        and not (options.grad_file or options.is_bipartite)
-    ):
-        taken = match(options.grad, file.columns, "--grad", file.name)
-    return open_table(file, spec.table.options, FOR_GRAPH, taken)
-
-
 def _vectors(spec: TableSpec, tables: Tables) -> Vectors:
     assert spec.path is not None
     if spec not in tables:
         file = open_file(spec.path, "--table", spec.options)
         if spec.graph:
+            from seqfeat.ops.graph.table import PropagatedVectors
+
             tables[spec] = PropagatedVectors(file, spec.options, spec.graph)
         else:
             tables[spec] = Vectors(open_table(file, spec.options))
@@ -99,36 +82,7 @@ def _feature(spec: FeatureSpec, scope: Scope, table: Vectors | None, nodes_file:
         return Embed(options, scope, table)
     if isinstance(options, EmbedGradOptions) and table:
         return EmbedGrad(options, scope, table.header)
-    assert nodes_file and spec.table
-    for name in set(spec.table.options.vector).intersection(scope.computed):
-        raise UsageError(
-            f"a graph needs all of {name!r} at once, and results come in chunks. Write it first."
-        )
-    nodes = open_nodes(spec, nodes_file)
-    if isinstance(options, GraphOptions):
-        return Graph(options, Sources.open(options, nodes))
-    assert isinstance(options, GraphGradOptions)
-    sources = Sources.open(options, nodes, taken=[options.grad or ""])
-    return GraphGrad(options, sources, _grad(options, sources, nodes_file))
+    from seqfeat.job.graphs import graph_feature
 
-
-def _grad(options: GraphGradOptions, sources: Sources, nodes_file: TableFile) -> OpenTable:
-    """A file of its own is matched to the receivers by key, where it has one, and else by position."""
-    path, key = options.grad_file or options.receivers, options.grad_key
-    file = nodes_file if path is None else open_file(path, "--grad-file")
-    if key is None and options.grad_file and sources.receivers.key_name in file.columns:
-        key = sources.receivers.key_name
-    table = TableOptions(key=NO_KEY, vector=(options.grad,) if options.grad else ())
-    grad = open_table(file, table, FOR_GRAPH, flag="--grad")
-    if key is None:
-        keys = keys_beside(file, grad.length, grad.vectors) if options.grad_file else []
-        doubt = (
-            f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, pass "
-            f"--grad-key. If not, --grad-key {NO_KEY} silences this."
-        )
-        return replace(grad, warnings=[doubt] if keys else [])
-    choose_key(file, key, grad.length, (), "--grad-key")
-    grad = open_table(file, replace(table, key=key), FOR_GRAPH, flag="--grad")
-    if grad.key_type is not None:
-        sources.receivers.check_ids(f"{file.name}, column {key!r}", grad.key_type)
-    return grad
+    assert nodes_file
+    return graph_feature(spec, scope, nodes_file)

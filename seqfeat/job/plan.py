@@ -19,7 +19,7 @@ from seqfeat.io.rows.parts import ONLY_PART
 from seqfeat.io.tables import OpenTable, TableFile, open_inputs, text_options
 from seqfeat.io.tables.columnar import ColumnarTable
 from seqfeat.io.text.options import TextOptions
-from seqfeat.job.features import Tables, open_nodes, plan_steps
+from seqfeat.job.features import Tables, plan_steps
 from seqfeat.job.passes import Pass, count_values
 from seqfeat.job.warnings import output_warnings
 from seqfeat.ops.feature import Counts, Feature
@@ -159,6 +159,8 @@ def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | Non
     graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
     if graph is None:
         return given or Rows.open(job.run.input, rows_options(job.run)), None
+    from seqfeat.job.graphs import open_nodes
+
     assert graph.table
     text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)
     text = replace(text, header=job.run.header or text.header, header_flag="--header")
