@@ -22,11 +22,15 @@ def received(seqfeat, edges, *flags):
 @pytest.mark.parametrize(
     "edges",
     [
-        "0,1\n2,1\n1,2",
-        "0,1,2\n2,1,5\n1,2,7\n",
+        "2,1\n0,1\n1,2",
+        "0 1 2\n2 1 5\n1 2 7\n",
+        "0,1,2\n0,1,0.5\n2,1,2.0\n1,2,1.5\n",
+        '"from" "to"\n"1" 0 1\n"2" 2 1\n"3" 1 2\n',
+        "0 1\t5\n2 1\t6\n1 2\t7\n",
+        "%MatrixMarket matrix coordinate pattern general\n3 3 3\n1 2\n3 2\n2 3\n",
         "src dst\n0 1\n2 1\n1 2\n",
         '% KONECT\n% 3 3 3\n0  1\n 2\t1 \n# a remark, "quoted\n1 2\r\n',
-        "# Nodes: 3, Edges: 3\n0,1\n# 9,9\n2,1\n,\n1,2\n",
+        "# Nodes: 3, Edges: 3\n2,1\n# 9,9\n0,1\n,\n1,2\n",
         "# To\tFrom\n1\t0\n1\t2\n2\t1\n",
         "#edges\n0 1\n2 1\n1 2\n",
         ",0,1\n0,0,1\n1,2,1\n2,1,2\n",
@@ -46,6 +50,7 @@ def test_text(on_cpu, any_blocks, edges):
         "a b\n#c b\nb #c\n",
         "#c\tb\na\tb\nb\t#c\n",
         "# a remark\nwho,whom\na,b\n#c,b\n# another\nb,#c\n",
+        "0,1\na,b\n#c,b\nb,#c\n",
         "a,b,0\n#c,b,0.5\nb,#c,0.25\n",
         "user,item,rating\na,b,1\n#c,b,2\nb,#c,3\n",
     ],
@@ -66,7 +71,7 @@ def test_a_first_line_that_may_be_a_header_or_an_edge(on_cpu):
 
 def test_naming_numbers_makes_them_the_header(on_cpu):
     assert received(on_cpu, "0,1\n0,1\n2,1\n1,2\n", "--src", 0, "--dst", 1) == SUMS
-    assert "'0,1' was taken as the header" in on_cpu.stderr
+    assert "'0,1' was taken for the header" in on_cpu.stderr
 
 
 @pytest.mark.parametrize(
@@ -79,6 +84,21 @@ def test_naming_numbers_makes_them_the_header(on_cpu):
 )
 def test_weights_with_no_header(on_cpu, edges):
     assert received(on_cpu, edges, "--edge-value", "weight") == [[0, 0], [2, 4], [-5, -10]]
+
+
+@pytest.mark.parametrize(
+    ("edges", "doubt", "flags"),
+    [
+        ("0,1\n2,1\n1,2\n", "'0,1' was taken for data", ["--edge-header", "no"]),
+        ("0 1 1 9\n2 1 1 9\n1 2 1 9\n", "the first two of its 4 columns", ["--src", "src", "--dst", "dst"]),
+        ("0,1,1\n1,2,0\n2,1,0\n", "the first two of its 3 columns", ["--src", "src", "--dst", "dst"]),
+    ],
+)
+def test_a_guess_draws_a_warning(on_cpu, edges, doubt, flags):
+    assert received(on_cpu, edges) == SUMS
+    assert doubt in on_cpu.stderr
+    assert received(on_cpu, edges, *flags) == SUMS
+    assert on_cpu.report["warnings"] == []
 
 
 def test_a_folder_of_text(on_cpu):

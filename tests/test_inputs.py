@@ -73,6 +73,13 @@ def test_parts_whose_lists_drift(on_cpu, types):
     assert out["x_sum"].to_pylist() == [[11], [2]] * len(types)
 
 
+def test_parts_with_no_rows_have_no_say_in_the_types(on_cpu):
+    save("in/0.parquet", {"id": pa.array([], pa.float64()), "x": pa.array([], pa.float64())})
+    save("in/1.parquet", {})
+    part("in/2.parquet", 5, id=[2**53 + 1])
+    assert on_cpu.pool("in", "-c", "x").to_pydict() == {"id": [2**53 + 1], "x_sum": [5]}
+
+
 def test_files_beside_the_parts(on_cpu):
     part("in/metadata", 1)
     for name in ("README.md", "schema.pbtxt", "state.json"):

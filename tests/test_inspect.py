@@ -96,6 +96,11 @@ def test_a_bad_column_does_not_hide_the_others(on_cpu):
     assert columns["id"]["max"] == 3
 
 
+@pytest.mark.parametrize("edges", ["0,1\n0,2\n1,2\n", "0 1 {'weight': 0.5}\n1 2 {}\n2 0 {'weight': 2}\n"])
+def test_a_first_edge_is_no_header(on_cpu, edges):
+    assert inspected(on_cpu, write("edges", edges))[0]["rows"] == 3
+
+
 def test_chosen_columns(on_cpu):
     np.save("table.npy", np.ones((5, 2)))
     save("rows.parquet", {"item": [4, 5], "other": [1, 2]})

@@ -41,6 +41,13 @@ def test_keys_that_some_lines_or_parts_lack(on_cpu):
     assert on_cpu.pool("in", "-c", "x.a").to_pydict() == {"id": [1, None, None, 4], "x.a_sum": [0, 0, 0, 2.5]}
 
 
+def test_a_part_that_lacks_a_key_draws_a_warning(on_cpu):
+    write("in/a.jsonl", lines({"x": [1]}))
+    write("in/b.jsonl", lines({"y": [1]}))
+    on_cpu.pool("in", "-c", "x")
+    assert on_cpu.report["warnings"] == ["no line of 'in/b.jsonl' has the key 'x', so it is null there."]
+
+
 def test_nan_as_python_writes_it(on_cpu):
     assert math.isnan(on_cpu.pool(lines({"x": [1, math.nan]}), "-c", "x")["x_sum"][0].as_py())
 
@@ -67,3 +74,4 @@ def test_a_bad_line(on_cpu, monkeypatch, last, cause):
 
 def test_one_array_is_not_lines(on_cpu):
     assert "jq -c '.[]' rows.txt" in on_cpu.refuses(1, json.dumps([{"x": 1}], indent=2).encode(), "-c", "x")
+    assert "lines=True" in on_cpu.refuses(1, b'{"x": {"0": [1], "1": [2]}}', "-c", "x")

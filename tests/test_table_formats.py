@@ -41,6 +41,8 @@ def word2vec(words, values=VALUES, end=b""):
         ("0,1\n3,-4\n0,0\n0.5,1.5\n", ["--vector", "0", "--vector", "1"]),
         (",0,1\n0,3,-4\n1,0,0\n2,0.5,1.5\n", ["--vector", "*"]),
         (",0,1\n2,0.5,1.5\n1,0,0\n0,3,-4\n", ["--vector", "*", "--key", "__index_level_0__"]),
+        ("# a b\n3 -4\n0 0\n0.5 1.5\n", ["--vector", "a", "--vector", "b"]),
+        ('"V1" "V2"\n"2" 0.5 1.5\n"1" 0 0\n"0" 3 -4\n', ["--vector", "*", "--key", "__index_level_0__"]),
         ("2 0.5 1.5\n1 0 0\n0 3 -4\n", ["--key", "column0"]),
         ("2.0,0.5,1.5,x\n1.0,0,0,y\n0.0,3,-4,z\n", ["--key", "column0"]),
         ("id,score,v\n2,0.1,0.5 1.5\n1,0.2,0 0\n0,0.3,3 -4\n", ["--key", "id"]),
@@ -60,6 +62,7 @@ def test_text_with_integer_ids(on_cpu, any_blocks, text, flags):
         "c,0.5,1.5\nb,0,0\na,3,-4\n",
         "c\t0.5 1.5\nb\t0 0\na\t3 -4\n",
         '" 9 9\n# 9 9\n, 9 9\n. . . 9 9\nc 0.5 1.5\nb 0 0\na 3 -4\n',
+        "New York 9 9\nc 0.5 1.5\nb 0 0\na 3 -4\n",
         "\ufeff3 2\r\nc\t0.5 1.5\r\nb\t0 0\r\na\t3 -4\r\n",
         word2vec([b"a", b"b", b"c"], end=b"\n"),
         word2vec([b"a", b"b", b"c", b"cut\xc3"], np.vstack([VALUES, np.frombuffer(b"\n \n     ", "f4")])),
@@ -99,6 +102,18 @@ def test_words_that_are_numbers_match_strings_too(seqfeat):
     assert out.to_pydict() == {"word": [0, 1, 2], "vector_sum_hop1": [[0, 0], [0, 0], [3, -4]]}
 
 
+@pytest.mark.parametrize(("form", "flags"), [("%.18e", []), ("%g", ["--key", "none"])])
+def test_ids_that_were_taken_for_a_dimension_draw_a_warning(on_cpu, form, flags):
+    np.savetxt("table", np.column_stack([[2, 0, 1], VALUES]), form)
+    sums(on_cpu, "table", *flags)
+    assert "pass --key column0" in on_cpu.stderr
+
+
+def test_the_first_words_of_glove_are_no_comments(on_cpu):
+    write("table", "# 3 -4\n% 0 0\nc 0.5 1.5\n")
+    assert sums(on_cpu, "table", rows={"x": [["#", "c"], ["%"]]}).tolist() == SUMS
+
+
 def test_numbers_in_text_are_floats_even_if_whole(on_cpu):
     write("edges", "0 1\n2 1\n")
     out = on_cpu.output("graph", write("nodes", "1,0\n1,0\n0,1\n"), "--edges", "edges", "--reduce", "mean")
@@ -111,6 +126,11 @@ def test_numbers_in_text_are_floats_even_if_whole(on_cpu):
         (2, "2,0.5\n1,0.5\n0,0.5\n", [], "Pass --key column0 to look ids up in one, or --key none"),
         (2, "0,1,2\n3,4,5\n", [], "may be a header or data. Pass --table-header yes or --table-header no"),
         (2, "id,a,b\n0,1,0.5\n", ["--key", "id"], "could take its vectors from 'a', 'b'"),
+        (2, "id,a,b\n1,0.5,1\n0,0.5,1\n", ["--vector", "*"], "Pass --key id"),
+        (2, '"","a","b"\n"1",0.5,1\n"2",0.5,1\n', ["--vector", "*"], "Pass --key __index_level_0__"),
+        (2, "1,2\n0.5,1.25\n", [], "may be a header or data"),
+        (1, ",\n0.5,1\n0.5,3\n", [], "row 0: a table's keys and vectors may not be null"),
+        (1, "a 1.5 2\nb 1.5 2c 1.5 2\n", [], "row 1: the vector of 'b' has 4 values"),
         (2, ",0,1\n1,3,4\n0,5,6\n", ["--vector", "?"], "--key __index_level_0__"),
         (1, "0.5,1\n0.5,x\n0.5,3\n", [], "column 'column1', row 1: 'x' is not a number"),
         (1, "0.5,1\n,\n0.5,3\n", [], "row 1: a table's keys and vectors may not be null"),

@@ -63,6 +63,9 @@ def looked_up(seqfeat, rows, *flags):
         "Clicks,,,\n,,,\nid,x,,\n1,[1 2.5],,\n2,,,\n3,[4],,\n",
         "Clicks\nid,x\n1,[1 2.5]\n2,\n3,[4]\n",
         "# made today, by a script\n# id,x\n1,[1 2.5]\n2,\n3,[4]\n",
+        "id,x\n1,[1 2.5],\n2,,\n3,[4],\n",
+        "id,x,\n1,[1 2.5]\n2,\n3,[4]\n",
+        'id,x\n1,"{1, 2.5}"\n2,set()\n3,{4}\n',
         "# one, two\nid,x\n1,[1 2.5]\n2,\n3,[4]\n",
     ],
 )
@@ -137,6 +140,7 @@ def test_kept_columns_lose_nothing(on_cpu, cells, type_, values):
     [
         ('t,x\n" a ",1\n5" disk,2\n"b\nc ""d""",3\n', [" a ", '5" disk', 'b\nc "d"']),
         ('t\tx\n"Weird" Al\t1\n"\t2\nb\t3\n', ['"Weird" Al', '"', "b"]),
+        ('t\tx\n"\t1\n5"\t2\nb\t3\n', ['"', '5"', "b"]),
         ('t,x\n"say \\"a, b\\"",1\nb,2\nc,3\n', ['say "a, b"', "b", "c"]),
     ],
 )
@@ -157,6 +161,8 @@ def test_decimal_commas(on_cpu):
     assert "'1,500' is not a number" in on_cpu.refuses(
         1, b"id\tx\n1\t1,500\n", "-c", "x", "--list-separator", "none"
     )
+    assert sums(on_cpu, "id;x\n1;0,5|1,5\n2;NA\n", "--list-separator", "|") == [2, 0]
+    assert "may mark thousands" in on_cpu.refuses(1, b"id;x\n1;1.200\n2;2,5\n", "-c", "x", "--threads", 1)
     sums(on_cpu, "n;x\n1.000;2,5\n")
     assert "decimal commas in 'x', but points in 'n'" in on_cpu.stderr
 
@@ -198,6 +204,7 @@ def test_null_ids_in_brackets(on_cpu, numbers, cell):
         ("['007' 'null'\n '7']", [0, 2, 1]),
         ("['7', None, 'null']", [1, 0, 2]),
         ("[007, New York, 1.10]", [0, 5, 3]),
+        ("[b'7', u'null']", [1, 2]),
         ("[New York]", [5]),
         ("[7, it's]", [1, 6]),
         ("[007 7]", [0, 1]),
@@ -238,6 +245,7 @@ def test_a_separator_splits_only_what_is_read_and_holds_it(on_cpu, words):
 def test_lists_in_the_text_of_typed_formats(on_cpu, numbers, words):
     assert looked_up(on_cpu, {"x": ["1|2", None]}, *numbers, "--list-separator", "|") == [[1, 2], []]
     assert looked_up(on_cpu, {"x": ["[1, 2]", None]}, *numbers) == [[1, 2], []]
+    assert looked_up(on_cpu, {"x": ['["7", "null"]']}, *words) == [[1, 2]]
     assert looked_up(on_cpu, {"x": ["[CLS]"]}, *words) == [[9]]
 
 
@@ -299,7 +307,13 @@ def test_a_separator_that_is_not_given_is_asked_for(on_cpu, numbers, words):
         1, quoted("1", "1|2").encode(), "-c", "x", *numbers
     )
     rows = quoted("7|null", "7").encode()
-    assert "pass --list-separator '|'" in on_cpu.refuses(2, rows, "-c", "x", *words)
+    assert "pass --list-separator '|'" in on_cpu.refuses(1, rows, "-c", "x", *words)
+    for cell in ("7|null", "['7', 'null']", 'c("7", "null")'):
+        late = quoted(*["7"] * 200, "New York", cell).encode()
+        assert f"row 201: {cell!r} is no key" in on_cpu.refuses(1, late, "-c", "x", *words)
+    assert "may have been rounded" in on_cpu.refuses(
+        1, quoted("7", "1.23457E+11").encode(), "-c", "x", *words
+    )
     assert sums(on_cpu, rows.decode(), *words, "--list-separator", "none") == [[0], [1]]
     assert sums(on_cpu, quoted("New York", "7"), *words) == [[5], [1]]
 
@@ -313,6 +327,7 @@ def test_a_separator_that_is_not_given_is_asked_for(on_cpu, numbers, words):
         (b'id,x\n1,1\n"2"2,2\n', "a quote in the line"),
         (b"id,x\n1,1\n\0\0\0\0", "is damaged, or is neither text nor"),
         ("id,x\né,1\n".encode() + b"\xe9,2\n", "is not UTF-8"),
+        (b"id,x\n1,[1, 2]\n2,[3, 7]\n", "the line 'id,x' does not have the 3 cells"),
         (b"x,x\n1,2\n", "2 columns named 'x'"),
         (b" \r\n", "rows.txt is empty"),
     ],
@@ -361,3 +376,23 @@ def test_parts_share_their_types(on_cpu):
     }
     on_cpu.ok("in", "-c", "x", "-o", "out")
     assert [pq.read_metadata(f"out/day=01/part-{n}.parquet").num_rows for n in (0, 2, 10)] == [0, 1, 1]
+
+
+def test_quotes_that_come_late(on_cpu):
+    plain = "t,x\n" + "a,1\n" * 100
+    assert on_cpu.pool((plain + '"say \\"a, b\\"",2\n').encode(), "-c", "x")["t"][-1].as_py() == 'say "a, b"'
+    sums(on_cpu, (plain + '"a,1\n5",2\n').replace(",", "\t"))
+    assert "it has swallowed rows" in on_cpu.stderr
+
+
+def test_a_first_row_is_no_title(on_cpu):
+    out = on_cpu.pool(b"ann,\nbob,[1]\ncy,[2]\n", "-c", "column1", "--header", "no")
+    assert out["column1_sum"].to_pylist() == [0, 1, 2]
+    assert "pass --header no" in on_cpu.refuses(2, b"ann,a\nbob,b\n", "-c", "column1")
+
+
+def test_text_that_is_passed_over_for_its_name_draws_a_warning(on_cpu):
+    for name in ("a.csv", "a.csv~", "a.csv.bak", "metadata.txt"):
+        write(f"in/{name}", "id,x\n1,2\n")
+    assert on_cpu.pool("in", "-c", "x").num_rows == 1
+    assert len(on_cpu.report["warnings"]) == 3

@@ -38,6 +38,7 @@ _NOT_READ = {
     rb"Obj\x01": "Avro. Convert it to Parquet",
     rb"FEA1": "Feather of version 1. Save it again with a current pyarrow",
     rb"PARE\W": "encrypted Parquet. Decrypt it",
+    rb"(?s:.{257})ustar": "a tar archive. Unpack it",
     rb"SQLite format 3": "an SQLite database. Export the table",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with 'git lfs pull'",
 }
@@ -81,7 +82,7 @@ def _text_format(path: Path, head: bytes) -> Format:
     text = head.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").lstrip()
     if not text and len(head) < _SNIFFED_BYTES and (b"\0" not in head or head[:1] in b"\xff\xfe"):
         return Format.EMPTY
-    if text[:14].lower() == b"%%matrixmarket":
+    if re.match(rb"%%?matrixmarket", text.lower()):
         return Format.MATRIX_MARKET
     if re.match(rb'\[\s*\{\s*"', text):
         raise DataError(

@@ -11,6 +11,15 @@ PANDAS_INDEX = "__index_level_0__"  # as pandas calls an index that has no name
 Match = TypeVar("Match")
 
 
+class NoColumnError(UsageError):
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+    def add(self, sentence: str) -> None:
+        self.args = (f"{self} {sentence}",)
+
+
 def numbered(place: int) -> str:
     """What a column with no name is called."""
     return f"column{place}"
@@ -21,7 +30,7 @@ def match(pattern: str, names: Collection[str], flag: str, owner: str = "the inp
     found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
     if not found:
         remedy = f"Repeat {flag} for each column." if "," in pattern else suggestion(pattern, names)
-        raise UsageError(f"{flag} {pattern!r} matches no column of {owner}. {remedy}")
+        raise NoColumnError(f"{flag} {pattern!r} matches no column of {owner}. {remedy}", pattern)
     return found
 
 

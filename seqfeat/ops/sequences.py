@@ -1,23 +1,20 @@
 """How a column of each Arrow type becomes sequences of ids or of vectors."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from seqfeat.arrays import Array, Texts, is_list, is_number, is_text, leaf_type, plain_type, present
-from seqfeat.errors import DataError, RowError, UsageError, listed, shown
+from seqfeat.errors import DataError, RowError, UsageError, listed
 from seqfeat.io.limits import check_width
 from seqfeat.io.tables import OpenTable
-from seqfeat.io.text.samples import SEPARATORS
-from seqfeat.io.views import View
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Ragged, first_length, floats, ids, matrix
 
 IDS_NEED_TABLE = " Ids need --table."
-_CELLS_TO_TRY = 5000
 
 
 @dataclass(frozen=True)
@@ -48,26 +45,16 @@ def id_sequences(column: Column, table: OpenTable, scope: Scope, remedy: str = "
     entry = entry_type(column.type)
     table.check_ids(scope.place_of(column), entry, _naming_a_field(column) or remedy)
     if column.view and column.view.is_untyped and is_text(column.type):
-        _refuse_unsplit_lists(column.view, table, scope)
+        from seqfeat.io.text.unsplit import unless_unsplit
+
+        if not scope.rows.options.has_single_values:
+            check = functools.partial(unless_unsplit, among_keys=table.among_keys)
+            column = replace(column, view=column.view.with_entries(check, column.type))
     decode: Callable[[pa.Array], Array | Texts] = ids
     if pa.types.is_null(entry):
         no_ids = ids(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
         decode = lambda _: no_ids  # noqa: E731
     return Sequences(column, _splitter(column.type), decode, table.width, table.dtype == "float64")
-
-
-def _refuse_unsplit_lists(view: View, table: OpenTable, scope: Scope) -> None:
-    """`a|b` would only be counted as an unknown id. It is a list if it is no key, and `a` or `b` is."""
-    cells = view.sample(scope.rows, _CELLS_TO_TRY) if scope.rows.options.list_separator is None else []
-    for separator in SEPARATORS:
-        lists = {cell: list(map(str.strip, cell.split(separator))) for cell in cells if separator in cell}
-        keys = table.among_keys([*lists, *chain.from_iterable(lists.values())]) if lists else set()
-        for cell, pieces in lists.items():
-            if keys.isdisjoint(lists) and keys.intersection(pieces):
-                raise UsageError(
-                    f"{scope.rows.name}, column {view.name!r}: {shown(cell)} is no key of {table.name}. "
-                    f"If it is a list, pass --list-separator {separator!r}. If not, --list-separator none."
-                )
 
 
 def vector_width(column: Column, scope: Scope) -> int | None:

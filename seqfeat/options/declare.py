@@ -61,6 +61,8 @@ class Option:
             value = str(value) if self.kind is str else from_toml(value)
         if self.is_path and isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if isinstance(value, bool) and self.choices == ("yes", "no"):
+            value = "yes" if value else "no"
         if self.name == "dtype":
             value = getattr(value, "__name__", None) or str(value)  # np.float16, or its dtype
         wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)

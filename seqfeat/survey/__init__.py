@@ -42,7 +42,7 @@ class _Column:
 
 
 def survey(inputs: Sequence[str], options: InspectOptions, table_options: TableOptions) -> Summary:
-    text = TextOptions(header=options.header, list_separator=options.list_separator)
+    text = TextOptions("anything", options.header, list_separator=options.list_separator)
     path, rows = Path(inputs[0]), None
     if len(inputs) == 1 and path.is_file():
         file = open_own_format(path, text)

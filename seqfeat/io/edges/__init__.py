@@ -92,7 +92,7 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
         read=read,
         locate=rows.locate,
         files=rows.files,
-        warnings=rows.warnings,
+        warnings=[*rows.warnings, *text.doubts_about_ends(rows, options)],
     )
 
 

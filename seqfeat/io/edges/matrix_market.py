@@ -17,7 +17,7 @@ from seqfeat.io.text.file import Block, TextFile, in_order
 from seqfeat.io.text.numerals import to_floats, to_integers
 
 _BANNER = re.compile(
-    r"%%matrixmarket\s+matrix\s+coordinate\s+(pattern|real|double|integer)\s+(general|symmetric|skew-symmetric)"
+    r"%%?matrixmarket\s+matrix\s+coordinate\s+(pattern|real|double|integer)\s+(general|symmetric|skew-symmetric)"
 )
 _SIZES = re.compile(rb"(?:[ \t\r]*+(?:%.*+)?\n)*+[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t\r]*\n")
 _DIALECT = Dialect(BLANKS, quoting="none", comments=rb"%")

@@ -40,6 +40,26 @@ def _is_header(tables: tuple[OpenTable, OpenTable], cells: Sequence[str]) -> boo
     return are_names or None
 
 
+def doubts_about_ends(rows: Rows, options: EdgeOptions) -> list[str]:
+    """With no header, many columns may be a matrix, and a first one that counts the lines an index."""
+    stored = [name for name in rows.names if name not in rows.partition_names]
+    if not rows.lacks_header or options.src or options.dst or len(stored) < 3:
+        return []
+    if len(stored) == 3:
+        first = next(View.whole(rows, stored[0]).peek(rows), pa.nulls(0))
+        are_integers = first.type == rows.field(stored[2]).type == pa.int64()
+        if (
+            not are_integers
+            or len(first) < 3
+            or first[:1000].to_pylist() != list(range(min(1000, len(first))))
+        ):
+            return []
+    return [
+        f"{rows.name} has no header, and the first two of its {len(stored)} columns were taken as ends. "
+        "If others are, name them with --src and --dst. If not, --src src --dst dst silences this."
+    ]
+
+
 def attribute(rows: Rows, name: str) -> View | None:
     """A value from the dictionaries that end NetworkX's lines, if the rows are such."""
     if not rows.lacks_header or len(rows.names) != 3 or rows.field(rows.names[2]).type != pa.string():

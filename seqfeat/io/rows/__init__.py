@@ -1,6 +1,7 @@
 """The one way in for rows: many parts, seen through one schema."""
 
 import functools
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.arrays import leaf_type, map_leaves
-from seqfeat.errors import DataError, UsageError
+from seqfeat.errors import DataError, UsageError, listed
 from seqfeat.io.content import Format
+from seqfeat.io.names import NoColumnError
 from seqfeat.io.packed import reading
 from seqfeat.io.rows import ipc
 from seqfeat.io.rows.drift import common_field, converted
@@ -93,6 +95,10 @@ class Rows:
         """Whether it is delimited text, in which a number and a string look the same."""
         return name not in self.partition_names and all(reader.typing for reader in self._readers)
 
+    @property
+    def has_decimal_commas(self) -> bool:
+        return any(reader.typing and reader.typing.has_decimal_commas for reader in self._readers)
+
     def as_written(self, name: str) -> str:
         """The name under which an untyped column comes as text."""
         return name + AS_WRITTEN
@@ -106,11 +112,12 @@ class Rows:
     def doubting_header(self) -> Iterator[None]:
         try:
             yield
-        except UsageError as error:
-            if self.lacks_header and self.options.header is None and (flag := self.options.header_flag):
-                error.args = (
-                    f"{error} The first line was taken for data: if it is the header, pass {flag} yes.",
-                )
+        except NoColumnError as error:
+            if self.options.header is None and (flag := self.options.header_flag):
+                if self.lacks_header:
+                    error.add(f"The first line was taken for data: if it is the header, pass {flag} yes.")
+                elif re.fullmatch(r"column\d+", error.name) and any(each.typing for each in self._readers):
+                    error.add(f"The first line was taken for the header: if it is data, pass {flag} no.")
             raise
 
     def count(self) -> int:
@@ -129,11 +136,26 @@ class Rows:
     def _counts(self) -> list[int]:
         return [sum(span.rows or 0 for span in reader.spans([])) for reader in self._readers]
 
+    def _holders(self, name: str) -> list[Reader]:
+        """A part with no rows has no say, as pandas makes its columns floats or leaves them out."""
+        holders = [reader for reader in self._schemas if reader.schema.get_field_index(name) >= 0]
+        return [reader for reader in holders if reader in self._schemas_with_rows] or holders
+
+    @functools.cached_property
+    def _schemas_with_rows(self) -> list[Reader]:
+        if len(self._schemas) == 1:
+            return self._schemas
+        return [
+            like
+            for like in self._schemas
+            if any(reader.schema.equals(like.schema) and reader.spans([]) for reader in self._readers)
+        ]
+
     def field(self, name: str) -> pa.Field:
         """A type that holds the column's values from every part."""
         if name in self.partition_names:
             return pa.field(name, pa.string())
-        holders = [reader for reader in self._schemas if reader.schema.get_field_index(name) >= 0]
+        holders = self._holders(name)
         field = holders[0].schema.field(name)
         for reader in holders[1:]:
             other = reader.schema.field(name)
@@ -157,7 +179,13 @@ class Rows:
 
     def require_in_every_part(self, path: Sequence[str]) -> None:
         """A kept column may be absent from some parts, but one that a result depends on may not."""
-        for reader in [] if path[0] in self.partition_names else self._schemas:
+        if lacking := [
+            reader.name for reader in self._readers if path[0] in reader.absent and reader.spans([])
+        ]:
+            self.warnings.append(
+                f"no line of {listed(lacking)} has the key {path[0]!r}, so it is null there."
+            )
+        for reader in [] if path[0] in self.partition_names else self._schemas_with_rows:
             holder = reader.schema
             for name in path:
                 if not isinstance(holder, pa.Schema | pa.StructType):
@@ -185,9 +213,9 @@ class Rows:
         """One column's batches, with their files and first rows. Even from a pipe, they are read again."""
         schema = pa.schema([self.field(name)])
         for part, reader in zip(self.parts, self._readers, strict=True):
-            row, stored = 0, name if name in reader.schema.names else reader.schema.names[0]
+            row, stored = 0, name if name in reader.schema.names else next(iter(reader.schema.names), None)
             with reading(reader.name):
-                for batch in reader.peek(stored):
+                for batch in reader.peek(stored) if stored is not None else ():
                     yield reader.name, row, _conform(batch, reader.name, part, schema)
                     row += batch.num_rows
 

@@ -16,6 +16,7 @@ from seqfeat.io.rows.blocks import BlockReader, scan
 from seqfeat.io.rows.reader import AS_WRITTEN, Typing
 from seqfeat.io.text.file import TextFile
 from seqfeat.io.text.kinds import Evidence, Fits, examine, typed
+from seqfeat.io.text.numerals import matches
 from seqfeat.io.text.options import TextOptions
 from seqfeat.io.text.outline import outline_of
 
@@ -23,17 +24,19 @@ from seqfeat.io.text.outline import outline_of
 class _Finding(NamedTuple):
     evidence: list[Evidence]
     is_blank: Array  # for each row, whether it has no value
+    hides_rows: bool
 
 
 class DelimitedReader(BlockReader[_Finding]):
     def __init__(self, path: Path, options: TextOptions) -> None:
         text = TextFile(path)
         self._options, self._outline = options, outline_of(text, options)
-        super().__init__(text, self._outline.start, holds_rows=options.holds != "rows")
+        super().__init__(text, self._outline.start, holds_rows=options.is_read_whole)
         self.evidence = [Evidence()] * len(self._outline.names)
         self._blank_rows = self._last_blank_rows = 0
+        self._may_hide_rows = False
         # In rows, `1,5` could as well be a list.
-        may_be_decimal = options.holds != "rows" or options.has_single_values
+        may_be_decimal = options.is_read_whole or options.has_single_values
         self._commas = self._outline.dialect.delimiter == b";" or (None if may_be_decimal else False)
 
     def whole(self, data: bytes) -> int:
@@ -43,10 +46,13 @@ class DelimitedReader(BlockReader[_Finding]):
         columns = self._cells(data)
         found = [examine(cells, self._options.separator, self._commas) for cells in columns]
         batch = pa.RecordBatch.from_arrays([array for _, array in found], self._outline.names)
-        return batch, _Finding([evidence for evidence, _ in found], _is_blank(columns))
+        return batch, _Finding(
+            [evidence for evidence, _ in found], _is_blank(columns), self._hides_rows(data, columns)
+        )
 
     def note(self, finding: _Finding) -> None:
         self.evidence = [one & other for one, other in zip(self.evidence, finding.evidence, strict=True)]
+        self._may_hide_rows |= finding.hides_rows
         self._blank_rows += int(finding.is_blank.sum())
         if finding.is_blank.all():
             self._last_blank_rows += len(finding.is_blank)
@@ -63,9 +69,8 @@ class DelimitedReader(BlockReader[_Finding]):
         self._settled = evidence
         fields = [(name, evidence[name].type) for name in names]
         self.schema = pa.schema(fields + [(name + AS_WRITTEN, pa.string()) for name in dict.fromkeys(names)])
-        self.typing = Typing(
-            outline.has_header, frozenset(name for name in names if evidence[name].has_separator)
-        )
+        separated = frozenset(name for name in names if evidence[name].has_separator)
+        self.typing = Typing(outline.has_header, separated, has_decimal_commas=self._commas is True)
         self.warnings = [*self.text.warnings, *outline.warnings, *self._doubts(names)]
 
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
@@ -83,14 +88,24 @@ class DelimitedReader(BlockReader[_Finding]):
             return [cells.filter(flags(~is_blank)) for cells in columns]
         return columns
 
+    def _hides_rows(self, data: bytes, columns: list[pa.Array]) -> bool:
+        if self._outline.dialect.delimiter != b"\t" or b'"' not in data:
+            return False
+        return any((matches(cells, "\n") & matches(cells, "\t")).any() for cells in columns)
+
     def _doubts(self, names: list[str]) -> list[str]:
         doubts, last = [], self._last_blank_rows if len(self._outline.names) > 1 else 0
-        if self._blank_rows > last and self._options.holds == "rows":
+        if self._blank_rows > last and not self._options.is_read_whole:
             doubts.append(
                 f"{self.name} has lines with no value, {self._blank_rows - last:,} in all. Each gave a row."
             )
-        if last and self._options.holds == "rows":
+        if last and not self._options.is_read_whole:
             doubts.append(f"{self.name} ends in lines with no value, {last:,} in all. They gave no rows.")
+        if self._may_hide_rows:
+            doubts.append(
+                f"{self.name} has a quoted cell with tabs and line breaks in it. "
+                "If its quotes are stray ones, it has swallowed rows."
+            )
         commas, points = (
             [name for name in names if self._settled[name].kind == kind]
             for kind in (Fits.COMMAS, Fits.POINTS)

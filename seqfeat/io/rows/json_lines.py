@@ -29,7 +29,7 @@ _KEYS_SAMPLE = 1 << 20
 class JsonLinesReader(BlockReader[pa.Schema]):
     def __init__(self, path: Path, options: TextOptions) -> None:
         text = TextFile(path)
-        super().__init__(text, text.start, holds_rows=options.holds != "rows")
+        super().__init__(text, text.start, holds_rows=options.is_read_whole)
         self.schemas: list[pa.Schema] = []
         keys = re.findall(rb"(%b)(\s*:)?" % _STRING, text.head(lines=1)[0][:_KEYS_SAMPLE])
         if len({key for key, colon in keys if colon}) > MOST_JSON_KEYS // 4:
@@ -75,7 +75,16 @@ def open_json_lines(paths: Sequence[Path], options: TextOptions) -> list[JsonLin
             fields[field.name] = common
     for reader in readers:
         reader.schema, reader.warnings = pa.schema(fields.values()), reader.text.warnings
+        reader.absent = set(fields).difference(*(schema.names for schema in reader.schemas))
+        if reader.rows == 1 and fields and all(_is_by_row_number(field) for field in reader.schema):
+            raise DataError(
+                f"{reader.name} is a frame by columns. Save it with orient='records', lines=True."
+            )
     return readers
+
+
+def _is_by_row_number(field: pa.Field) -> bool:
+    return bool(pa.types.is_struct(field.type) and field.type.names[:2] == ["0", "1"])
 
 
 def _parse(data: bytes) -> pa.RecordBatch:
@@ -168,11 +177,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _column(name: str, values: list[Any]) -> pa.Array:
     if (array := _array(values)) is not None:
         return array
+    values = [None if value != value else value for value in values]  # pandas' NaN among strings or lists
+    if (array := _array(values)) is not None:
+        return array
     good, bad = 0, len(values)
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (good, middle) if _array(values[:middle]) is None else (middle, bad)
-    error = RowError(good, f"no one type holds {shown(json.dumps(values[good]))} and the values before it.")
+    error = RowError(
+        good, f"no one type holds {shown(json.dumps(values[good]))} together with any values before it."
+    )
     error.column = name
     raise error
 

@@ -21,10 +21,11 @@ _BINARY = (Format.PARQUET, Format.ARROW_FILE, Format.ARROW_STREAM)
 _TEXT = (Format.DELIMITED, Format.JSON_LINES)
 _NEVER_DATA = re.compile(
     r"(readme|license|licence|manifest|state|dataset_info|dataset_dict|schema|metadata)(\.(json|txt))?"
-    r"|.*\.(md|pbtxt|ya?ml|toml|html|crc|md5|sha256|py|ipynb)|thumbs\.db|desktop\.ini|~\$.*",
+    r"|.*\.(md|pbtxt|ya?ml|toml|html|crc|md5|sha256|py|ipynb)|thumbs\.db|desktop\.ini|~\$.*|.*(~|\.bak|\.orig)",
     re.IGNORECASE,
 )
 _NOT_DATA_BESIDE_BINARY = re.compile(r"(?!part).*\.(json|txt|log|xml)", re.IGNORECASE)
+_MAY_BE_DATA = re.compile(r"(?!readme|licen).*(\.json|\.txt|~|\.bak|\.orig)", re.IGNORECASE)
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
@@ -38,6 +39,13 @@ class Opened(NamedTuple):
 def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool) -> Opened:
     formats = {part.path: format_of(part.path) for part in parts if not _is_side_file(part)}
     warnings = _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
+    if not set(formats.values()).intersection(_BINARY):  # text may be data under any name
+        doubtful = (
+            part.path for part in parts if part.path not in formats and _MAY_BE_DATA.fullmatch(part.path.name)
+        )
+        warnings += [
+            f"{path} was passed over for its name. To read it, give it as an input." for path in doubtful
+        ]
     if not (data := [part for part in parts if part.path in formats]):
         raise DataError(f"{parts[0].folder} holds no data, only files such as {parts[0].path.name}.")
     by_format = defaultdict(list)

@@ -1,6 +1,6 @@
 """What every format of rows provides."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ class Typing(NamedTuple):
 
     has_header: bool
     separated: frozenset[str]  # the columns in which the list separator occurs
+    has_decimal_commas: bool = False
 
 
 class Reader(Protocol):
@@ -34,6 +35,7 @@ class Reader(Protocol):
     schema: pa.Schema
     typing: Typing | None = None
     warnings: Sequence[str] = ()
+    absent: Collection[str] = ()  # columns of the schema that no line has a key for
     row_groups: int | None = None  # of Parquet
 
     def spans(self, columns: Sequence[str]) -> list[Span]:

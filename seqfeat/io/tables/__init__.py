@@ -108,7 +108,11 @@ def open_table(
         is_scalar=[blank.ndim for blank in blanks] == [1],
         rows=file.rows,
         files=file.files,
-        warnings=[*file.warnings, *choice.doubts_about_position(file, options.key, length, taken, "--key")],
+        warnings=[
+            *file.warnings,
+            *choice.doubts_about_dimensions(file, options, vectors),
+            *choice.doubts_about_position(file, options.key, length, taken, "--key"),
+        ],
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from seqfeat.errors import DataError, UsageError, listed, suggestion
-from seqfeat.io.names import match_all
+from seqfeat.io.names import PANDAS_INDEX, NoColumnError, match_all
 from seqfeat.io.tables.source import Kind, TableFile
 from seqfeat.options.table import NO_KEY, TableOptions
 
@@ -16,7 +16,7 @@ def choose_vectors(
 ) -> list[str]:
     """`taken` are columns that serve another end."""
     columns, key = file.columns, options.key or file.own_key
-    others = [name for name in _of_kind(file, ~Kind.ROW_NUMBERS, taken) if name != key]
+    others = [name for name in _of_kind(file, ~Kind.ROW_NUMBERS, taken) if name not in (key, PANDAS_INDEX)]
     if options.tensor is not None:
         chosen = match_all([options.tensor], columns, "--tensor", file.name)
         if len(chosen) > 1:
@@ -25,6 +25,8 @@ def choose_vectors(
         # A glob passes over the key.
         names = [name for name in columns if name in options.vector or name in others]
         chosen = match_all(options.vector, names, flag, file.name)
+        if key is None and "*" in options.vector and len(chosen) > 1:
+            chosen = [name for name in chosen if not _may_be_keys(file, name, chosen)] or chosen
     elif file.is_bare:
         chosen = _all_dimensions(file, others, has_key=key is not None)
     else:
@@ -35,7 +37,11 @@ def choose_vectors(
         if len(chosen) > 1:
             raise UsageError(
                 f"{file.name} could take its vectors from {listed(chosen)}. "
-                f"Choose with --tensor NAME or {flag} COL; a glob takes one column per dimension."
+                + (
+                    f"Choose with {flag} COL; a glob takes one column per dimension."
+                    if file.rows
+                    else "Choose with --tensor NAME."
+                )
             )
     unusable = [name for name in chosen or columns if not chosen or columns[name].kind not in usable]
     if unusable or not chosen:
@@ -43,6 +49,30 @@ def choose_vectors(
         numbers = "float16, bfloat16, float32 or float64" if usable == FOR_LOOKUP else "numbers"
         raise DataError(f"{file.name}: a table needs one vector of {numbers} per row, but {found}.")
     return chosen
+
+
+def _may_be_keys(file: TableFile, name: str, chosen: list[str]) -> bool:
+    """In text, only their values set the ids apart from the dimensions."""
+    stands_out = name == chosen[0] or any(file.columns[other].kind == Kind.FLOATS for other in chosen)
+    return file.columns[name].kind == Kind.NUMERALS and stands_out and file.has_distinct_integers(name)
+
+
+def doubts_about_dimensions(file: TableFile, options: TableOptions, vectors: list[str]) -> list[str]:
+    """Where the first of many columns that were not named looks like ids."""
+    is_unnamed = len(vectors) > 1 and (not options.vector or "*" in options.vector)
+    if (
+        not is_unnamed
+        or options.key not in (None, NO_KEY)
+        or file.own_key
+        or file.columns[vectors[0]].rows < 3
+    ):
+        return []
+    if not file.has_distinct_integers(vectors[0]) or not any(map(file.has_fractions, vectors[1:4])):
+        return []
+    return [
+        f"{file.name}: {vectors[0]!r} holds distinct whole numbers, and was read as a dimension. "
+        f"If they are ids or row numbers, pass --key {vectors[0]}."
+    ]
 
 
 def _all_dimensions(file: TableFile, names: list[str], has_key: bool) -> list[str]:
@@ -63,7 +93,7 @@ def choose_key(file: TableFile, key: str | None, rows: int, taken: Collection[st
     if key not in file.columns:
         keys = _of_kind(file, Kind.KEYS)
         remedy = suggestion(key, keys) if keys else f"It has no keys: without {flag}, an id is a row number."
-        raise UsageError(f"{flag} {key!r} is no column of {file.name}. {remedy}")
+        raise NoColumnError(f"{flag} {key!r} is no column of {file.name}. {remedy}", key)
     column, is_untyped = file.columns[key], file.rows and file.rows.is_untyped(key)
     if column.kind not in Kind.CAN_BE_KEYS and not (is_untyped and column.kind == Kind.BOOLEANS):
         remedy = "Save them with .astype(str)." if column.kind == Kind.PICKLED else "Cast the column."

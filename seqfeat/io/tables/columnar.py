@@ -49,6 +49,12 @@ class ColumnarTable(TableFile):
         view = self._views[name]
         return bool(pa.types.is_floating(view.type) and (self._finite(view) % 1).any())
 
+    def has_distinct_integers(self, name: str) -> bool:
+        view = self._views[name]
+        if not view.is_untyped or view.type not in (pa.int64(), pa.uint64(), pa.float64()):
+            return self.columns[name].kind == Kind.NUMERALS  # such as 007
+        return not self.has_fractions(name) and bool(np.diff(np.sort(self._finite(view))).all())
+
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         keys = [] if key is None else [IdColumn(self._rows, self._keys(key), _IF_NULL)]
         columns = list(map(self._numbers, vectors))
@@ -97,15 +103,12 @@ class ColumnarTable(TableFile):
         """With no header, only the first column can be the keys, and it is if it holds words."""
         stored = [name for name in self.columns if name not in self._rows.partition_names]
         for name in stored:
-            view, column = self._views[name], self.columns[name]
+            column = self.columns[name]
             may_be_keys = name == stored[0] and len(stored) > 1
             if may_be_keys and column.kind == Kind.TEXTS:
                 self.own_key = name
-            elif column.kind == Kind.NUMERALS and not (may_be_keys and self._is_distinct(view)):
+            elif column.kind == Kind.NUMERALS and not (may_be_keys and self.has_distinct_integers(name)):
                 self.columns[name] = replace(column, kind=Kind.FLOATS)
-
-    def _is_distinct(self, view: View) -> bool:
-        return is_text(view.type) or bool(np.diff(np.sort(self._finite(view))).all())
 
 
 def _kind_of_type(type_: pa.DataType) -> Kind:

@@ -56,5 +56,9 @@ class TableFile(Protocol):
     def has_fractions(self, name: str) -> bool:
         """Of a column of scalars, which then cannot hold ids."""
 
+    def has_distinct_integers(self, name: str) -> bool:
+        """Of a column of untyped text."""
+        return False
+
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         """The keys, and each of `vectors` as a matrix."""

@@ -1,6 +1,7 @@
 """Word vectors: word2vec's binary, and its text, which GloVe and fastText write too."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def read_word_vectors(path: Path, options: TextOptions) -> Rows | None:
     lines = [
         line.split() for line in head[sizes.end() if sizes else 0 :].split(b"\n", 50)[:50] if line.strip()
     ]
-    width = int(sizes[2]) if sizes else len(lines[0]) - 1 if lines else 0
+    width = int(sizes[2]) if sizes else _usual_width(lines)
     if not (_follows_sizes(lines, width, int(sizes[1])) if sizes else _is_glove(lines, width)):
         if not sizes or head.isascii() or text.checked(head) is head:
             return None
@@ -62,13 +63,20 @@ def _follows_sizes(lines: list[list[bytes]], width: int, count: int) -> bool:
     return width > 0 and not (lines and re.search(rb"[^ -~]", b"".join(lines[0][1:]) or b"\0"))
 
 
+def _usual_width(lines: list[list[bytes]]) -> int:
+    """The first line's, unless its word has spaces in it."""
+    if not lines:
+        return 0
+    return len(list(takewhile(is_number, (cell.decode(errors="replace") for cell in lines[0][:0:-1]))))
+
+
 def _is_glove(lines: list[list[bytes]], width: int) -> bool:
     """Where all its words are numbers, it could be a matrix, and is read as one."""
-    if width < 1 or not all(is_number(cell.decode(errors="replace")) for cell in lines[0][1:]):
+    if width < 1 or lines[0][-width:] == [b"%d" % place for place in range(width)]:
         return False
-    if lines[0][1:] == [b"%d" % place for place in range(width)] or lines[0][0] in (b"#", b"%"):
+    if len(lines[0]) > width + 1 and sum(len(line) == width + 1 for line in lines) <= len(lines) / 2:
         return False
-    words = [line[0].decode(errors="replace") for line in lines]
+    words = [line[0].decode(errors="replace") for line in lines if line[0] not in (b"#", b"%")]
     has_other_delimiter = all(re.search(r".[,;|]", word) for word in words)
     return not has_other_delimiter and not all(map(is_value, words)) and len(lines[-1]) > 1
 
@@ -94,7 +102,7 @@ def _parse_lines(lines: pa.Array, width: int) -> _Piece:
     """From the right, because a few of GloVe's words have spaces in them."""
     cells = Ragged.of_lists(pc.split_pattern(lines, " ", max_splits=width, reverse=True))
     words = cells.entries.take(to_arrow(cells.starts.copy()))
-    if (is_uneven := (cells.lengths != width + 1) | matches(words, rf". (?:{NUMBER})$")).any():
+    if (is_uneven := (cells.lengths != width + 1) | matches(words, rf". ((?:{NUMBER})$|-?\d+\.\d)")).any():
         row = int(is_uneven.argmax())
         word, *values = lines[row].as_py().split() or [""]
         raise RowError(

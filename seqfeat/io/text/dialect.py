@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -28,6 +28,19 @@ class Line(NamedTuple):
     end: int
     text: bytes
     cells: list[str] | None  # None where its quotes are wrong
+
+    @property
+    def is_comment(self) -> bool:
+        return self.text.startswith((b"#", b"%"))
+
+    @property
+    def states_delimiter(self) -> bool:
+        return self.text.lower().startswith((b"sep=", b'"sep='))
+
+    def hides_rows(self, delimiter: bytes) -> bool:
+        """Whether two stray quotes have joined lines that would each be a whole row."""
+        counts = [line.count(delimiter) for line in self.text.split(b"\n")]
+        return len(counts) > 1 and set(counts) == {len(self.cells or ()) - 1}
 
 
 @dataclass(frozen=True)
@@ -59,8 +72,16 @@ class Dialect:
         """Arrow would let a quote that is never closed swallow the lines after it."""
         if self.quoting == "none" or b'"' not in data:
             return whole_lines(data)
+        return max(dialect._whole(data) for dialect in self._variants(data))
+
+    def _whole(self, data: bytes) -> int:
         found = re.match(rb"(?:%b)*+" % self._record, data)
         return found.end() if found else 0
+
+    def _variants(self, data: bytes) -> list["Dialect"]:
+        """The first escaped quote may come long after the first lines."""
+        may_escape = self.quoting == "doubled" and b'\\"' in data
+        return [self, replace(self, quoting="backslash")] if may_escape else [self]
 
     def lines(self, data: bytes) -> Iterator[Line]:
         """Slow, and so only for a look at the first few."""
@@ -82,6 +103,8 @@ class Dialect:
 
     def cells(self, data: bytes, width: int) -> list[pa.Array]:
         """A column of strings for each. Spaces around a cell go, unless they are quoted; no text is null."""
+        if len(variants := self._variants(data)) > 1 and self._whole(data) < len(data):
+            return variants[1].cells(data, width)
         if self.comments is not None and (b"#" in data or b"%" in data):
             data = self._outside_quotes(rb"^%b.*\n" % self.comments, b"", data)
         if self.delimiter == BLANKS:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from seqfeat.errors import UsageError, shown
 from seqfeat.io.text.options import TextOptions
@@ -25,48 +26,69 @@ def names_values(first: Cells, body: Sequence[Cells]) -> bool:
     )
 
 
-def has_header(file: str, first: Cells, body: Sequence[Cells], options: TextOptions) -> bool:
+class Verdict(NamedTuple):
+    is_header: bool
+    is_sure: bool = True
+
+    def doubt(self, file: str, line: str, options: TextOptions) -> str:
+        taken, other = ("the header", "no") if self.is_header else ("data", "yes")
+        same, flag = "yes" if self.is_header else "no", options.header_flag
+        return (
+            f"{file}: {shown(line)} was taken for {taken}. If that is wrong, pass {flag} {other}. "
+            f"If it is right, {flag} {same} silences this."
+        )
+
+
+def judge_header(
+    file: str, first: Cells, body: Sequence[Cells], options: TextOptions, delimiter: bytes
+) -> Verdict:
     if options.header is not None:
-        return options.header == "yes"
+        return Verdict(options.header == "yes")
     places = [place for place, cell in enumerate(first) if is_value(cell)]
     is_named = bool(options.named) and set(options.named) <= set(first)
     if not places and (names_values(first, body) or is_named):
-        return True
-    if not places:
-        found = options.is_header(first)
-    elif options.holds == "edges" and is_named:
-        found = True
-    else:
-        found = _despite_values(first, body, places, options)
-    if found is None and places and options.holds == "rows":
-        return True  # rows' columns are always named, so a wrong guess cannot pass unnoticed
-    if found is None and not is_named:
-        flag = options.header_flag
-        remedy = f"Pass {flag} yes or {flag} no." if flag else "Give it a header of words."
-        raise UsageError(
-            f"{file} begins with {shown(' '.join(first))}, which may be a header or data. {remedy}"
-        )
-    return found is not False
+        return Verdict(True)
+    if not places and options.holds == "anything":
+        return Verdict(True, is_sure=not body or len(first) != 2)  # two words could be an edge
+    if places and options.holds == "edges" and is_named:
+        return Verdict(True, is_sure=len(places) < len(first))
+    found = _despite_values(first, body, places) if places else options.is_header(first)
+    if found is not None:
+        return Verdict(found)
+    # Rows' columns are always named, so there a wrong guess cannot pass unnoticed.
+    if is_named or options.holds == "rows":
+        return Verdict(True)
+    if options.may_be_edges and len(places) == len(first):
+        return Verdict(False, is_sure=delimiter != b",")  # many an edge list begins with 0 and 1
+    if options.holds == "anything":
+        return Verdict(True, is_sure=False)
+    flag = options.header_flag
+    remedy = f"Pass {flag} yes or {flag} no." if flag else "Give it a header of words."
+    raise UsageError(f"{file} begins with {shown(' '.join(first))}, which may be a header or data. {remedy}")
 
 
-def _despite_values(
-    first: Cells, body: Sequence[Cells], places: list[int], options: TextOptions
-) -> bool | None:
+def _despite_values(first: Cells, body: Sequence[Cells], places: list[int]) -> bool | None:
     """pandas numbers the columns that have no names, and leaves the name of its index empty."""
     values = [first[place] for place in places]
-    is_counting = values == list(map(str, range(len(values)))) or (
-        len(values) > 2 and values == list(map(str, range(1, len(values) + 1)))
-    )
+    is_counting = values in (list(map(str, range(start, start + len(values)))) for start in (0, 1))
     has_index = first[0] == "" and all(cells[0] for cells in body)
     if names_values(first, body):
         return True if is_counting and len(values) > 1 else None
     if not is_counting or (len(values) == 1 and len(first) > 1 and not has_index):
         return False
-    below = [cells[place] for cells in body for place in places if cells[place]]
-    has_points = bool(below) and not any(cell.lstrip("-").isdigit() for cell in below)
-    if has_index or (has_points and (len(values) > 3 or any(cell[-2:] in (".0", ",0") for cell in below))):
+    columns = [[cells[place] for cells in body if cells[place]] for place in places]
+    have_points = [bool(cells) and not any(cell.lstrip("-").isdigit() for cell in cells) for cells in columns]
+    has_words = any(cells and not any(map(is_value, cells)) for cells in columns)
+    # A writer of 2.0 would not have written the first line's 2.
+    writes_zeros = any(cell[-2:] in (".0", ",0") for cells in columns for cell in cells)
+    if (
+        has_index
+        or has_words
+        or (any(have_points) and writes_zeros)
+        or (all(have_points) and len(values) > 3)
+    ):
         return True
-    return False if options.holds == "edges" else None  # many an edge list begins with 0,1
+    return None if values[0] == "0" or len(values) > 2 or all(have_points) else False
 
 
 def _holds_values(cells: Cells) -> bool:

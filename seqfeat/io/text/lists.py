@@ -19,8 +19,10 @@ _NO_LIST = f"^({'|'.join(map(re.escape, (*MISSING, 'nan', 'NaN')))})$"
 _ENCLOSED = r"(?s)^(\[.*\]|\(.*\)|\{.*\})$"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLAINLY_QUOTED = r"""^(('[^'"\\]*'|"[^'"\\]*")(,\s*|\s+|$))*$"""
-_ENTRY = re.compile(rf"""\s*(?:({_QUOTED})|([^,'"\[\]{{}}]*?(?:\w'\w[^,"\[\]{{}}]*?)?))\s*(?:,|$)""", re.S)
-_SPACED_ENTRY = re.compile(rf"""\s*(?:({_QUOTED})|([^\s,'"\[\]{{}}]+))(?:\s*,|\s+|$)""", re.S)
+_ENTRY = re.compile(
+    rf"""\s*(?:[bu]?({_QUOTED})|([^,'"\[\]{{}}]*?(?:\w'\w[^,"\[\]{{}}]*?)?))\s*(?:,|$)""", re.S
+)
+_SPACED_ENTRY = re.compile(rf"""\s*(?:[bu]?({_QUOTED})|([^\s,'"\[\]{{}}]+))(?:\s*,|\s+|$)""", re.S)
 _SPREADSHEET_CELL = 32_767  # characters, after which Excel drops the rest
 _BETWEEN_LISTS = "\x1f"
 
@@ -29,6 +31,7 @@ def in_brackets(cells: pa.Array, depth: int, separator: str | None) -> pa.Array:
     """As Python, NumPy, JSON, Spark and PostgreSQL print them. Lists within lists hold numbers."""
     cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string()))
     if _has(cells, b"("):
+        cells = pc.replace_substring_regex(cells, r"^set\(\)$", "{}")
         cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
         cells = pc.replace_substring_regex(cells, r"(?:array|tensor)\((\[[^()]*\])[^()]*\)", r"\1")
     if (is_bare := present(cells) & ~matches(cells, _ENCLOSED)).any():
@@ -135,7 +138,11 @@ def _one_by_one(inner: pa.Array) -> pa.Array:
 
 def _entries(cell: str) -> list[bytes | None]:
     entries: list[bytes | None] = []
-    pattern = _ENTRY if "," in re.sub(_QUOTED, "", cell) or cell[:1] not in "'\"N" else _SPACED_ENTRY
+    pattern = (
+        _ENTRY
+        if "," in re.sub(_QUOTED, "", cell) or not re.match(r"[bu]?['\"]|None", cell)
+        else _SPACED_ENTRY
+    )
     position = 0
     while position < len(cell):
         if not (found := pattern.match(cell, position)):

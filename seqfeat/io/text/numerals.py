@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqfeat.arrays import Array, numbers, present, text_bytes, truths, with_nulls
+from seqfeat.arrays import Array, flags, numbers, present, text_bytes, truths, with_nulls
 from seqfeat.errors import RowError, shown
-from seqfeat.io.text.samples import MISSING, NUMBER
+from seqfeat.io.text.samples import MISSING, NUMBER, is_number
 from seqfeat.io.whole_numbers import EXACT_BELOW, low_words, rounded_error, whole_numbers
 
 # A spreadsheet shows, and saves, 123456789012 as 1.23457E+11.
@@ -51,10 +51,23 @@ def with_points(cells: pa.Array) -> pa.Array:
     return pc.replace_substring(cells, ",", ".")
 
 
-def to_floats(cells: pa.Array, remedy: str = "") -> pa.Array:
+def whole_without_commas(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells, ",0+$", "")
+
+
+def to_floats(cells: pa.Array, remedy: str = "", commas: bool | None = False) -> pa.Array:
+    """`commas` is whether they are decimal, or None where the user has only said that they part no lists."""
     if (floats := try_cast(cells, pa.float64())) is not None:
         return floats
     cells = _without_missing(cells, MISSING)
+    has_commas = matches(cells, r"^-?\d+,\d+([eE][-+]?\d+)?$")
+    if commas is not False and has_commas.any():
+        if commas is None or matches(cells, r"\.").any():
+            cell = shown(cells[row := int(has_commas.argmax())].as_py())
+            raise RowError(
+                row, f"{cell} is not a number: in this column, a comma or point may mark thousands."
+            )
+        cells = pc.if_else(flags(has_commas), with_points(cells), cells)
     if (floats := try_cast(cells, pa.float64())) is not None:
         return floats
     row = first_failure(cells, lambda some: try_cast(some, pa.float64()))
@@ -127,6 +140,12 @@ def cut_short_error(row: int) -> RowError:
 def _not_a(noun: str, row: int, cell: str, remedy: str) -> RowError:
     if "..." in cell or "\N{HORIZONTAL ELLIPSIS}" in cell:
         return cut_short_error(row)
+    if re.match(SPREADSHEET_ROUNDED, cell):
+        return rounded_error(row, shown(cell))
+    if cell.startswith("c("):
+        remedy = " Write R's lists with paste(collapse = '|'), and pass --list-separator '|'."
+    elif noun != "number" and not is_number(cell):
+        remedy = ""
     if found := re.match(rf"(?:{NUMBER})([^\w.+-]) ?(?:{NUMBER})", cell):
         remedy = f" If it is a list, pass --list-separator {found[1]!r}."
         if noun == "number" and re.fullmatch(r"-?\d+,\d+", cell):

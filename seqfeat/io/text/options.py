@@ -9,13 +9,21 @@ from seqfeat.options.text import NO_SEPARATOR
 
 @dataclass(frozen=True)
 class TextOptions:
-    holds: Literal["rows", "table", "edges"] = "rows"
+    holds: Literal["rows", "table", "edges", "anything"] = "rows"
     header: str | None = None  # yes or no, where the user has said
     header_flag: str | None = "--header"
     list_separator: str | None = None
     named: Sequence[str] = ()  # columns that the user has named
     # Whether a first line of text over more text is the header. None where there is no telling.
     is_header: Callable[[Sequence[str]], bool | None] = lambda cells: True
+
+    @property
+    def is_read_whole(self) -> bool:
+        return self.holds in ("table", "edges")
+
+    @property
+    def may_be_edges(self) -> bool:
+        return self.holds in ("edges", "anything")
 
     @property
     def separator(self) -> str | None:

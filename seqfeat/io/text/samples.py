@@ -23,7 +23,7 @@ def is_number(cell: str) -> bool:
 
 def bracket_depth(cells: Sequence[str]) -> int:
     """0 unless most are lists in brackets."""
-    cells = [cell for cell in written(cells) if cell.lower() != "nan"]
+    cells = [cell for cell in written(cells) if cell.lower() not in ("nan", "set()")]
     openings = [
         re.sub(_WRAPPER, "", found[0])
         for cell in cells

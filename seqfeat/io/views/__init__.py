@@ -92,15 +92,15 @@ def as_ids(rows: Rows, view: View, keys: Keys, remedy: str = "", may_be_lists: b
     """Converts what can be. Whether the result suits the keys is for the table to check."""
     if may_be_lists:
         is_marked = isinstance(rows.field(view.stored).type, pa.JsonType)
-        view = as_lists(rows, view, looks_for_brackets=view.is_untyped or is_marked or not keys.are_text)
+        view = as_lists(rows, view, needs_quotes=keys.are_text and not view.is_untyped and not is_marked)
     entry = leaf_type(view.type)
     if view.is_untyped and entry in (pa.float64(), pa.bool_()):
         # Only the text tells the key 1.10 from 1.1, and 1.23457E+11 from an exact id.
         view = replace(view, stored=rows.as_written(view.stored), type=pa.string())
         if not keys.are_text and entry == pa.float64():
-            from seqfeat.io.text.numerals import with_points
+            from seqfeat.io.text.numerals import whole_without_commas
 
-            view = view.with_entries(with_points, pa.string())
+            view = view.with_entries(whole_without_commas, pa.string())
     elif pa.types.is_floating(entry) or pa.types.is_decimal(entry):
         view = view.with_entries(partial(whole_numbers, remedy=remedy), pa.int64())
     entry = leaf_type(view.type)
@@ -121,18 +121,21 @@ def as_numbers(rows: Rows, view: View, remedy: str = "", is_vector: bool = False
     if view.is_untyped and is_text(leaf_type(view.type)):
         from seqfeat.io.text.numerals import to_floats
 
-        return view.with_entries(partial(to_floats, remedy=remedy), pa.float64())
+        commas = rows.has_decimal_commas or (None if rows.options.has_single_values else False)
+        return view.with_entries(partial(to_floats, remedy=remedy, commas=commas), pa.float64())
     return view
 
 
-def as_lists(rows: Rows, view: View, looks_for_brackets: bool = True, is_vector: bool = False) -> View:
-    """Where its cells are text that holds lists."""
+def as_lists(rows: Rows, view: View, needs_quotes: bool = False, is_vector: bool = False) -> View:
+    """Where its cells are text that holds lists. With `needs_quotes`, `[CLS]` is none, and `['a']` is."""
     if not is_text(view.type) or (rows.options.has_single_values and not is_vector):
         return view
     separator = None if is_vector else rows.list_separator(view.stored)
-    sample = view.sample(rows) if looks_for_brackets or separator else []
+    sample = view.sample(rows)
     if sample and set(samples.written(sample)) <= {"[]"}:  # which tells no depth
         sample = view.sample(rows, least_bytes=len("[[1]]")) or sample
+    if needs_quotes and not separator and not any(cell.startswith(("['", '["')) for cell in sample):
+        return view
     if depth := samples.bracket_depth(sample):
         from seqfeat.io.text.lists import in_brackets
 
