@@ -1,6 +1,7 @@
 """The command group, and how errors become exit statuses."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -70,6 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> NoReturn:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports make many objects, and no garbage
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _unwind)

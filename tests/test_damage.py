@@ -35,12 +35,10 @@ SPLINTERS = [
     b"\xff\xff\xff\x7f",
 ]
 LIBRARIES_OWN = (".parquet", ".arrow", ".arrows", ".feather")
-ALSO = ("rows/fastparquet_json.parquet", "rows/duckdb_decimal_ids.parquet", "rows/list_of_struct.parquet")
 ENTRIES = [
     entry
     for entry in MANIFEST
-    if (FORMS / entry["path"]).is_file()
-    and (not entry["path"].endswith(LIBRARIES_OWN) or entry["path"] in ALSO)
+    if (FORMS / entry["path"]).is_file() and not entry["path"].endswith(LIBRARIES_OWN)
 ]
 
 

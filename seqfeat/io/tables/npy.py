@@ -71,7 +71,10 @@ def _header(file: IO[bytes], size: int) -> Any:
         raise ValueError(f"its header of {length:,} bytes is over the limit of {MOST_NPY_HEADER_BYTES:,}")
     file.seek(start)
     read = npy_format.read_array_header_1_0 if is_short else npy_format.read_array_header_2_0
-    shape, _, dtype = read(file, max_header_size=MOST_NPY_HEADER_BYTES)
+    try:
+        shape, _, dtype = read(file, max_header_size=MOST_NPY_HEADER_BYTES)
+    except Exception as error:  # of any type, and in the words of Python's own parser
+        raise ValueError("its header does not describe an array") from error
     if not dtype.hasobject and max(1, math.prod(shape)) * dtype.itemsize > size - file.tell() and all(shape):
         raise ValueError(f"it declares {dtype}{list(shape)}, and holds {size - file.tell():,} bytes")
     return np.broadcast_to(np.empty((), dtype), shape)
@@ -84,5 +87,5 @@ def _parsing(path: Path) -> Iterator[None]:
             yield
     except (SeqfeatError, MemoryError):
         raise
-    except Exception as error:  # NumPy lets its header parser's errors through, whatever their type
+    except Exception as error:  # NumPy's are of many types
         raise damaged(path, str(error)[:300]) from error
