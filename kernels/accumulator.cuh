@@ -1,7 +1,7 @@
 // One thread's running reduction of COLUMNS columns, held in registers.
 //
 // The launcher defines Value, Sum, Wide and Result (the types that are stored, added, joined and written),
-// COLUMNS, WEIGHTED, CVM, and for each reducer a PLANE_*: its place in the results, or -1 if it is not wanted.
+// COLUMNS, WEIGHTED, DECAYED, CVM, and for each reducer a PLANE_*: its place in the results, or -1 if unwanted.
 #pragma once
 #include "launch.cuh"
 #include "numbers.cuh"

@@ -1,9 +1,10 @@
 // The one pooling loop: look entries up, load their rows, and accumulate them in order.
 //
-// The launcher defines LOOKUP, PACK (values per load) and IN_FLIGHT (rows loaded before the first is used).
+// The launcher defines LOOKUP, HAS_WEIGHTS, PACK (values per load) and IN_FLIGHT (rows loaded before one is used).
 // With an OPERATOR, each row is first combined with its entry's weight: a number, or with VECTOR_WEIGHTS a row.
 #pragma once
 #include "accumulator.cuh"
+#include "decay.cuh"
 #include "key_index.cuh"
 #include "operators.cuh"
 
@@ -37,7 +38,7 @@ struct Weight {
 template <bool SHARED>
 __device__ inline OnePiece gather(
     const Launch& launch, const Slot& slot, const KeyIndex& index, const Value* values,
-    i64 start, int length, int column, OnePiece all
+    i64 segment, i64 start, int length, int column, OnePiece all
 ) {
     if (length == 0) return all;
 
@@ -64,8 +65,12 @@ __device__ inline OnePiece gather(
     auto weight_at = [&](int at) {
         const Sum* own = segment_weights + min(at, length - 1) * weight_width;
         Weight weight{1};
-        EACH_COLUMN(c) if ((WEIGHTED || OPERATOR != NONE) && c < Weight::COUNT) {
+        EACH_COLUMN(c) if (HAS_WEIGHTS && c < Weight::COUNT) {
             weight.at[c % Weight::COUNT] = __ldg(own + (VECTOR_WEIGHTS ? min(column + c, int(launch.width) - 1) : 0));
+        }
+        if (DECAYED) {
+            const i64 time = __ldg(launch.times + start + min(at, length - 1));
+            weight.at[0] *= Sum(decay(time, __ldg(launch.anchors + segment), launch.half_lives_per_tick));
         }
         return weight;
     };

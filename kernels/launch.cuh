@@ -24,6 +24,10 @@ struct Launch {
     const i64* starts;  // [segments]
     const i64* ends;    // [segments]
     const void* carried;  // [segments][width]: the sums to go on from, if any
+    // With a half-life, there is one slot, and an entry's weight is `decay` of its time and the segment's anchor.
+    const i64* times;     // parallel to the entries
+    const i64* anchors;   // [segments]
+    const double* scales; // [segments]: what the anchor itself has decayed to, which only a sum depends on
     void* results;      // [reducers][segments][width]
     i64* counts;        // [segments]: entries pooled
     i64* unknown;       // [segments]: ids that the table lacks
@@ -35,4 +39,5 @@ struct Launch {
     i64 has_pad_value;
     double empty;
     double pad_value;
+    double half_lives_per_tick;
 };

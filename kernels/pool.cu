@@ -16,7 +16,7 @@
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 1) void
 
 struct Piece {
-    i64 slot, start, length;
+    i64 segment, start, length;
 };
 
 struct LongSegment {
@@ -55,7 +55,7 @@ __device__ inline void pool_block(const Launch& launch, const KeyIndex& index, c
         const i64 start = __ldg(launch.starts + first + row), length = length_of(row);
         if (length > PIECE) continue;
         const OnePiece before = starting_point(launch, first + row, column);
-        const OnePiece all = gather<SHARED>(launch, slot, index, values, start, length, column, before);
+        const OnePiece all = gather<SHARED>(launch, slot, index, values, first + row, start, length, column, before);
         store_results(launch, first + row, column, all);
     }
 }
@@ -79,10 +79,11 @@ KERNEL pool_pieces(
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
     const Piece piece = pieces[my_item()];
-    const Slot slot = launch.slots[piece.slot];
+    const Slot slot = launch.slots[piece.segment / launch.rows];
     const Value* values = static_cast<const Value*>(slot.values);
-    partials[my_item() * lanes(launch) + my_lane()] =
-        gather<false>(launch, slot, index, values, piece.start, piece.length, my_lane() * COLUMNS, OnePiece{});
+    partials[my_item() * lanes(launch) + my_lane()] = gather<false>(
+        launch, slot, index, values, piece.segment, piece.start, piece.length, my_lane() * COLUMNS, OnePiece{}
+    );
 }
 
 KERNEL join_pieces(

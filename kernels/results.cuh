@@ -36,7 +36,8 @@ __device__ inline void store_results(
     };
     const bool any = all.count > 0;
     if constexpr (PLANE_SUM >= 0) {
-        auto padded = [&](int c) { return all.sum[c] + Total(launch.pad_value); };
+        auto scaled = [&](int c) { return DECAYED ? Total(all.sum[c] * launch.scales[segment]) : all.sum[c]; };
+        auto padded = [&](int c) { return scaled(c) + Total(launch.pad_value); };
         store(PLANE_SUM, any || launch.has_pad_value, [&](int c) {
             if (!CVM || column > 0 || c > 1) return padded(c);
             const double log_shows = log1p(double(padded(0)));

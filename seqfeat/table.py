@@ -21,6 +21,10 @@ class Table:
     def width(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def by_row(self) -> "Table":
+        return Table(self.name, self.values)
+
     def place_of(self, row: int) -> tuple[str, int]:
         return self.locate(row) if self.locate else (self.name, row)
 

@@ -13,10 +13,8 @@ from types import ModuleType
 from typing import NamedTuple, Protocol
 
 from seqfeat.arrays import Array, Offsets, Positions
-from seqfeat.options.pool import REDUCERS
+from seqfeat.options.pool import REDUCERS as REDUCERS
 from seqfeat.table import Table
-
-__all__ = ["PIECE", "REDUCERS", "Backend", "Operand", "Pooled", "Pooler", "Reduction", "Slot", "work_type"]
 
 # Sums restart every PIECE entries from a segment's start, and the pieces add up in order in 64 bits. This
 # bounds the rounding error and lets a GPU share out a long segment. Changing it changes the last bits.
@@ -43,6 +41,18 @@ class Reduction:
     operator: str | None = None
 
 
+class Decay(NamedTuple):
+    """An entry's weight is halved for each half-life that its time lies before its segment's anchor.
+
+    Means are then the same as if ages counted from any later time, and cannot underflow.
+    """
+
+    times: Array  # int64, parallel to the entries
+    anchors: Positions  # for each segment, on the host
+    scales: Array  # for each segment, on the host: what its sum is multiplied by
+    half_lives_per_tick: float
+
+
 @dataclass(frozen=True)
 class Slot:
     """One column's sequences, free of nulls. The slots of one call share rows, width and number types."""
@@ -53,6 +63,7 @@ class Slot:
     weights: Array | None = None  # a number for each entry or, with an operator, a vector
     # [rows, width]: sums that go on entry by entry, as if never interrupted. No segment may then be empty.
     carried: Array | None = None
+    decay: Decay | None = None  # only in a call of one slot
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,15 @@ class Pooled:
     results: dict[str, Array]  # by reducer: [slots, rows, width]
     counts: Positions  # entries pooled: [slots, rows]
     unknown: Positions  # ids that the table lacks: [slots, rows]
+
+
+class Compared(NamedTuple):
+    """For each segment, in float64 on the host. No sum is multiplied by the decay's scale."""
+
+    largest_cosine: Array  # -1 where nothing was compared
+    cosines: Array  # their weighted sum
+    weights: Array  # the sum of their sizes
+    matches: Array  # the sum of the weights of the entries that equal the target
 
 
 class Operand(NamedTuple):
@@ -74,6 +94,18 @@ class Operand(NamedTuple):
 class Pooler(Protocol):
     def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
         """`resident` leaves the results on the device."""
+
+    def rows(self, ids: Array) -> Positions:
+        """The table's row for each id, or UNKNOWN or PADDING. Both are on the host."""
+
+    def by_row(self) -> "Pooler":
+        """One that shares this one's vectors, and whose ids are rows. A negative one is unknown."""
+
+    def compare(self, slot: Slot, targets: Positions) -> Compared:
+        """Entries and targets are rows, and nothing is compared with a negative target.
+
+        A negative entry is a vector of zeros, and so is every entry where there is no table.
+        """
 
 
 class Backend(Protocol):

@@ -12,18 +12,18 @@ from seqfeat.backends.interface import PIECE, REDUCERS, Pooled, Reduction, Slot,
 from seqfeat.table import Table
 
 
-def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+def record(integers: str, floats: str = "") -> np.dtype[Any]:
     return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
 
 
 # kernels/launch.cuh declares the same fields in the same order, and says what each means.
-SLOT = _record(
+SLOT = record(
     "ids values weights entry_count lowest_id id_count lowest_row foreign_bits has_padding padding_id"
 )
-LAUNCH = _record(
-    "slots starts ends carried results counts unknown rows segments width stride unknown_as_zero "
-    "has_pad_value",
-    floats="empty pad_value",
+LAUNCH = record(
+    "slots starts ends carried times anchors scales results counts unknown rows segments width stride "
+    "unknown_as_zero has_pad_value",
+    floats="empty pad_value half_lives_per_tick",
 )
 
 _LONGEST_CARRIED = 1 << 30
@@ -42,6 +42,7 @@ class Variant:
     operator: str | None
     vector_weights: bool
     carried: bool
+    decayed: bool
 
     @property
     def wide_type(self) -> str:
@@ -76,6 +77,7 @@ class Call:
             operator=None if weights is None else reduction.operator,
             vector_weights=weights is not None and weights.ndim == 2,
             carried=carried is not None,
+            decayed=slots[0].decay is not None,
         )
         self.stride: int = vectors.shape[1]
         self.width = self.stride - reduction.first_column
@@ -87,6 +89,11 @@ class Call:
         sum_type = self.variant.sum_type
         self.weights = [contiguous(slot.weights, sum_type) for slot in slots if slot.weights is not None]
         self.carried = [contiguous(slot.carried, sum_type) for slot in slots if slot.carried is not None]
+        self.decay = [contiguous(array) for slot in slots if slot.decay for array in slot.decay[:3]]
+        self._rate = slots[0].decay.half_lives_per_tick if slots[0].decay else 0.0
+        if self.decay:
+            (slot,) = slots
+            check_decay(slot)
         self._check(vectors, bounds)
 
     def _check(self, vectors: Array, bounds: Positions) -> None:
@@ -114,7 +121,7 @@ class Call:
     @property
     def arrays(self) -> list[Array]:
         """What `describe` places, but for the slots' records."""
-        return [self.starts, self.ends, *self.entries, *self.weights, *self.carried]
+        return [self.starts, self.ends, *self.entries, *self.weights, *self.carried, *self.decay]
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -140,6 +147,7 @@ class Call:
             place(self.starts),
             place(self.ends),
             place(self.carried[0]) if self.carried else 0,
+            *(map(place, self.decay) if self.decay else (0, 0, 0)),
             *(0, 0, 0),  # see direct_output
             self.starts.shape[1],
             self.starts.size,
@@ -149,6 +157,7 @@ class Call:
             self.reduction.pad_value is not None,
             self.reduction.empty,
             self.reduction.pad_value or 0.0,
+            self._rate,
         )
         return np.array([launch], LAUNCH)
 
@@ -162,6 +171,12 @@ class Call:
 
     def pooled(self, results: Array, tallies: Array) -> Pooled:
         return Pooled(dict(zip(self.variant.reducers, results, strict=True)), *tallies)
+
+
+def check_decay(slot: Slot) -> None:
+    wanted = [(np.int64, len(slot.entries)), (np.int64, len(slot.starts)), (np.float64, len(slot.starts))]
+    if slot.decay and [(array.dtype, *array.shape) for array in slot.decay[:3]] != wanted:
+        raise TypeError("the decay's arrays differ from what the kernel reads")
 
 
 def _stack(rows: list[Offsets]) -> Positions:

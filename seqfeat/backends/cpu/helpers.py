@@ -7,8 +7,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def share_out(threads: int, work: Callable[[Item], None], items: Sequence[Item]) -> None:
-    if threads == 1 or len(items) == 1:
+def share_out(threads: int, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+    if threads == 1 or len(items) <= 1:
         for item in items:
             work(item)
         return

@@ -74,7 +74,7 @@ def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
     _drop_unreachable(code, machine)
     # Anything else would come from Numba's runtime, which a later process does not load.
     needed = {f.name for f in code.functions if f.is_declaration and not f.name.startswith("llvm.")}
-    assert needed <= {"log1p", "sqrt"}, (
+    assert needed <= {"exp2", "log1p", "sqrt"}, (
         f"a kernel may neither allocate nor raise, but {builder} calls {needed}"
     )
     return bytes(machine.emit_object(code))

@@ -7,12 +7,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.arrays import allocate
+from seqfeat.arrays import Array, Positions, allocate
+from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cpu import native
 from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.keys import KeyIndex
 from seqfeat.backends.cpu.native import address
-from seqfeat.backends.interface import Pooled, Reduction, Slot
+from seqfeat.backends.ids import IdRule
+from seqfeat.backends.interface import Compared, Pooled, Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
 
@@ -44,10 +46,27 @@ class CpuPooler:
         lanes = tile_lanes(call.width, variant.sum_type)
         kernel = native.kernel("pool", "build", variant, lanes, native.has_half_instructions())
         if call.starts.size:
-            runs = list(pairwise(thread_cuts(call, self._threads)))
+            runs = list(pairwise(thread_cuts(call.lengths, call.width, self._threads)))
             share_out(self._threads, lambda run: kernel(address(launch), *run), runs)
         with np.errstate(over="ignore"):
             return call.pooled(results.astype(reduction.result_type, copy=False), tallies)
+
+    def rows(self, ids: Array) -> Positions:
+        assert self._table
+        return self._index.positions(ids) if self._index else IdRule.of(self._table, ids).positions(ids)
+
+    def by_row(self) -> "CpuPooler":
+        return CpuPooler(self._table and self._table.by_row, self._threads)
+
+    def compare(self, slot: Slot, targets: Positions) -> Compared:
+        call = Comparison(slot, targets, self._table)
+        record = call.describe(address, address(self._table.values) if self._table else 0)
+        results = allocate(call.result_shape, np.float64)
+        record["results"] = address(results)
+        kernel = native.kernel("compare", "build", call.variant, call.width, native.has_half_instructions())
+        runs = list(pairwise(thread_cuts(call.ends - call.starts, max(1, call.width), self._threads)))
+        share_out(self._threads, lambda run: kernel(address(record), *run), runs)
+        return Compared(*results)
 
 
 def tile_lanes(width: int, sum_type: str) -> int:
@@ -56,10 +75,10 @@ def tile_lanes(width: int, sum_type: str) -> int:
     return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
 
 
-def thread_cuts(call: Call, threads: int) -> list[int]:
+def thread_cuts(lengths: Positions, width: int, threads: int) -> list[int]:
     """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
-    if threads == 1 or not call.starts.size:
-        return [0, call.starts.size]
-    work = np.cumsum(call.lengths + 1)
-    runs = max(1, min(threads, int(work[-1]) * call.width // VALUES_PER_THREAD))
-    return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), call.starts.size]
+    if threads == 1 or not lengths.size:
+        return [0, lengths.size]
+    work = np.cumsum(lengths + 1)
+    runs = max(1, min(threads, int(work[-1]) * width // VALUES_PER_THREAD))
+    return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), lengths.size]

@@ -1,17 +1,21 @@
 """Launches kernels/pool.cu."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import cupy
 import numpy as np
 
-from seqfeat.arrays import Array, allocate, is_on_host
+from seqfeat.arrays import Array, Positions, allocate, is_on_host
+from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
 from seqfeat.backends.cuda.card import Card, launch
+from seqfeat.backends.cuda.compare import compare
 from seqfeat.backends.cuda.key_index import NO_INDEX, KeyIndex
 from seqfeat.backends.cuda.transfer import Channel, address_of, room_for
-from seqfeat.backends.interface import Pooled, Reduction, Slot
+from seqfeat.backends.ids import IdRule
+from seqfeat.backends.interface import Compared, Pooled, Reduction, Slot
 from seqfeat.backends.launch import SLOT, Call
 from seqfeat.table import Table
 
@@ -37,6 +41,23 @@ class CudaPooler:
                     run_kernels()
                     channel.receive(awaited)
             return call.pooled(*outputs)
+
+    def rows(self, ids: Array) -> Positions:
+        assert self._table
+        if not self._index:
+            return IdRule.of(self._table, ids).positions(ids)
+        with self._card.active():
+            return self._card.to_host(self._index.positions(ids))
+
+    def by_row(self) -> "CudaPooler":
+        twin = copy.copy(self)
+        twin._table, twin._index = self._table and self._table.by_row, None
+        return twin
+
+    def compare(self, slot: Slot, targets: Positions) -> Compared:
+        with self._card.active():
+            call = Comparison(self._sent_ahead(slot), targets, self._table)
+            return compare(self._card, call, 0 if self._values is None else address_of(self._values))
 
     def _sent_ahead(self, slot: Slot) -> Slot:
         """Entries that are on the card already may still need aligning."""

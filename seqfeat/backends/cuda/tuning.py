@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqfeat.arrays import Positions
+from seqfeat.backends.comparison import COMPARISON, Comparison
 from seqfeat.backends.interface import PIECE, REDUCERS
 from seqfeat.backends.launch import LAUNCH, SLOT, Call
 
 BLOCK_THREADS = 128
+WARP = 32
 LEAST_COLUMNS = 4
 ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough that blocks end together
 MOST_ROUNDS = 8  # rows that each thread takes in turn
@@ -44,7 +46,9 @@ def definitions(call: Call) -> dict[str, str | int]:
         "Wide": variant.wide_type,
         "Result": variant.result_type,
         "LOOKUP": "DIRECT" if call.table is None else "POSITIONAL" if call.table.keys is None else "KEYED",
-        "WEIGHTED": int(variant.weighted),
+        "HAS_WEIGHTS": int(variant.weighted or variant.operator is not None),
+        "WEIGHTED": int(variant.weighted or variant.decayed),
+        "DECAYED": int(variant.decayed),
         "OPERATOR": (variant.operator or "none").upper(),
         "VECTOR_WEIGHTS": int(variant.vector_weights),
         "CARRIED": int(variant.carried),
@@ -60,6 +64,20 @@ def definitions(call: Call) -> dict[str, str | int]:
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
         "LAUNCH_BYTES": LAUNCH.itemsize,
+    }
+
+
+def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
+    value_type, weight_type, decayed = comparison.variant
+    value_bytes = 2 if value_type == "bfloat16" else np.dtype(value_type or "float32").itemsize
+    return {
+        "Value": value_type or "float32",
+        "Weight": weight_type or "float32",
+        "PACK": math.gcd(16 // value_bytes, comparison.width),
+        "COSINES": int(value_type is not None),
+        "WEIGHTED": int(weight_type is not None),
+        "DECAYED": int(decayed),
+        "COMPARISON_BYTES": COMPARISON.itemsize,
     }
 
 
@@ -88,7 +106,7 @@ def is_worth_staging(call: Call) -> bool:
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
     rows = min(rows_per_block(call, is_staged=True), call.starts.shape[1])
-    reads_per_block = rows * sum(map(len, call.entries)) / call.starts.size
+    reads_per_block = rows * call.lengths.mean()
     return bool(reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values))
 
 
@@ -105,5 +123,5 @@ def split_long_segments(call: Call) -> tuple[Positions, Positions]:
     firsts = np.cumsum(counts) - counts
     owners = np.repeat(segments, counts)
     piece_starts = starts[owners] + (np.arange(len(owners)) - np.repeat(firsts, counts)) * PIECE
-    pieces = [owners // call.starts.shape[1], piece_starts, np.minimum(ends[owners] - piece_starts, PIECE)]
+    pieces = [owners, piece_starts, np.minimum(ends[owners] - piece_starts, PIECE)]
     return np.column_stack([segments, firsts, counts]), np.column_stack(pieces)

@@ -7,6 +7,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 CACHE_LINE = 64
 PREFETCH_DISTANCE = 32  # in ids
 

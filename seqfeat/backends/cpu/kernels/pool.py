@@ -14,12 +14,19 @@ import numba
 import numpy as np
 
 from seqfeat.backends.cpu.kernels import simd
-from seqfeat.backends.cpu.kernels.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher, untyped
+from seqfeat.backends.cpu.kernels.decay import decay
+from seqfeat.backends.cpu.kernels.memory import (
+    BYTES,
+    PREFETCH_DISTANCE,
+    inlined,
+    pointer,
+    prefetcher,
+    untyped,
+)
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
 from seqfeat.backends.interface import REDUCERS
 from seqfeat.backends.launch import LAUNCH, SLOT, Variant
 
-_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
@@ -44,7 +51,7 @@ def _combiner(variant: Variant, lanes: int) -> Any:
     """What makes the vector that is reduced of an entry's row and weight."""
     if variant.operator is None:
         return inlined(lambda vector, weights, position, width, column: vector)
-    apply, size = _OPERATORS[variant.operator], _BYTES[variant.sum_type]
+    apply, size = _OPERATORS[variant.operator], BYTES[variant.sum_type]
     weight_type = getattr(np, variant.sum_type)
     load = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions=False)
 
@@ -59,17 +66,18 @@ def _combiner(variant: Variant, lanes: int) -> Any:
 
 def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     """Whatever is not wanted is constant here, and LLVM removes it."""
-    weighted, cvm, carried, PIECE = variant.weighted, variant.cvm, variant.carried, variant.piece
+    has_weights, decayed, weighted = variant.weighted, variant.decayed, variant.weighted or variant.decayed
+    cvm, carried, PIECE = variant.cvm, variant.carried, variant.piece
     LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, MAX, MIN, FIRST, LAST, STD = map(variant.plane, REDUCERS)
-    value_bytes, result_bytes = _BYTES[variant.value_type], _BYTES[variant.result_type]
+    value_bytes, result_bytes = BYTES[variant.value_type], BYTES[variant.result_type]
     weight_type, result_type = getattr(np, variant.sum_type), getattr(np, variant.result_type)
     narrow = simd.maker(Vector(variant.sum_type, lanes))
     wide = simd.maker(Vector(variant.wide_type, lanes))
     real = simd.maker(Vector("float64", lanes))
     load = simd.loader(variant.value_type, Vector(variant.sum_type, lanes), half_instructions)
     load_sums = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions)
-    sum_bytes = _BYTES[variant.sum_type]
+    sum_bytes = BYTES[variant.sum_type]
     combine = _combiner(variant, lanes)
     store = simd.storer(Vector(variant.result_type, lanes))
     prefetch = prefetcher(lanes * value_bytes)
@@ -80,8 +88,8 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
         ids, weights = pointer(slot.ids, np.int64), pointer(slot.weights, weight_type)
         row_bytes = launch.stride * value_bytes
         lowest = slot.values + slot.lowest_row * row_bytes + column * value_bytes
-        # Prefetching runs on into the next segment, over any entries between the two.
-        gap = max(starts[min(segment + 1, launch.segments - 1)] - end, 0)
+        # Prefetching runs on into the next segment, wherever that lies.
+        gap = starts[min(segment + 1, launch.segments - 1)] - end
 
         count = unknown = 0
         weight_sum = square_sum = 0.0
@@ -113,13 +121,20 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
                         vector = narrow(0.0)
 
                 vector = combine(vector, slot.weights, position, launch.width, column)
-                subtotal = subtotal + (vector * weights[position] if weighted else vector)
+                factor = weights[position] if has_weights else weight_type(1)
+                if decayed:
+                    time, anchor = (
+                        pointer(launch.times, np.int64)[position],
+                        pointer(launch.anchors, np.int64)[segment],
+                    )
+                    factor *= weight_type(decay(time, anchor, launch.half_lives_per_tick))
+                subtotal = subtotal + (vector * factor if weighted else vector)
                 largest, smallest = max(largest, vector), min(smallest, vector)
                 first, last = vector if count == 0 else first, vector
                 count += 1
 
                 # Welford's update, with weights.
-                weight = abs(float(weights[position])) if weighted else 1.0
+                weight = abs(float(factor))
                 share = weight / (weight_sum + weight) if weight != 0 else 0.0
                 distance = real(vector) - centre
                 centre = centre + distance * share
@@ -136,7 +151,8 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
         empty = wide(launch.empty)
         if SUM >= 0:
             has_sum = count > 0 or launch.has_pad_value != 0
-            padded = total + launch.pad_value
+            scaled = total * pointer(launch.scales, np.float64)[segment] if decayed else total
+            padded = scaled + launch.pad_value
             store(out + SUM * plane, padded if has_sum else empty)
             if cvm and has_sum and column == 0:
                 log_shows = math.log1p(lane(padded, 0))

@@ -3,6 +3,7 @@
 Numba's own loop vectoriser would load and store the accumulator once per id.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -94,6 +95,23 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
         return builder.extract_element(*arguments)
 
     return getattr(types, vector.element)(vector, types.int32), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of a vector of floats, folded in halves."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, lanes = arguments[0], vector.lanes
+        while lanes % 2 == 0:
+            lanes //= 2
+            halves = (ir.VectorType(_WORD, lanes)(list(range(first, first + lanes))) for first in (0, lanes))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in list(halves)))
+        return functools.reduce(
+            builder.fadd, [builder.extract_element(value, _WORD(i)) for i in range(lanes)]
+        )
+
+    return getattr(types, vector.element)(vector), generate
 
 
 def maker(target: Vector) -> Any:

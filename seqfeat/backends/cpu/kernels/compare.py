@@ -1,0 +1,95 @@
+"""Each segment's entries against its target: their cosines, and how many are the target itself."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from seqfeat.backends.comparison import COMPARISON, ComparisonVariant
+from seqfeat.backends.cpu.kernels import simd
+from seqfeat.backends.cpu.kernels.decay import decay
+from seqfeat.backends.cpu.kernels.memory import BYTES, inlined, pointer, prefetcher, untyped
+from seqfeat.backends.cpu.kernels.simd import Vector, total
+
+_LANES = 8
+_PREFETCH_DISTANCE = 12  # in entries
+_PREFETCHED_BYTES = 256  # of a row; the processor follows on by itself
+
+
+def build(variant: ComparisonVariant, width: int, half_instructions: bool) -> Any:
+    has_cosines, weighted, decayed = (
+        variant.value_type is not None,
+        bool(variant.weight_type),
+        variant.decayed,
+    )
+    weight_type = getattr(np, variant.weight_type or "float32")
+    products = _multiplier(variant.value_type or "float32", width, half_instructions)
+    row_bytes = width * BYTES[variant.value_type or "float32"]
+    prefetch = prefetcher(min(max(1, row_bytes), _PREFETCHED_BYTES))
+
+    def compare(address: int, first: int, stop: int) -> None:
+        call = numba.carray(untyped(address), 1, COMPARISON)[0]
+        entries, results = pointer(call.entries, np.int64), pointer(call.results, np.float64)
+        starts, targets = pointer(call.starts, np.int64), pointer(call.targets, np.int64)
+        for segment in range(first, stop):
+            target, following = targets[segment], min(segment + 1, stop - 1)
+            end = pointer(call.ends, np.int64)[segment] if target >= 0 else 0
+            theirs = call.values + target * row_bytes
+            prefetch(call.values + targets[following] * row_bytes)
+            prefetch(call.entries + 8 * starts[min(segment + 2, stop - 1)])
+            target_square = products(theirs, theirs)[1] if has_cosines and target >= 0 else 0.0
+            largest, cosines, weights, matches = -1.0, 0.0, 0.0, 0.0
+            for position in range(starts[segment], end):
+                row, cosine = entries[position], 0.0
+                if has_cosines:
+                    ahead = position + _PREFETCH_DISTANCE
+                    ahead = min(
+                        ahead + (starts[following] - end if ahead >= end else 0), call.entry_count - 1
+                    )
+                    prefetch(call.values + entries[ahead] * row_bytes)
+                    if row >= 0:
+                        product, square = products(call.values + row * row_bytes, theirs)
+                        squares = square * target_square
+                        cosine = 0.0 if squares == 0 else product / math.sqrt(squares)
+                weight = float(pointer(call.weights, weight_type)[position]) if weighted else 1.0
+                if decayed:
+                    time, anchor = (
+                        pointer(call.times, np.int64)[position],
+                        pointer(call.anchors, np.int64)[segment],
+                    )
+                    weight *= decay(time, anchor, call.half_lives_per_tick)
+                largest = cosine if (cosine > largest) | (cosine != cosine) else largest
+                cosines += weight * cosine
+                weights += abs(weight)
+                matches += weight if row == target else 0.0
+            results[segment] = largest
+            results[call.segments + segment] = cosines
+            results[2 * call.segments + segment] = weights
+            results[3 * call.segments + segment] = matches
+
+    return compare
+
+
+def _multiplier(value_type: str, width: int, half_instructions: bool) -> Any:
+    """What gives a row's products with another and with itself, in float64, where no square overflows."""
+    size, whole = BYTES[value_type], width - width % _LANES
+    zeros = simd.maker(Vector("float64", _LANES))
+    load = simd.loader(value_type, Vector("float64", _LANES), half_instructions)
+    load_rest = simd.loader(value_type, Vector("float64", max(1, width - whole)), half_instructions)
+
+    def products(own: int, theirs: int) -> tuple[float, float]:
+        crossed = squared = zeros(0.0)
+        for offset in range(0, whole * size, _LANES * size):
+            values = load(own + offset)
+            crossed, squared = crossed + values * load(theirs + offset), squared + values * values
+        product, square = total(crossed), total(squared)
+        if whole < width:
+            rest = load_rest(own + whole * size)
+            product, square = (
+                product + total(rest * load_rest(theirs + whole * size)),
+                square + total(rest * rest),
+            )
+        return product, square
+
+    return inlined(products)

@@ -1,0 +1,29 @@
+"""Binary search, each in a sorted segment of its own."""
+
+from typing import Any
+
+import numpy as np
+
+from seqfeat.backends.cpu.kernels.memory import pointer
+
+_AT_ONCE = 16  # searches that step together, so that their cache misses overlap
+
+
+def build() -> Any:
+    def search(values: int, lows: int, lengths: int, bounds: int, count: int) -> None:
+        """Moves each low to the first value above its bound, and uses up its length."""
+        value, low = pointer(values, np.int64), pointer(lows, np.int64)
+        length, bound = pointer(lengths, np.int64), pointer(bounds, np.int64)
+        for first in range(0, count, _AT_ONCE):
+            left = 1
+            while left:
+                left = 0
+                for index in range(first, min(first + _AT_ONCE, count)):
+                    if length[index]:
+                        half = length[index] >> 1
+                        is_within = np.int64(value[low[index] + half] <= bound[index])
+                        low[index] += is_within * (half + 1)
+                        length[index] = half - is_within * (1 - (length[index] & 1))
+                        left |= length[index]
+
+    return search
