@@ -26,6 +26,7 @@ lint: $(call installed,lint)
 
 bench: $(call installed,bench)
 	$(BIN)/python -m benchmarks.ctr
+	$(BIN)/python -m benchmarks.history
 
 sanitize: $(call installed,test)
 	PYTHON=$(BIN)/python tests/sanitize.sh

@@ -1,12 +1,8 @@
 """Times the `ctr` job as whole processes: seqfeat, the usual script, the tuned script and the I/O floor."""
 
 import os
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.timing import print_table, race
 from benchmarks.workloads import PARTS, make_ctr
 from seqfeat.backends import devices
 
@@ -33,16 +30,10 @@ def commands(rows: Path, table: Path, output: Path, gpu: bool, skip: tuple[str, 
     return {name: [sys.executable, "-m", *map(str, words)] for name, words in found.items()}
 
 
-def timed(command: list[str], output: Path, cache: Path) -> float:
-    shutil.rmtree(output, ignore_errors=True)
-    output.mkdir()
-    start = time.perf_counter()
-    subprocess.run(command, check=True, env=os.environ | {"SEQFEAT_CACHE_DIR": str(cache)})
-    return time.perf_counter() - start
-
-
-def check_equal(output: Path, expected: Path) -> None:
+def check_equal(contender: str, output: Path, expected: Path) -> None:
     """Every value, to the rounding of float32 sums taken in another order."""
+    if contender == "I/O floor":
+        return
 
     def check_part(part: Path) -> None:
         wanted = pq.read_table(part)
@@ -69,37 +60,12 @@ def check_equal(output: Path, expected: Path) -> None:
 def main(rows: int | None, runs: int, skip: tuple[str, ...], data: Path | None) -> None:
     gpu = devices.driver_cuda_version() is not None
     rows = rows or (4_194_304 if gpu else 524_288)
-    with tempfile.TemporaryDirectory(prefix="seqfeat-ctr-") as name:
-        scratch = Path(name)
-        output, expected, cache = scratch / "output", scratch / "expected", scratch / "kernels"
-        contenders = commands(*make_ctr(data or scratch, rows), output, gpu, skip)
-        cold = {
-            name: timed(command, output, cache) for name, command in contenders.items() if "seqfeat" in name
-        }
-        output.rename(expected)
-        os.sync()
-        seconds: dict[str, list[float]] = {name: [] for name in contenders}
-        for run in range(runs):  # in turns, so that a slow minute falls on all alike
-            for name, command in contenders.items():
-                seconds[name].append(timed(command, output, cache))
-                if run == 0 and name != "I/O floor":
-                    check_equal(output, expected)
-                click.echo(f"run {run + 1}: {name} took {seconds[name][-1]:.2f} s", err=True)
-
-    machine = [devices.start_cuda("cuda").model] if gpu else []
-    machine.append(f"{len(os.sched_getaffinity(0))} cores ({devices.start_cpu(1).model})")
-    click.echo(f"\nctr, {rows:,} rows; {', '.join(machine)}; pyarrow {pa.__version__}; median of {runs}\n")
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    tuned = min((median for name, median in medians.items() if "tuned" in name), default=float("nan"))
-    click.echo("| | seconds | range | speed against the tuned script | first run |\n" + "| --- " * 5 + "|")
-    for name, times in seconds.items():
-        cells = [
-            name,
-            f"{medians[name]:.2f}",
-            f"{min(times):.2f} to {max(times):.2f}",
-            f"{tuned / medians[name]:.2f}x",
-        ]
-        click.echo("| " + " | ".join([*cells, f"{cold[name]:.2f}" if name in cold else ""]) + " |")
+    with tempfile.TemporaryDirectory(prefix="seqfeat-ctr-") as scratch:
+        output = Path(scratch, "output")
+        times = race(
+            commands(*make_ctr(data or Path(scratch), rows), output, gpu, skip), output, runs, check_equal
+        )
+    print_table(f"ctr, {rows:,} rows", times, gpu, peers=("tuned",))
 
 
 if __name__ == "__main__":

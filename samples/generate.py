@@ -30,7 +30,7 @@ SECOND_CATEGORY = {
 }
 USERS, NEWCOMER = 200, 3  # the newcomer has viewed nothing
 RETIRED_ITEM = 999  # in some histories, but no longer in the item table
-IMPRESSIONS = 1000
+IMPRESSIONS, OFFERS = 1000, 4000
 OPENING_DAY, DAYS = datetime(2025, 3, 1, tzinfo=UTC), 60
 
 Record = dict[str, Any]
@@ -119,6 +119,22 @@ def make_item_grads(rng: random.Random, items: list[Record]) -> list[Record]:
     ]
 
 
+def make_offers(rng: random.Random, users: list[Record], items: list[Record]) -> list[Record]:
+    """Items put before users at some time, and whether they clicked."""
+    seconds = sorted(int(rng.random() * DAYS * 86_400) for _ in range(OFFERS))
+    return [
+        {
+            "user_id": user["user_id"],
+            "item_id": item["item_id"],
+            "time": OPENING_DAY + timedelta(seconds=second),
+            "clicked": rng.random() < (0.45 if item["category"] == user["favourite"] else 0.08),
+        }
+        for user, item, second in zip(
+            rng.choices(users, k=OFFERS), rng.choices(items, k=OFFERS), seconds, strict=True
+        )
+    ]
+
+
 def generate(folder: Path) -> None:
     rng = random.Random(7)
     items = make_items(rng)
@@ -147,6 +163,7 @@ def generate(folder: Path) -> None:
     write("visits", make_visits(users), expected=pa.list_(vector))
     write("item_grads", make_item_grads(rng, items), grad=vector)
     write("impressions", impressions)
+    write("offers", make_offers(rng, users, items))
     histories = [
         {name: user[name] for name in ("user_id", "favourite", "history", "seconds")} for user in users
     ]

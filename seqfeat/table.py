@@ -6,6 +6,13 @@ from dataclasses import dataclass
 from seqfeat.arrays import Array, Texts
 from seqfeat.errors import DataError
 
+BETWEEN_PARTS = "\x1f"  # of a compound key, which is held as one string
+
+
+def shown_key(key: int | str) -> str:
+    is_compound = isinstance(key, str) and BETWEEN_PARTS in key
+    return f"({', '.join(str(key).split(BETWEEN_PARTS))})" if is_compound else repr(key)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -38,7 +45,7 @@ class Table:
                 (file, here), (other, there) = map(self.place_of, (row, first_rows[key]))
                 first = f"row {there}" if other == file else f"row {there} of {other}"
                 return DataError(
-                    f"{file}, column {self.key_name!r}, row {here}: key {key!r} is also in {first}. "
+                    f"{file}, column {self.key_name!r}, row {here}: key {shown_key(key)} is also in {first}. "
                     "Each key may have only one row."
                 )
         raise AssertionError("no key is repeated")

@@ -95,3 +95,57 @@ def hop(x, edges, reducer, op="mul", receivers=None):
         inboxes[d].append(OPERATORS[op](np.asarray(x[s], np.float64), value))
     shaped = (np.reshape(inbox, (-1, x.shape[1])) for inbox in inboxes)
     return np.array([reduce(reducer, inbox, np.ones(len(inbox))) for inbox in shaped])
+
+
+HISTORY_REDUCERS = (*REDUCERS, "recency", "sim_max", "sim_mean", "matches")
+
+
+def cosine(left, right):
+    lengths = np.linalg.norm(left) * np.linalg.norm(right)
+    return 0.0 if lengths == 0 else np.dot(left, right) / lengths
+
+
+def history(
+    entries, now, vector_of, width, target, *, gap=0, align=1, window=None, last=None, half_life=None, **rules
+):
+    """One row's results. `entries` are (time, id, weight) in file order, with times as Python's integers."""
+    empty, unknown = rules.get("empty", 0.0), rules.get("unknown", "skip")
+    seen = [
+        entry for entry in entries if None not in (entry[0], now) and entry[0] < (now - gap) // align * align
+    ]
+    seen = [
+        entry
+        for entry in sorted(seen, key=lambda entry: entry[0])
+        if window is None or now - entry[0] <= window
+    ]
+    seen = [
+        entry for entry in (seen[-last:] if last else seen) if entry[1] not in (None, rules.get("padding"))
+    ]
+    unknown_ids = sum(vector_of(id_) is None for _, id_, _ in seen)
+    seen = [entry for entry in seen if unknown == "zero" or vector_of(entry[1]) is not None]
+    x = [np.zeros(width) if vector_of(id_) is None else vector_of(id_) for _, id_, _ in seen]
+    x = np.array(x, np.float64).reshape(-1, width)
+
+    def weights(since):
+        return np.array([w and w * 0.5 ** ((since - time) / (half_life or np.inf)) for time, _, w in seen])
+
+    true, scaled = weights(now), weights(max((time for time, _, w in seen if w), default=0))
+    results = {name: reduce(name, x, true if name == "sum" else scaled, empty) for name in REDUCERS}
+    results |= dict.fromkeys(HISTORY_REDUCERS[len(REDUCERS) :], empty)
+    if seen:
+        results["recency"] = (now - seen[-1][0]) / rules.get("second", 1)
+    if seen and target not in (None, rules.get("padding")) and vector_of(target) is not None:
+        cosines = [[cosine(vector, np.float64(vector_of(target)))] for vector in x]
+        results["sim_max"], results["sim_mean"] = max(cosines), reduce("mean", cosines, scaled, empty)
+        results["matches"] = sum(w for w, (_, id_, _) in zip(true, seen, strict=True) if id_ == target)
+    return {**results, "count": len(seen), "unknown": unknown_ids}
+
+
+def assert_history_matches(output, column, expected, ending="", names=(*HISTORY_REDUCERS, "count")):
+    """`expected` has what `history` gives for each row."""
+    for name in names:
+        wanted = np.array([np.reshape(row[name], -1) for row in expected])
+        got = dense(output[f"{column}_{name}{ending}"])
+        np.testing.assert_allclose(
+            got, wanted, rtol=2e-5, atol=2e-5 * (1 + 9 * (name == "sum")), err_msg=name
+        )

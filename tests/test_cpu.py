@@ -6,8 +6,7 @@ import pytest
 from seqfeat.arrays import Texts
 from seqfeat.backends import cache
 from seqfeat.backends.cpu import backend, keys, native, pool
-from seqfeat.backends.interface import Reduction, Slot
-from seqfeat.backends.launch import Call
+from seqfeat.backends.interface import Slot
 from seqfeat.table import Table
 from tests.test_kernels import every_16_bit_value
 
@@ -25,7 +24,7 @@ def test_threads_share_entries_and_not_rows():
         Slot(ends - lengths, ends, np.zeros(ends[-1], np.int64)),
         Table("t", np.ones((1, 32), np.float32)),
     )
-    assert pool.thread_cuts(Call(Reduction(("sum",)), [slot], table), threads=2) == [0, 2, 1000]
+    assert pool.thread_cuts(slot.ends - slot.starts, table.width, threads=2) == [0, 2, 1000]
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):

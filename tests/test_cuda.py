@@ -9,14 +9,17 @@ import pytest
 import seqfeat
 from seqfeat.arrays import BFLOAT16
 from seqfeat.backends import devices
+from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.interface import PIECE, REDUCERS, Reduction, Slot
+from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.bundled import bundled
 from seqfeat.errors import SeqfeatError
 from seqfeat.table import Table
+from tests.conftest import save
 
 KERNELS = [b"pool_segments", b"pool_segments_staged", b"pool_pieces", b"join_pieces"]
+DECAY = Decay(np.array([0]), np.array([0]), np.array([1.0]), 1.0)
 
 
 @pytest.fixture
@@ -63,6 +66,7 @@ def with_slot(reduction, dtype, **fields):
         ),
         (with_slot(Reduction(("sum",), operator="div"), np.float32, weights=np.ones(1, np.float32)), 80),
         (with_slot(Reduction(("sum",), "float64"), np.float16, carried=np.ones((1, 6))), 90),
+        (with_slot(Reduction(REDUCERS), np.float32, decay=DECAY), 90),
     ],
 )
 def test_the_pooling_kernels_compile(compile_source, described, architecture):
@@ -76,6 +80,7 @@ def test_the_other_kernels_compile(compile_source):
         "pool.cu",
         "key_index.cu",
         "combine.cu",
+        "compare.cu",
     }
     assert all(name in compile_source("key_index.cu", {}, 90) for name in (b"insert_keys", b"find_keys"))
 
@@ -83,6 +88,13 @@ def test_the_other_kernels_compile(compile_source):
 
     for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
         assert b"combine" in compile_source("combine.cu", definitions(*case.split()), 90)
+
+
+@pytest.mark.parametrize("values", [None, np.zeros((1, 8), BFLOAT16), np.zeros((1, 3))])
+def test_the_comparing_kernel_compiles(compile_source, values):
+    slot = Slot(np.array([0]), np.array([1]), np.array([0]), np.ones(1), decay=DECAY)
+    comparison = Comparison(slot, np.array([0]), None if values is None else Table("t", values))
+    assert b"compare" in compile_source("compare.cu", tuning.comparison_definitions(comparison), 90)
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):
@@ -124,7 +136,7 @@ def test_long_segments_are_cut_from_their_own_start():
     segments, pieces = tuning.split_long_segments(Call(Reduction(("sum",)), [slot, slot], None))
     assert segments.tolist() == [[1, 0, 3], [3, 3, 3]]
     one_slot = [[7, PIECE], [7 + PIECE, PIECE], [7 + 2 * PIECE, 3]]
-    assert pieces.tolist() == [[slot, *piece] for slot in (0, 1) for piece in one_slot]
+    assert pieces.tolist() == [[segment, *piece] for segment in (1, 3) for piece in one_slot]
 
 
 @pytest.mark.gpu
@@ -179,6 +191,35 @@ def downloads(monkeypatch):
 def test_only_what_is_written_leaves_the_card(on_cpu, downloads):
     on_cpu.ok(bundled("samples") / "job.toml", "-o", "job.parquet", "--device", "cuda", command="run")
     assert downloads() == [(1, 1, 200, 4), (2, 1, 200, 4)]
+
+
+@pytest.mark.gpu
+def test_events_go_to_the_card_once(on_cpu, monkeypatch):
+    from seqfeat.backends.cuda.transfer import Channel, Channels
+
+    staged, uploaded, count = [], [], 12_345
+    monkeypatch.setattr(Channel, "stage", recording(Channel.stage, staged))
+    monkeypatch.setattr(Channels, "upload", recording(Channels.upload, uploaded))
+    events = save("events.parquet", {"u": np.arange(count) % 7, "t": np.arange(count), "x": np.ones(count)})
+    on_cpu.device = "cuda"
+    flags = (
+        "--events",
+        events,
+        "--by",
+        "u",
+        "--time",
+        "t",
+        "-c",
+        "x",
+        "--half-life",
+        "9s",
+        "--time-unit",
+        "s",
+    )
+    on_cpu.pool({"u": [1] * 999, "t": range(999)}, *flags, "--memory", "16KB")
+    from_host = [call[1] for call in staged + uploaded if isinstance(call[1], np.ndarray)]
+    assert len(staged) > 50
+    assert sum(len(array) == count for array in from_host) == 2  # the values and their times
 
 
 @pytest.mark.gpu

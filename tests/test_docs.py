@@ -13,7 +13,8 @@ import seqfeat
 from seqfeat.commands import COMMANDS, load
 from tests.conftest import ROOT
 
-MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
 EXAMPLES = re.findall(r"```sh\n(seqfeat .*?)```", MANUAL, re.DOTALL)
 
 
@@ -39,10 +40,17 @@ def test_the_job_file(beside_samples, on_cpu):
     assert pq.read_table("features").column_names == ["user_id", "gap_mean", "gap_max", "viewed_sum"]
 
 
-def test_the_python_examples(beside_samples):
-    failed, attempted = doctest.testfile(str(ROOT / "docs" / "python.md"), module_relative=False)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if ">>> " in page.read_text()], ids=lambda page: page.name
+)
+def test_the_python_examples(beside_samples, on_cpu, page):
+    if page.name == "tutorial.md":
+        pytest.importorskip("sklearn")
+        (command,) = re.findall(r"```sh\nseqfeat (.*?)```", page.read_text(), re.DOTALL)
+        assert on_cpu.run(*command.replace("\\", "").split()) == 0
+    failed, attempted = doctest.testfile(str(page), module_relative=False)
     assert not failed
-    assert attempted == MANUAL.count(">>> ")
+    assert attempted == page.read_text().count(">>> ")
 
 
 def test_every_public_name_is_documented():

@@ -8,7 +8,7 @@ import pytest
 
 from seqfeat.arrays import BFLOAT16
 from seqfeat.backends import devices
-from seqfeat.backends.interface import PIECE, REDUCERS, Reduction, Slot
+from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
 from tests import reference
@@ -247,3 +247,55 @@ def test_many_keys_and_many_threads(backend):
 def test_a_call_that_would_read_out_of_bounds_is_refused(slot):
     with pytest.raises((TypeError, ValueError)):
         Call(Reduction(("sum",)), [slot], Table("table", np.ones((1, 2), np.float32)))
+
+
+def check_history(backend, width, dtype, reducers, weighted, decayed):
+    """Segments overlap and lie in no order, as those of events do."""
+    rng = np.random.default_rng(width)
+    values, lengths = rng.integers(-9, 10, (50, width)), rng.permutation(LENGTHS)
+    values[0], count = 0, max(LENGTHS) + 9
+    starts, rows = rng.integers(0, count - lengths), rng.integers(-1, 50, count)
+    times, targets = np.sort(rng.integers(0, 10**6, count)), rng.integers(-1, 50, len(lengths))
+    weights = rng.integers(-3, 4, count).astype(np.float32) if weighted else None
+    decay = Decay(times, times[np.maximum(starts + lengths - 1, 0)], rng.random(len(lengths)), 1e-5)
+    slot = Slot(starts, starts + lengths, rows, weights, decay=decay if decayed else None)
+    pooler = backend.pooler(Table("table", stored_as(values, dtype), start_index=7)).by_row()
+    pooled, compared = (
+        pooler.pool(Reduction(reducers, unknown_as_zero=True), [slot]),
+        pooler.compare(slot, targets),
+    )
+    for segment, (start, end, target) in enumerate(zip(starts, slot.ends, targets, strict=True)):
+        x, w = (
+            values[np.maximum(rows[start:end], 0)],
+            weights[start:end] if weighted else np.ones(end - start),
+        )
+        w = w * 2.0 ** ((times[start:end] - decay.anchors[segment]) * 1e-5 * decayed)
+        for name in reducers:
+            wanted = reference.reduce(
+                name, x, w * (decay.scales[segment] if decayed and name == "sum" else 1)
+            )
+            np.testing.assert_allclose(
+                pooled.results[name][0, segment], wanted, rtol=1e-4, atol=2e-3, err_msg=name
+            )
+        cosines = np.array([reference.cosine(vector, values[target]) for vector in x])
+        wanted = [max(cosines, default=-1), cosines @ w, np.abs(w).sum(), w[rows[start:end] == target].sum()]
+        np.testing.assert_allclose(
+            [each[segment] for each in compared], wanted if target >= 0 else [-1, 0, 0, 0], atol=1e-9
+        )
+
+
+@pytest.mark.parametrize(("width", "dtype", "weighted"), [(75, "bfloat16", True), (16, "float16", False)])
+def test_decay_and_comparison(backend, width, dtype, weighted):
+    check_history(backend, width, dtype, ("sum", "std"), weighted, decayed=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(16))
+def test_decay_and_comparison_in_random_specialisations(seed):
+    rng = random.Random(seed)
+    width, dtype = (
+        rng.choice([1, 2, 6, 11, 32, 130, 600]),
+        rng.choice(["float16", "bfloat16", "float32", "float64"]),
+    )
+    reducers = tuple(rng.sample(REDUCERS, rng.choice([1, 1, 2, 3, 8])))
+    check_history(devices.start_cuda("cuda"), width, dtype, reducers, rng.random() < 0.5, rng.random() < 0.8)

@@ -1,5 +1,6 @@
 """Arrays that a caller passes, as the columns and matrices that features read."""
 
+import math
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Any
@@ -7,7 +8,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import BFLOAT16, Array, contiguous, is_number, is_text, leaf_type, plain, wide_integers
+from seqfeat.arrays import (
+    BFLOAT16,
+    Array,
+    computable,
+    contiguous,
+    flags,
+    is_number,
+    is_text,
+    leaf_type,
+    plain,
+    to_arrow,
+    wide_integers,
+)
 from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.io.edges import End
 from seqfeat.io.rows import Rows
@@ -42,6 +55,8 @@ def converted(name: str, data: Any) -> Any:
         array = data if is_cupy(data) else np.asarray(data)
         if array.ndim == 0:
             raise TypeError("it is a single value")
+        if array.dtype.kind == "M":
+            return _nested(pa.array(array.ravel()), array.shape)
         if array.dtype.name == "bfloat16" or array.dtype == BFLOAT16:
             return contiguous(array).view(BFLOAT16)
         if array.dtype.kind not in "biuf" or array.itemsize > 8:
@@ -51,6 +66,25 @@ def converted(name: str, data: Any) -> Any:
         raise UsageError(
             f"{name} is not an Arrow, NumPy or CuPy array, or a list that makes one: {error}"
         ) from error
+
+
+def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
+    """With `offsets`, as lists."""
+    array = converted(name, data.get() if is_cupy(data) else data)
+    if not isinstance(array, pa.Array):
+        numbers = computable(array)
+        flat = flags(numbers.ravel()) if numbers.dtype == np.bool_ else to_arrow(numbers)
+        array = _nested(flat, array.shape)
+    if offsets is None:
+        return array
+    return pa.LargeListArray.from_arrays(to_arrow(_checked_offsets(offsets, name, len(array))), array)
+
+
+def _nested(flat: pa.Array, shape: tuple[int, ...]) -> pa.Array:
+    for depth in range(len(shape) - 1, 0, -1):
+        type_ = pa.list_(flat.type, shape[depth])
+        flat = pa.Array.from_buffers(type_, math.prod(shape[:depth]), [None], children=[flat])
+    return flat
 
 
 def _from_python(values: list[Any]) -> pa.Array:

@@ -39,7 +39,7 @@ def call(feature: Feature, frame: Frame, arrays: Sequence[Any], device: str) -> 
         shaped = [_like(arrays[0], *pair) for pair in zip(columns, results, strict=True)]
     for card in cards.values():
         card.synchronize()
-    warn([*feature.warnings, *describe_features([feature.counts])[1], *engine.warnings], depth=3)
+    warn([*feature.warnings, *describe_features([feature.counts], len(frame))[1], *engine.warnings], depth=3)
     return shaped
 
 

@@ -13,7 +13,7 @@ from seqfeat.options.job import parse_job
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from seqfeat.job.features import Tables
+    from seqfeat.job.features import Opened
     from seqfeat.job.report import Report
 
 
@@ -30,7 +30,7 @@ class Job:
     def __init__(self, keys: Mapping[str, Any]) -> None:
         """`keys` are those of a job file. Its paths are relative to the current folder."""
         self._spec = parse_job(keys)
-        self._tables: Tables = {}
+        self._opened: Opened | None = None
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
@@ -39,11 +39,11 @@ class Job:
 
         job = cls.__new__(cls)
         job._spec = parse_job(with_changes(read_job_file(Path(path)), changes or {}), os.fspath(path))
-        job._tables = {}
+        job._opened = None
         return job
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_tables": {}}
+        return {**self.__dict__, "_opened": None}
 
     @property
     def quiet(self) -> bool:
@@ -60,9 +60,10 @@ class Job:
 
     def dry_run(self) -> DryRun:
         """Checks the job against its files' schemas, and describes the output. Writes nothing."""
+        from seqfeat.job.features import Opened
         from seqfeat.job.plan import Plan
 
-        plan = Plan(self._spec, {})
+        plan = Plan(self._spec, Opened())
         if self._spec.run.output not in (None, "-"):
             plan.open_output()
         plan.open_side_outputs()
@@ -73,16 +74,18 @@ class Job:
         """The kept columns and the results for rows in memory. The job's input and output are not used.
 
         A `RecordBatch` gives a `RecordBatch`. A `Table`, or a Polars or pandas frame, gives a `Table`. With
-        `lists`, results are plain lists and not fixed-size ones, as Spark needs. Tables are read at the first
-        call, and stay on the device for later ones.
+        `lists`, results are plain lists and not fixed-size ones, as Spark needs.
+        Tables and events are read at the first call, and stay on the device for later ones.
         """
         from seqfeat.api.frames import as_rows, shaped_like
+        from seqfeat.job.features import Opened
         from seqfeat.job.plan import rows_options
         from seqfeat.job.run import transform
 
         if any(getattr(feature.options, "edge_grad", None) for feature in self._spec.features):
             raise UsageError("transform gives one table, and edge_grad would be a second. Use run.")
         in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
-        table, report = transform(in_memory, self._tables, as_rows(batch, rows_options(in_memory.run)))
+        self._opened = self._opened or Opened()
+        table, report = transform(in_memory, self._opened, as_rows(batch, rows_options(in_memory.run)))
         warn(report.warnings)
         return shaped_like(batch, table, len(report.results) if lists else 0)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from seqfeat.api.arguments import Columns
+from seqfeat.api.arguments import Columns, converted
 from seqfeat.api.calls import call
+from seqfeat.api.history import key_parts, rows_and_events
 from seqfeat.api.table import Table, for_lookup
+from seqfeat.errors import UsageError
 from seqfeat.ops.arith import Arith
 from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
+from seqfeat.ops.history.feature import HistoryPool
 from seqfeat.ops.lookup import Vectors
 from seqfeat.ops.pool import Pool
 from seqfeat.options.arith import ArithOptions
@@ -35,18 +38,48 @@ def pool(
     pad_value: float | None = None,
     cvm: Literal["keep", "drop"] | None = None,
     cvm_offset: int | None = None,
+    target: Any = None,
+    time: Any = None,
+    times: Any = None,
+    by: Any = None,
+    event_by: Any = None,
+    event_time: Any = None,
+    window: str | Sequence[str] = (),
+    gap: str | None = None,
+    align: str | None = None,
+    half_life: str | None = None,
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None,
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
     """Reduces each row's sequence: of ids with a `table`, else of numbers or vectors.
 
     With `offsets`, `sequences` and `weights` are flat, and row r is from `offsets[r]` to `offsets[r + 1]`.
-    One reducer gives an array. Several, or `count`, give a dict of arrays by name.
+    With `event_by` and `event_time`, they hold a value for each event, and `by` and `time` one for each row.
+    One result is an array. Several are a dict of arrays by name, such as `mean` or `mean_7d`.
     """
+    if (event_by is None) != (event_time is None):
+        raise UsageError("events need both event_by and event_time.")
+    of_rows = {**key_parts("by", by), "time": time, "target": target}
+    of_entries = {"sequences": sequences, "weights": weights, "times": times, "event_time": event_time}
+    of_entries |= key_parts("event_by", event_by)
+    given = {name: name for name, data in (of_rows | of_entries).items() if data is not None}
     options = PoolOptions(
         column=("sequences",),
         reduce=(reduce,) if isinstance(reduce, str) else tuple(reduce),
-        weights=None if weights is None else "weights",
+        weights=given.get("weights"),
+        target=given.get("target"),
+        time=given.get("time"),
+        times=given.get("times"),
+        events=() if event_time is None else ("the events",),
+        by=tuple(key_parts("by", by)),
+        event_by=tuple(key_parts("event_by", event_by)),
+        event_time=given.get("event_time"),
+        window=(window,) if isinstance(window, str) else tuple(window),
+        gap=gap,
+        align=align,
+        half_life=half_life,
+        time_unit=time_unit,
         unknown=unknown,
         dim=dim,
         last=last,
@@ -57,12 +90,17 @@ def pool(
         cvm_offset=cvm_offset,
         dtype=dtype,
     )
-    columns = Columns(offsets, sequences=sequences, weights=weights)
     vectors = None if table is None else for_lookup(table)
-    results = _call(Pool(options, columns.scope, vectors), columns, vectors, device)
+    if options.is_plain:
+        columns = Columns(offsets, sequences=sequences, weights=weights)
+        results = _call(Pool(options, columns.scope, vectors), columns, vectors, device)
+    else:
+        columns, events = rows_and_events(of_rows, of_entries, offsets, has_events=bool(options.events))
+        arrays = [converted("sequences", sequences), *([vectors.header.loaded.values] if vectors else [])]
+        results = call(HistoryPool(options, columns.scope, vectors, events), columns.frame, arrays, device)
     if isinstance(reduce, str) and len(results) == 1:
         return results[0]
-    return dict(zip([*options.reduce, "count"], results, strict=False))
+    return {suffix: result for (suffix, _), result in zip(options.suffixes, results, strict=True)}
 
 
 def embed(

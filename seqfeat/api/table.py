@@ -36,7 +36,7 @@ class Table:
         if isinstance(values, str | os.PathLike):
             raise UsageError("a table's file is opened with Table.open(path).")
         options = TableOptions(
-            key=None if keys is None else "keys",
+            key=() if keys is None else ("keys",),
             normalize=normalize,
             start_index=start_index,
             padding_idx=padding_idx,
@@ -48,7 +48,7 @@ class Table:
         if options.normalize:
             matrix = normalized(matrix, options.normalize)
         found = None if keys is None else _checked_keys(keys, len(matrix), options)
-        table = Stored("the table", matrix, found, options.key, options.start_index, options.padding_id)
+        table = Stored("the table", matrix, found, options.id_key, options.start_index, options.padding_id)
         self.__setstate__((table, tensors.shape[1:]))
 
     @classmethod
@@ -59,6 +59,7 @@ class Table:
         key: str | None = None,
         vector: str | Sequence[str] = (),
         tensor: str | None = None,
+        table_where: str | Sequence[str] = (),
         table_header: Literal["yes", "no"] | None = None,
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
@@ -66,7 +67,8 @@ class Table:
     ) -> Self:
         """Reads any file that --table takes. Each argument is the flag of the same name."""
         options = TableOptions(
-            key=key,
+            key=() if key is None else (key,),
+            table_where=(table_where,) if isinstance(table_where, str) else tuple(table_where),
             vector=(vector,) if isinstance(vector, str) else tuple(vector),
             tensor=tensor,
             table_header=table_header,

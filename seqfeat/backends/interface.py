@@ -65,6 +65,12 @@ class Slot:
     carried: Array | None = None
     decay: Decay | None = None  # only in a call of one slot
 
+    def rows(self, some: slice) -> "Slot":
+        decay = self.decay and self.decay._replace(
+            anchors=self.decay.anchors[some], scales=self.decay.scales[some]
+        )
+        return Slot(self.starts[some], self.ends[some], self.entries, self.weights, decay=decay)
+
 
 @dataclass(frozen=True)
 class Pooled:

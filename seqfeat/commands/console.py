@@ -87,6 +87,13 @@ def _table(header: list[str], shown: list["FeatureReport"], names_ops: bool) -> 
     return aligned([header, *rows]) if rows else []
 
 
+def _left_out(feature: "FeatureReport") -> Iterator[str]:
+    if feature.skipped_events:
+        yield f"  events skipped for a null key or time: {feature.skipped_events:,}"
+    if feature.unknown_targets:
+        yield f"  targets that are null or unknown: {feature.unknown_targets:,}"
+
+
 def _print_summary(report: "Report") -> None:
     names_ops = len({feature.op for feature in report.features}) > 1
     graphs = [feature for feature in report.features if feature.counts_edges]
@@ -100,5 +107,6 @@ def _print_summary(report: "Report") -> None:
         f"  thread-seconds: {stages}",
         *_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops),
         *_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops),
+        *dict.fromkeys(line for feature in columns for line in _left_out(feature)),
     ]
     click.echo("\n".join(lines), err=True)

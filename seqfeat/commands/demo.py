@@ -29,6 +29,11 @@ STEPS = {
         "pool samples/users.parquet -o seconds.parquet -c seconds --reduce mean,max,std --empty nan "
         "--keep user_id"
     ),
+    "From a log of events: how like each offered item is to what its user had viewed before then.": (
+        "pool samples/offers.parquet -o seen.parquet --events samples/events.parquet --by user_id "
+        "--time time -c item_id --table samples/items.parquet --key item_id --target item_id "
+        "--reduce sim_mean --count --where 'time >= 2025-04-01' --drop time"
+    ),
     "Click prediction: every slot in one pass. The table's rows begin with shows and clicks, which CVM\n"
     "turns into log shows and the log click rate.": (
         "pool samples/impressions.parquet -o slots.parquet -c 'slot_*' --table samples/slot_table.npy "

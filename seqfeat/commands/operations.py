@@ -24,6 +24,8 @@ _HELP = {
         f"{_ROWS} With --table a column holds ids; without, it holds numbers or vectors.",
         "users.parquet -o out.parquet -c history \\\n"
         "      --table items.parquet --key item_id --reduce mean,max",
+        "labels.parquet -o out.parquet --events clicks/ --by user_id --time ts \\\n"
+        "      -c item_id --table items.npy --reduce mean --window 7d --half-life 3d",
         "slots/ -o out/ -c 'slot_*' --table emb.npy --cvm keep",
         "users.parquet -o out.npy -c ratings --reduce mean,std --last 20",
     ),

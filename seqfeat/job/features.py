@@ -1,10 +1,14 @@
 """Makes each feature of a job, checked against the input, the tables and the features before it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from seqfeat.errors import UsageError, prefixed
+from seqfeat.io.filters import open_rows
 from seqfeat.io.rows import Rows
 from seqfeat.io.tables import TableFile, open_file, open_table
+from seqfeat.io.text.options import TextOptions
 from seqfeat.ops.arith import Arith
 from seqfeat.ops.columns import Scope
 from seqfeat.ops.embed import Embed
@@ -16,8 +20,18 @@ from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
 from seqfeat.options.job import FeatureSpec, TableSpec
 from seqfeat.options.pool import PoolOptions
+from seqfeat.options.where import conditions
 
-Tables = dict[TableSpec, Vectors]  # those that are open already
+if TYPE_CHECKING:
+    from seqfeat.ops.history.events import Events
+
+
+class Opened:
+    """The tables and events that are open already."""
+
+    def __init__(self) -> None:
+        self.tables: dict[TableSpec, Vectors] = {}
+        self.events: dict[Hashable, Events] = {}
 
 
 @dataclass(frozen=True)
@@ -29,14 +43,20 @@ class Step:
 
 
 def plan_steps(
-    specs: tuple[FeatureSpec, ...], rows: Rows, nodes_file: TableFile | None, tables: Tables
+    specs: tuple[FeatureSpec, ...], rows: Rows, nodes_file: TableFile | None, opened: Opened
 ) -> list[Step]:
     """`nodes_file` is the input as a table. A feature that nothing needs is checked, and left out."""
     scope, steps = Scope(rows), []
     for spec in specs:
         with prefixed(spec.where):
-            table = _vectors(spec.table, tables) if spec.table and spec.table.path is not None else None
-            feature = _feature(spec, scope, table, nodes_file)
+            events = _events(spec.options, opened) if isinstance(spec.options, PoolOptions) else None
+            table = None
+            if spec.table and spec.table.path is not None:
+                with_ids = events.rows if events else rows
+                table = _vectors(
+                    _ids_last(spec.table, getattr(spec.options, "column", ()), with_ids), opened.tables
+                )
+            feature = _feature(spec, scope, table, events, nodes_file)
             is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
             if feature.own_rows and not is_alone:
                 raise UsageError(
@@ -59,7 +79,30 @@ def plan_steps(
     return needed
 
 
-def _vectors(spec: TableSpec, tables: Tables) -> Vectors:
+def _events(options: PoolOptions, opened: Opened) -> "Events | None":
+    if not options.events:
+        return None
+    from seqfeat.ops.history.events import Events
+
+    if (key := (options.events, options.event_where, options.event_header)) not in opened.events:
+        text = TextOptions("events", options.event_header, "--event-header")
+        rows = open_rows(options.events, text, conditions(options.event_where, "--event-where"))
+        opened.events[key] = Events(rows.counted())
+    return opened.events[key]
+
+
+def _ids_last(spec: TableSpec, columns: str | tuple[str, ...], rows: Rows) -> TableSpec:
+    """Of a compound key, ids stand for the part that is named as their column, or that the rows lack."""
+    keys = spec.options.key
+    named = [key for key in keys if key in ([columns] if isinstance(columns, str) else columns)]
+    for found in (named, [key for key in keys if key not in rows.names]):
+        if len(found) == 1 and len(keys) > 1:
+            ordered = (*(key for key in keys if key != found[0]), found[0])
+            return replace(spec, options=replace(spec.options, key=ordered))
+    return spec
+
+
+def _vectors(spec: TableSpec, tables: dict[TableSpec, Vectors]) -> Vectors:
     assert spec.path is not None
     if spec not in tables:
         file = open_file(spec.path, "--table", spec.options)
@@ -72,10 +115,26 @@ def _vectors(spec: TableSpec, tables: Tables) -> Vectors:
     return tables[spec]
 
 
-def _feature(spec: FeatureSpec, scope: Scope, table: Vectors | None, nodes_file: TableFile | None) -> Feature:
+def pool_feature(
+    options: PoolOptions, scope: Scope, table: Vectors | None, events: "Events | None"
+) -> Feature:
+    if options.is_plain:
+        return Pool(options, scope, table)
+    from seqfeat.ops.history.feature import HistoryPool
+
+    return HistoryPool(options, scope, table, events)
+
+
+def _feature(
+    spec: FeatureSpec,
+    scope: Scope,
+    table: Vectors | None,
+    events: "Events | None",
+    nodes_file: TableFile | None,
+) -> Feature:
     options = spec.options
     if isinstance(options, PoolOptions):
-        return Pool(options, scope, table)
+        return pool_feature(options, scope, table, events)
     if isinstance(options, ArithOptions):
         return Arith(options, scope)
     if isinstance(options, EmbedOptions) and table:

@@ -48,7 +48,7 @@ def _grad(options: GraphGradOptions, sources: Sources, nodes_file: TableFile) ->
     file = nodes_file if path is None else open_file(path, "--grad-file")
     if key is None and options.grad_file and sources.receivers.key_name in file.columns:
         key = sources.receivers.key_name
-    table = TableOptions(key=NO_KEY, vector=(options.grad,) if options.grad else ())
+    table = TableOptions(key=(NO_KEY,), vector=(options.grad,) if options.grad else ())
     grad = open_table(file, table, FOR_GRAPH, flag="--grad")
     if key is None:
         keys = keys_beside(file, grad.length, grad.vectors) if options.grad_file else []
@@ -58,7 +58,7 @@ def _grad(options: GraphGradOptions, sources: Sources, nodes_file: TableFile) ->
         )
         return replace(grad, warnings=[doubt] if keys else [])
     choose_key(file, key, grad.length, (), "--grad-key")
-    grad = open_table(file, replace(table, key=key), FOR_GRAPH, flag="--grad")
+    grad = open_table(file, replace(table, key=(key,)), FOR_GRAPH, flag="--grad")
     if grad.key_type is not None:
         sources.receivers.check_ids(f"{file.name}, column {key!r}", grad.key_type)
     return grad

@@ -25,7 +25,8 @@ class Pass:
     ) -> None:
         """`features` read these rows. With `in_parts`, each part of them has its own output."""
         self._rows, self._kept, self._in_parts, self._written = rows, kept, in_parts, written
-        reads = [column.stored for feature in features for column in feature.reads if not column.is_computed]
+        views = [column.view for feature in features for column in feature.reads if column.view]
+        reads = [name for view in views for name in view.all_stored]
         self._columns = list(dict.fromkeys([*kept, *reads]))
         self._results = list(
             dict.fromkeys([*(each for feature in features for each in feature.results), *written])

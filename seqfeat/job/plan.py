@@ -11,6 +11,7 @@ import pyarrow as pa
 from seqfeat.arrays import is_list, is_text
 from seqfeat.backends.devices import Workload
 from seqfeat.errors import UsageError, prefixed
+from seqfeat.io.filters import filtered, open_rows
 from seqfeat.io.formats.layout import Layout
 from seqfeat.io.names import match_all
 from seqfeat.io.output import Output, output_kind
@@ -19,23 +20,24 @@ from seqfeat.io.rows.parts import ONLY_PART
 from seqfeat.io.tables import OpenTable, TableFile, open_inputs, text_options
 from seqfeat.io.tables.columnar import ColumnarTable
 from seqfeat.io.text.options import TextOptions
-from seqfeat.job.features import Tables, plan_steps
+from seqfeat.job.features import Opened, plan_steps
 from seqfeat.job.passes import Pass, count_values
 from seqfeat.job.warnings import output_warnings
 from seqfeat.ops.feature import Counts, Feature
 from seqfeat.options.job import JobSpec
 from seqfeat.options.run import RunOptions
+from seqfeat.options.where import conditions
 
 
 class Plan:
-    def __init__(self, job: JobSpec, tables: Tables, given: Rows | None = None) -> None:
+    def __init__(self, job: JobSpec, opened: Opened, given: Rows | None = None) -> None:
         """`given` stands in for the job's input."""
         self.options = options = job.run
         self._kind = None if options.output is None else output_kind(options.output)
         if self._kind == "npy" and options.keep:
             raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
         self._input, nodes_file = _open_input(job, given)
-        self.steps = plan_steps(job.features, self._input, nodes_file, tables)
+        self.steps = plan_steps(job.features, self._input, nodes_file, opened)
         self.features = features = [step.feature for step in self.steps]
         self.tables = list(dict.fromkeys(step.table for step in self.steps if step.table))
         self.results = [result for step in self.steps if step.is_written for result in step.feature.results]
@@ -46,10 +48,7 @@ class Plan:
             *(nodes_file or self._input).files,
             *(file for part in parts for file in part.files),
         ]
-        warnings = (warning for part in (self._input, *parts) for warning in part.warnings)
-        self.warnings = list(dict.fromkeys(warnings))
-        if options.output is not None:
-            self.warnings += output_warnings(options.output, options.input)
+        self._warners: list[Rows | Feature | OpenTable] = [self._input, *parts]
         kept = self._choose_kept()
         self.kept = list(map(self._as_stored, kept))
         fields = (
@@ -63,6 +62,14 @@ class Plan:
                     f"the output would have {count} columns named {name!r}. "
                     "Use --name, or --drop the input's."
                 )
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for each in self._warners for warning in each.warnings]
+        output = self.options.output
+        return list(
+            dict.fromkeys(found + ([] if output is None else output_warnings(output, self.options.input)))
+        )
 
     @property
     def counts(self) -> list[Counts]:
@@ -97,7 +104,7 @@ class Plan:
             options.output,
             self.layout,
             options.compression,
-            self.rows.parts,
+            self.rows.output_parts,
             self.input_files,
             options.overwrite,
         )
@@ -124,7 +131,7 @@ class Plan:
             left_out.update(self.rows.partition_names)  # they stay in the folders' names
         if options.keep is not None:
             chosen = match_all(options.keep, names, "--keep", owner)
-            keys = [each.key for each in self.features if each.key and each.key not in chosen]
+            keys = [key for each in self.features for key in each.keys if key not in chosen]
             return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
         left_out.update(name for feature in self.features for name in feature.vectors)
         if self.rows is self._input:
@@ -141,7 +148,7 @@ class Plan:
         if not self.rows.is_untyped(name) or self.rows.field(name).type not in (pa.float64(), pa.bool_()):
             return name
         is_text_key = any(
-            (name == each.key and each.has_text_key)
+            (name in each.keys and each.has_text_key)
             or any(column.name == name and is_text(column.type) for column in each.reads)
             for each in self.features
         )
@@ -157,14 +164,22 @@ def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | Non
     if given is None and not job.run.input:
         raise UsageError("the job has no input. Give one after the job file, or with the key 'input'.")
     graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
+    where = conditions(job.run.where, "--where")
     if graph is None:
-        return given or Rows.open(job.run.input, rows_options(job.run)), None
+        return filtered(given, where) if given else open_rows(
+            job.run.input, rows_options(job.run), where
+        ), None
     from seqfeat.job.graphs import open_nodes
 
     assert graph.table
     text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)
     text = replace(text, header=job.run.header or text.header, header_flag="--header")
-    file = ColumnarTable(given, width_if_empty=1) if given else open_inputs(job.run.input, text)
+    where += conditions(graph.table.options.table_where, "--table-where")
+    file = (
+        ColumnarTable(filtered(given, where), width_if_empty=1)
+        if given
+        else open_inputs(job.run.input, text, where)
+    )
     with prefixed(graph.where):
         return file.rows or open_nodes(graph, file).key_rows(), file
 

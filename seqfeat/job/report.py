@@ -26,6 +26,8 @@ class FeatureReport:
     unknown_ids: int
     empty_rows: int  # in a graph, nodes that receive nothing
     op: str
+    skipped_events: int = 0  # with a null key or time
+    unknown_targets: int = 0  # or null, or padding
 
     @property
     def counts_edges(self) -> bool:
@@ -115,10 +117,10 @@ def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:
     ]
 
 
-def describe_features(all_counts: Iterable[Counts]) -> tuple[list[FeatureReport], list[str]]:
+def describe_features(all_counts: Sequence[Counts], rows: int) -> tuple[list[FeatureReport], list[str]]:
     """Each input column's counts, and warnings about any that look like a mistake."""
     features = [
-        FeatureReport(name, ids, unknown, empty, counts.op)
+        FeatureReport(name, ids, unknown, empty, counts.op, counts.skipped_events, counts.unknown_targets)
         for counts in all_counts
         for name, (ids, unknown, empty) in zip(counts.names, counts.totals.tolist(), strict=True)
     ]
@@ -130,4 +132,11 @@ def describe_features(all_counts: Iterable[Counts]) -> tuple[list[FeatureReport]
         )
     if any(feature.counts_edges for feature in mostly_unknown):
         warnings.append("most edges name no node, and were left out. Check --src, --dst and --key.")
-    return features, warnings
+    for counts in all_counts:
+        if counts.has_times and rows and not counts.totals[:, 0].any():
+            warnings.append(
+                f"every history of {listed(counts.names)} is empty. Check the keys, times and units."
+            )
+        if counts.unknown_targets > rows / 2:
+            warnings.append("most targets are null, or are not in the table. Check --target and --key.")
+    return features, list(dict.fromkeys(warnings))

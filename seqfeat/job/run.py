@@ -19,7 +19,7 @@ from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import bare_rows
 from seqfeat.job.collector import Collector
 from seqfeat.job.engine import Engine
-from seqfeat.job.features import Tables
+from seqfeat.job.features import Opened
 from seqfeat.job.plan import Plan
 from seqfeat.job.report import Report, ReportFile, Stopwatch, describe_features, describe_results
 from seqfeat.ops.columns import Frame
@@ -34,26 +34,26 @@ OnProgress = Callable[[int, int | None], None]  # rows done, and rows in all whe
 
 def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
     """`started` is the `time.perf_counter()` at which the user began to wait."""
-    with _running(job, {}, None, on_progress) as run:
+    with _running(job, Opened(), None, on_progress) as run:
         return run.run(started)
 
 
-def transform(job: JobSpec, tables: Tables, rows: Rows) -> tuple[pa.Table, Report]:
-    with _running(job, tables, rows, lambda done, total: None) as run:
+def transform(job: JobSpec, opened: Opened, rows: Rows) -> tuple[pa.Table, Report]:
+    with _running(job, opened, rows, lambda done, total: None) as run:
         report = run.run(time.perf_counter())
         assert isinstance(run.output, Collector)
         return run.output.table(), report
 
 
 @contextmanager
-def _running(job: JobSpec, tables: Tables, rows: Rows | None, on_progress: OnProgress) -> Iterator["_Run"]:
+def _running(job: JobSpec, opened: Opened, rows: Rows | None, on_progress: OnProgress) -> Iterator["_Run"]:
     # One thread readies the device, while this one plans and the workers begin to decode.
     starter, arrow_threads = ThreadPoolExecutor(1), pa.cpu_count()
     threads = job.run.threads or available_threads()
     if rows is None:
         pa.set_cpu_count(threads)
     try:
-        yield _Run(job, tables, rows, threads, starter, on_progress)
+        yield _Run(job, opened, rows, threads, starter, on_progress)
     finally:
         starter.shutdown(wait=False, cancel_futures=True)
         if rows is None:
@@ -64,7 +64,7 @@ class _Run:
     def __init__(
         self,
         job: JobSpec,
-        tables: Tables,
+        opened: Opened,
         rows: Rows | None,
         threads: int,
         starter: ThreadPoolExecutor,
@@ -78,7 +78,7 @@ class _Run:
         gpu = starter.submit(self._start_gpu) if job.run.device.startswith("cuda") else None
 
         with self._clock.stage("plan"):
-            self._plan = plan = Plan(job, tables, rows)
+            self._plan = plan = Plan(job, opened, rows)
             self.output = Collector(plan.layout) if rows else plan.open_output()
             self._side_outputs = plan.open_side_outputs()
             output, report = job.run.output, job.run.report
@@ -211,7 +211,7 @@ class _Run:
         output.finish(0)
 
     def _report(self, engine: Engine, seconds: float) -> Report:
-        features, warnings = describe_features(self._plan.counts)
+        features, warnings = describe_features(self._plan.counts, self._rows)
         ids = sum(feature.ids for feature in features)
         return Report(
             version=__version__,

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from seqfeat.arrays import plain
 from seqfeat.errors import UsageError
-from seqfeat.io.names import match, only
+from seqfeat.io.names import NoColumnError, match, only
 from seqfeat.io.rows import Rows
 from seqfeat.io.views import Keys, View, as_ids, as_numbers, nested
 from seqfeat.ragged import Decoded, Lists, Values, leaf_count
@@ -71,6 +71,10 @@ class Column:
         values = frame.computed[self.name]
         return values if isinstance(values, Lists) else Decoded(values)
 
+    def after(self, leading: Sequence[View]) -> "Column":
+        """As the last part of a compound key."""
+        return _seen(self, self.view and self.view.after(leading))
+
     def count_values(self, batch: pa.RecordBatch) -> int:
         """About how many it holds, without converting any."""
         stored = plain(batch.column(self.stored))
@@ -79,8 +83,8 @@ class Column:
 
 
 class Scope:
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+    def __init__(self, rows: Rows, called: str = "the input") -> None:
+        self.rows, self._called = rows, called
         self.computed: dict[str, Column] = {}
 
     def find(self, patterns: Sequence[str], flag: str) -> list[Column]:
@@ -91,12 +95,18 @@ class Scope:
             names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
             with self.rows.doubting_header():
-                found = match(pattern, names, flag)
+                found = match(pattern, names, flag, self._called)
             chosen += [self._column(name, paths, flag) for name in found if name not in taken]
         return chosen
 
-    def find_one(self, pattern: str, flag: str) -> Column:
-        return only(self.find([pattern], flag), pattern, flag)
+    def find_one(self, pattern: str, flag: str, own_flag: str | None = None) -> Column:
+        """`own_flag` would name it for these rows alone."""
+        try:
+            return only(self.find([pattern], flag), pattern, flag)
+        except NoColumnError as error:
+            if own_flag not in (None, flag):
+                error.add(f"If they name it differently, pass {own_flag}.")
+            raise
 
     def as_ids(self, column: Column, keys: Keys, remedy: str) -> Column:
         return _seen(column, column.view and as_ids(self.rows, column.view, keys, remedy))

@@ -33,7 +33,8 @@ class EmbedGrad(Feature):
         name = "grad" if options.name is None else options.result_name(ids.name, "grad")
         self.results = [Result(ResultColumn(name, dtype, table.width), grad.name)]
         self.counts = Counts(options.op, [ids.name])
-        self.own_rows, self.key = table.key_rows(), table.key_name
+        self.own_rows = table.key_rows()
+        self.keys = self.own_rows.names
 
     def start(self, device: Device, resident: bool) -> Running:
         sums = _Sums(self, device.for_chunks, device.for_tables)

@@ -40,14 +40,20 @@ class Result:
 class Counts:
     """For the report: each name's ids, unknown ids and empty rows. A graph's ids are its edges."""
 
-    def __init__(self, op: str, names: Sequence[str]) -> None:
-        self.op, self.names = op, names
+    def __init__(self, op: str, names: Sequence[str], has_times: bool = False) -> None:
+        self.op, self.names, self.has_times = op, names, has_times
+        self.skipped_events = self.unknown_targets = 0  # which the names share
         self.totals = np.zeros((len(names), 3), np.int64)
         self._lock = threading.Lock()
 
     def add(self, counts: Array | Sequence[int]) -> None:
         with self._lock:
             self.totals += counts
+
+    def add_skipped(self, events: int = 0, targets: int = 0) -> None:
+        with self._lock:
+            self.skipped_events += events
+            self.unknown_targets += targets
 
 
 class Gatherer(Protocol):
@@ -76,7 +82,7 @@ class Feature:
     files: Sequence[Path] = ()  # beside the input's and its table's
     warnings: Sequence[str] = ()
     own_rows: Rows | None = None  # the output's rows, where they are not the input's
-    key: str | None = None  # a column of the output's rows that is always carried over
+    keys: Sequence[str] = ()  # columns of the output's rows that are always carried over
     has_text_key = False
     vectors: Sequence[str] = ()  # and those that it reads whole, which by default are not
     gathers = False  # whether it starts with a `Gatherer`

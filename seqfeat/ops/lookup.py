@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqfeat.arrays import Array, Texts
+from seqfeat.arrays import Array, Positions, Texts
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import IdRule
 from seqfeat.backends.interface import Backend, Reduction, Slot
 from seqfeat.errors import RowError
 from seqfeat.io.tables import OpenTable
 from seqfeat.ops.feature import Counts, Device
-from seqfeat.table import Table
+from seqfeat.table import Table, shown_key
 
 if TYPE_CHECKING:
     from seqfeat.backends.cpu.keys import KeyIndex
@@ -37,7 +37,7 @@ def row_finder(table: Table, backend: Backend) -> RowFinder:
 
 
 def shown_id(ids: Array | Texts, position: int) -> str:
-    return repr(ids[position]) if isinstance(ids, Texts) else str(int(ids[position]))
+    return shown_key(ids[position]) if isinstance(ids, Texts) else str(int(ids[position]))
 
 
 def unknown_id_error(row: int, id_: str, table: str) -> RowError:
@@ -48,6 +48,7 @@ class Lookup:
     def __init__(self, table: Table, backend: Backend) -> None:
         self._name, self._width = table.name, table.width
         self._index = _text_index(table) if isinstance(table.keys, Texts) else None
+        self.dtype = table.values.dtype
         self._as_integers = _Numerals(table)
         self.pooler = backend.pooler(self._index.by_position if self._index else table)
 
@@ -56,6 +57,10 @@ class Lookup:
         if not isinstance(ids, Texts):
             return ids
         return self._index.positions(ids) if self._index else self._as_integers(ids)
+
+    def rows(self, ids: Array | Texts) -> Positions:
+        """Of the table, or UNKNOWN or PADDING, on the host."""
+        return self.pooler.rows(self.entries(ids))
 
     def unknown_id_error(self, slot: Slot, ids: Array | Texts, segment: int) -> RowError:
         """Finds which of the segment's ids it was, by pooling each on its own."""

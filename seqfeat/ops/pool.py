@@ -18,36 +18,85 @@ from seqfeat.ops.sequences import (
     IDS_NEED_TABLE,
     Sequences,
     check_weights,
+    entries_of,
     id_sequences,
     parallel_weights,
-    split_weights,
     value_sequences,
     vector_width,
 )
-from seqfeat.options.pool import PoolOptions
+from seqfeat.options.pool import REDUCERS, PoolOptions
 from seqfeat.ragged import Ragged, Values
 
 _WITHOUT_TABLE = " Without --table, a column's own values are pooled."
 
 
+def values_of(column: Column, scope: Scope, options: PoolOptions) -> Sequences:
+    width = options.dim or vector_width(column, scope)
+    if width == 0 and any(map(len, scope.peek(column))):
+        raise UsageError(
+            f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
+        )
+    return value_sequences(column, width or options.least_width, cuts_lists=options.dim is not None)
+
+
+def find_weights(options: PoolOptions, scope: Scope) -> Column | None:
+    if options.weights is None:
+        return None
+    check_weights(weights := scope.as_numbers(scope.find_one(options.weights, "--weights")))
+    return weights
+
+
+def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, columns: int) -> list[Result]:
+    """Of one of `columns` columns, by reducer and then by window."""
+    if (width or 1) < options.least_width:
+        raise UsageError(
+            f"--cvm {options.cvm} needs vectors of at least {options.least_width} values, "
+            f"and those of {name!r} have {width or 1}."
+        )
+    named = functools.partial(options.result_name, name, columns=columns, results_each=len(options.suffixes))
+    widths = dict.fromkeys(REDUCERS, width and width - options.dropped_columns)
+    return [
+        Result(ResultColumn(named(suffix), "int64" if kind == "count" else dtype, widths.get(kind)), name)
+        for suffix, kind in options.suffixes
+    ]
+
+
+def reduction_of(options: PoolOptions, result_type: str) -> Reduction:
+    return Reduction(
+        options.vector_reducers,
+        result_type,
+        options.empty,
+        options.pad_value,
+        unknown_as_zero=options.unknown == "zero",
+        cvm=options.cvm == "keep",
+        first_column=options.dropped_columns,
+    )
+
+
 class Pool(Feature):
     def __init__(self, options: PoolOptions, scope: Scope, table: Vectors | None) -> None:
-        if table:
-            options.check_with_table()
+        options.check_table(is_given=table is not None)
         self._options, self._table = options, table
         self._sequences = [
             id_sequences(column, table.header, scope, _WITHOUT_TABLE)
             if table
-            else self._values_of(scope.as_numbers(column, IDS_NEED_TABLE), scope)
+            else values_of(scope.as_numbers(column, IDS_NEED_TABLE), scope, options)
             for column in scope.find(options.column, "--column")
         ]
         self._columns = [sequences.column for sequences in self._sequences]
-        self._weights = None
-        if options.weights is not None:
-            self._weights = scope.as_numbers(scope.find_one(options.weights, "--weights"))
-            check_weights(self._weights)
+        self._weights = find_weights(options, scope)
         self.reads = self._columns + ([self._weights] if self._weights else [])
-        self.results = [result for sequences in self._sequences for result in self._results_of(sequences)]
+        self.results = [
+            result
+            for each in self._sequences
+            for result in results_of(
+                options,
+                each.column.name,
+                each.width,
+                options.result_type(each.is_float64),
+                len(self._columns),
+            )
+        ]
         self.counts = Counts(options.op, [column.name for column in self._columns])
 
     def workload(self, count: Callable[[Column], float]) -> Workload:
@@ -58,49 +107,9 @@ class Pool(Feature):
         pooler = lookup.pooler if lookup else device.for_chunks.pooler(None)
         return Running(functools.partial(self._compute, pooler, lookup, resident))
 
-    def _values_of(self, column: Column, scope: Scope) -> Sequences:
-        options = self._options
-        width = options.dim or vector_width(column, scope)
-        if width == 0 and any(map(len, scope.peek(column))):
-            raise UsageError(
-                f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
-            )
-        return value_sequences(column, width or options.least_width, cuts_lists=options.dim is not None)
-
-    def _results_of(self, sequences: Sequences) -> list[Result]:
-        options, name = self._options, sequences.column.name
-        if (sequences.width or 1) < options.least_width:
-            raise UsageError(
-                f"--cvm {options.cvm} needs vectors of at least {options.least_width} values, "
-                f"and those of {name!r} have {sequences.width or 1}."
-            )
-        width = sequences.width and sequences.width - options.dropped_columns
-        named = functools.partial(
-            options.result_name,
-            name,
-            columns=len(self._columns),
-            results_each=len(options.reduce) + options.count,
-        )
-        dtype = options.result_type(sequences.is_float64)
-        columns = [ResultColumn(named(reducer), dtype, width) for reducer in options.reduce]
-        columns += [ResultColumn(named("count"), "int64")] * options.count
-        return [Result(column, name) for column in columns]
-
-    def _reduction(self, result_type: str) -> Reduction:
-        options = self._options
-        return Reduction(
-            options.reduce,
-            result_type,
-            options.empty,
-            options.pad_value,
-            unknown_as_zero=options.unknown == "zero",
-            cvm=options.cvm == "keep",
-            first_column=options.dropped_columns,
-        )
-
     def _compute(self, pooler: Pooler, lookup: Lookup | None, resident: bool, frame: Frame) -> list[Values]:
         options = self._options
-        weights = split_weights(self._weights, frame) if self._weights else None
+        weights = entries_of(self._weights, frame) if self._weights else None
         slots, entries = zip(
             *(self._slot(each, frame, weights, lookup) for each in self._sequences), strict=True
         )
@@ -114,7 +123,9 @@ class Pool(Feature):
         results: dict[int, list[Array]] = {}
         counts = np.zeros_like(self.counts.totals)
         for (result_type, *_), members in groups.items():
-            pooled = pooler.pool(self._reduction(result_type), [slots[index] for index in members], resident)
+            pooled = pooler.pool(
+                reduction_of(options, result_type), [slots[index] for index in members], resident
+            )
             if lookup and options.unknown == "error" and pooled.unknown.any():
                 row, place = np.argwhere(pooled.unknown.T)[0]
                 index = members[place]

@@ -11,6 +11,8 @@ from seqfeat.arrays import Array, Texts, is_list, is_number, is_text, leaf_type,
 from seqfeat.errors import DataError, RowError, UsageError, listed
 from seqfeat.io.limits import check_width
 from seqfeat.io.tables import OpenTable
+from seqfeat.io.views import View
+from seqfeat.io.views.compound import without_padding
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ragged import Ragged, first_length, floats, ids, matrix
 
@@ -44,17 +46,34 @@ def id_sequences(column: Column, table: OpenTable, scope: Scope, remedy: str = "
     column = scope.as_ids(column, table.keys, remedy)
     entry = entry_type(column.type)
     table.check_ids(scope.place_of(column), entry, _naming_a_field(column) or remedy)
-    if column.view and column.view.is_untyped and is_text(column.type):
+    if table.leading_keys:
+        column = _in_compound_key(column, table, scope)
+    elif column.view and column.view.is_untyped and is_text(column.type):
         from seqfeat.io.text.unsplit import unless_unsplit
 
         if not scope.rows.options.has_single_values:
             check = functools.partial(unless_unsplit, among_keys=table.among_keys)
             column = replace(column, view=column.view.with_entries(check, column.type))
     decode: Callable[[pa.Array], Array | Texts] = ids
-    if pa.types.is_null(entry):
+    if pa.types.is_null(entry_type(column.type)):
         no_ids = ids(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
         decode = lambda _: no_ids  # noqa: E731
     return Sequences(column, _splitter(column.type), decode, table.width, table.dtype == "float64")
+
+
+def _in_compound_key(column: Column, table: OpenTable, scope: Scope) -> Column:
+    """The key's other parts come from the row's columns of the same names."""
+    leading: list[View] = []
+    for part in table.leading_keys:
+        own = scope.as_ids(scope.find_one(part.key_name or "", "--key"), part.keys, "")
+        part.check_ids(scope.place_of(own), own.type, " The last --key is the one that the ids stand for.")
+        leading += filter(None, [own.view])
+    if not column.view or len(leading) < len(table.leading_keys):
+        raise UsageError("a compound key is made of stored columns, and not of earlier results.")
+    if table.padding_id is not None:
+        unpadded = functools.partial(without_padding, padding_id=table.padding_id)
+        column = replace(column, view=column.view.with_entries(unpadded, entry_type(column.type)))
+    return column.after(leading)
 
 
 def vector_width(column: Column, scope: Scope) -> int | None:
@@ -100,17 +119,21 @@ def check_weights(column: Column) -> None:
         raise DataError(f"--weights {column.name!r} is {column.type}, not a list of numbers.")
 
 
-def split_weights(column: Column, frame: Frame) -> Ragged:
+def entries_of(column: Column, frame: Frame) -> Ragged:
     return _splitter(column.type)(column.of(frame))
+
+
+def check_parallel(others: Ragged, sequences: Ragged, owner: Column, noun: str) -> None:
+    if len(uneven := np.flatnonzero(others.lengths != sequences.lengths)):
+        row = uneven[0]
+        raise RowError(
+            row, f"{others.lengths[row]} {noun} for the {sequences.lengths[row]} entries of {owner.name!r}."
+        )
 
 
 def parallel_weights(weights: Ragged, sequences: Ragged, owner: Column) -> Array:
     """One for each of `sequences`' entries. A weight may be null only where its entry is."""
-    uneven = np.flatnonzero(weights.lengths != sequences.lengths)
-    if len(uneven):
-        row = uneven[0]
-        cause = f"{weights.lengths[row]} weights for the {sequences.lengths[row]} entries of {owner.name!r}."
-        raise RowError(row, cause)
+    check_parallel(weights, sequences, owner, "weights")
     if weights.entries.null_count:
         missing = np.flatnonzero(present(sequences.entries) & ~present(weights.entries))
         if len(missing):

@@ -36,6 +36,7 @@ class Option:
     most: int | None = None
     is_path: bool = False
     is_size: bool = False
+    splits: bool = False  # at commas, as one with choices does
 
     def checked(self, value: Any) -> Any:
         """`value` in the form that the code uses."""
@@ -48,7 +49,7 @@ class Option:
             if isinstance(value, str):  # [mean, max], which a shell has left without quotes
                 value = [name.strip() for name in value.strip("[]").split(",")]
         values = list(value) if isinstance(value, list | tuple) else [value]
-        if self.choices and all(isinstance(each, str) for each in values):
+        if (self.choices or self.splits) and all(isinstance(each, str) for each in values):
             values = [name.strip() for names in values for name in names.split(",")]
         if not values and self.default not in ((), None):
             raise UsageError(f"{self.flag} is empty.")

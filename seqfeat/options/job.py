@@ -114,8 +114,8 @@ def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec], dtype: object) -
     role = _take(FeatureRole, keys)
     # What only feeds other features is not rounded to the job's type.
     options = _take(kind, {"dtype": dtype, **keys} if role.write else keys)
-    if isinstance(options, PoolOptions) and role.table is not None:
-        options.check_with_table()
+    if isinstance(options, PoolOptions):
+        options.check_table(is_given=role.table is not None)
     return FeatureSpec(options, _table_of(kind, role.table, keys, tables), role.write)
 
 

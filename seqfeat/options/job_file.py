@@ -14,9 +14,13 @@ from seqfeat.options.declare import Typed, declared, from_toml
 from seqfeat.options.graph import GraphGradOptions
 from seqfeat.options.job import could_be_file
 from seqfeat.options.run import RunOptions
+from seqfeat.options.time import TimeOptions
 
 _PATH_KEYS = {"path", "table"} | {
-    name for kind in (RunOptions, GraphGradOptions) for name, each in declared(kind).items() if each.is_path
+    name
+    for kind in (RunOptions, GraphGradOptions, TimeOptions)
+    for name, each in declared(kind).items()
+    if each.is_path
 }
 _USE_SLASHES = "Write paths with / between folders: in TOML, \\ begins an escape."
 

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import FeatureOptions, dim_option, last_option
+from seqfeat.options.time import TimeOptions
 
-REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")
+REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")  # that give vectors
+COSINE_REDUCERS = ("sim_max", "sim_mean")
+TARGET_REDUCERS = (*COSINE_REDUCERS, "matches")
+ALL_REDUCERS = (*REDUCERS, "recency", *TARGET_REDUCERS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoolOptions(FeatureOptions):
+class PoolOptions(TimeOptions, FeatureOptions):
     op = "pool"
     table_use = "optional"
 
@@ -18,7 +22,7 @@ class PoolOptions(FeatureOptions):
         "A column to pool; repeatable, globs, dotted paths into structs.", "COL", short="-c"
     )
     reduce: tuple[str, ...] = option(
-        f"Any of {', '.join(REDUCERS)}.", "A,B,...", ("sum",), choices=REDUCERS, noun="a reducer"
+        f"Any of {', '.join(ALL_REDUCERS)}.", "A,B,...", ("sum",), choices=ALL_REDUCERS, noun="a reducer"
     )
     unknown: str = option(
         "What becomes of an id that the table lacks.", default="skip", choices=("skip", "zero", "error")
@@ -33,6 +37,7 @@ class PoolOptions(FeatureOptions):
         "The sum begins with shows and clicks: take their logarithms, or drop them.", choices=("keep", "drop")
     )
     cvm_offset: int | None = option("How many values --cvm drop drops.  [default: 2]", "K", least=0)
+    target: str | None = option("Each row's candidate id, for sim_max, sim_mean and matches.", "COL")
 
     def check(self) -> None:
         super().check()
@@ -44,10 +49,35 @@ class PoolOptions(FeatureOptions):
             raise UsageError(
                 "--pad-value is where the sum starts. For the result of an empty row, use --empty."
             )
+        compared = [name for name in self.reduce if name in TARGET_REDUCERS]
+        if compared and self.target is None:
+            raise UsageError(f"--reduce {compared[0]} needs --target, the column of candidate ids.")
+        if self.target is not None and not compared:
+            raise UsageError(f"--target is for --reduce {', '.join(TARGET_REDUCERS)}.")
+        if "recency" in self.reduce and not self.has_times:
+            raise UsageError("--reduce recency needs each entry's time, from --events or --times.")
 
-    def check_with_table(self) -> None:
-        if self.dim is not None:
+    def check_table(self, is_given: bool) -> None:
+        if is_given and self.dim is not None:
             raise UsageError("--dim is for columns of values. With --table, the table sets the width.")
+        for name in (name for name in self.reduce if name in COSINE_REDUCERS and not is_given):
+            raise UsageError(f"--reduce {name} compares vectors, so it needs --table.")
+
+    @property
+    def suffixes(self) -> list[tuple[str, str]]:
+        """Of one column's results, in their order, each with its reducer or `count`."""
+        endings = [f"_{window}" for window in self.window] or [""]
+        return [
+            (kind + ending, kind) for kind in (*self.reduce, *["count"] * self.count) for ending in endings
+        ]
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.has_times and self.target is None
+
+    @property
+    def vector_reducers(self) -> tuple[str, ...]:
+        return tuple(name for name in self.reduce if name in REDUCERS)
 
     @property
     def dropped_columns(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
 from seqfeat.options.text import check_list_separator, header_option, list_separator_option
+from seqfeat.options.where import where_option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class RunOptions(Options):
     )
     list_separator: str | None = list_separator_option()
     header: str | None = header_option("an INPUT in CSV")
+    where: tuple[str, ...] = where_option("rows")
     keep: tuple[str, ...] | None = option(
         "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]", "COL"
     )

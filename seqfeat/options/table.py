@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
 from seqfeat.options.text import header_option
+from seqfeat.options.where import where_option
 
 NO_KEY = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
-    key: str | None = option("The table's column of ids; 'none' if an id is a row number.", "COL")
+    key: tuple[str, ...] = option(
+        "The table's column of ids; 'none' if an id is a row number. Repeat it for a compound key.", "COL", ()
+    )
     vector: tuple[str, ...] = option(
         "The table's column of vectors. Repeat it, or use a glob, for one column per dimension.", "COL", ()
     )
     tensor: str | None = option("Which array of a safetensors or .npz file.", "NAME")
     table_header: str | None = header_option("a table in CSV")
+    table_where: tuple[str, ...] = where_option("table's rows")
     normalize: str | None = option("Scale the table's rows to length 1.", choices=("l1", "l2"))
     start_index: int = option("The id of the table's first row.", "N", 0)
     padding_idx: int | None = option("The id that equals P + the start index is padding.", "P")
@@ -24,8 +28,15 @@ class TableOptions(Options):
     def check(self) -> None:
         if self.vector and self.tensor is not None:
             raise UsageError("--vector and --tensor both choose the table's values. Give only one.")
-        if self.start_index and self.key not in (None, NO_KEY):
+        if self.start_index and self.id_key not in (None, NO_KEY):
             raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
+        if len(self.key) > 1 and (NO_KEY in self.key or len(set(self.key)) < len(self.key)):
+            raise UsageError(f"a compound --key names different columns, and not {NO_KEY!r}.")
+
+    @property
+    def id_key(self) -> str | None:
+        """The key that ids stand for. Those before it come from the row's columns of the same names."""
+        return self.key[-1] if self.key else None
 
     def check_with_text_keys(self, table: str) -> None:
         if self.padding_idx is not None:

@@ -16,8 +16,8 @@ from seqfeat.stream.pipeline import Task
 
 @dataclass(frozen=True)
 class Piece:
-    file: str
-    first_row: int
+    span: Span
+    first_row: int  # in the span
     batch: pa.RecordBatch
 
 
@@ -35,7 +35,7 @@ class Chunk:
             if row < piece.batch.num_rows:
                 break
             row -= piece.batch.num_rows
-        return error.located(piece.file, piece.first_row + row)
+        return error.located(*piece.span.place(row, piece.first_row))
 
 
 class Chunker:
@@ -102,7 +102,7 @@ class Chunker:
 
     def _pieces(self, span: Span, threaded: bool) -> Iterator[tuple[Piece, float]]:
         limit = self._budget.chunk_bytes
-        first_row = span.first_row
+        first_row = 0
         for batch in span.read(_equal_share(span.rows or 1, self._size(span), limit), threaded):
             rows = batch.num_rows
             size = _own_bytes(batch, limit) + rows * self._result_row_bytes + self._list_bytes(batch)
@@ -110,7 +110,7 @@ class Chunker:
             step = _equal_share(rows, size, limit if size > 2 * limit else size)
             for start in range(0, rows, step):
                 piece = batch.slice(start, step)
-                yield Piece(span.file, first_row + start, piece), size * piece.num_rows / rows
+                yield Piece(span, first_row + start, piece), size * piece.num_rows / rows
             first_row += rows
 
 

@@ -89,7 +89,7 @@ def _survey_rows(rows: Rows, patterns: Sequence[str], table: OpenTable | None) -
                         column.tally.add_ids(column.ids.of(batch), find)
                 except RowError as error:
                     error.column = None
-                    column.tally.give_up(str(error.located(span.file, span.first_row + done + error.row)))
+                    column.tally.give_up(str(error.located(*span.place(error.row, done))))
             done += batch.num_rows
         return done
 
@@ -129,7 +129,7 @@ def _column(rows: Rows, path: tuple[str, ...], table: OpenTable | None, is_named
         label += f" holding {_plain_label(view)}"
     elif is_text(view.type) and (separator := samples.list_separator(view.sample(rows))):
         note = f"its cells look like lists. If they are, pass --list-separator {separator!r}."
-    wants_ids = table is not None and (is_named or is_list(view.type))
+    wants_ids = table is not None and not table.leading_keys and (is_named or is_list(view.type))
     ids_view = _as_ids_of(rows, stored, view, table) if table and wants_ids else None
     return _Column(Tally(stored.name, label, view.type, note), view, ids_view)
 

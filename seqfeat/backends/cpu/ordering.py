@@ -1,4 +1,4 @@
-"""Sorting, gathering and searching on the host, on several threads. A job on a GPU does these too, while it starts."""
+"""Sorting, gathering and searching on the host's threads. A job on a GPU sorts so too, while that starts."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -32,7 +32,7 @@ def extremes(threads: int, values: Array) -> tuple[int, int]:
 
 
 def stable_order(threads: int, keys: Array, order: Positions | None) -> Positions:
-    """`order`, or else all positions, rearranged so that their int64 keys rise. Equal ones stay as they were."""
+    """`order`, or else all positions, rearranged so that their int64 keys rise. Ties stay as they were."""
     count, (least, most) = len(keys if order is None else order), extremes(threads, keys)
     # A digit of the key and the place make one number, which sorts several times faster than an argsort.
     place_bits = count.bit_length()
@@ -90,7 +90,7 @@ def is_rising(threads: int, values: Array) -> bool:
 
 
 def first_above(values: Array, segments: Sequence[Array], bounds: Array) -> Positions:
-    """For each segment of rising int64 `values`, given as starts and ends: where those above its bound begin."""
+    """For each segment of rising int64 `values`, by its start and end: where those above its bound begin."""
     lows = segments[0].astype(np.int64)
     lengths, bounds = segments[1] - lows, contiguous(bounds, np.int64)
     if values.dtype != np.int64 or not values.flags.c_contiguous or bounds.shape != lows.shape:

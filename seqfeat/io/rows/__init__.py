@@ -1,12 +1,14 @@
 """The one way in for rows: many parts, seen through one schema."""
 
+import bisect
 import functools
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Self
 
@@ -21,15 +23,17 @@ from seqfeat.io.packed import reading
 from seqfeat.io.rows import ipc
 from seqfeat.io.rows.drift import common_field, converted
 from seqfeat.io.rows.memory import MemoryReader, bare_rows
-from seqfeat.io.rows.opening import Opened, open_parts
+from seqfeat.io.rows.opening import Opened, is_side_file, open_parts
 from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
-from seqfeat.io.rows.reader import AS_WRITTEN, BATCH_ROWS, Reader, Span
+from seqfeat.io.rows.reader import AS_WRITTEN, BATCH_ROWS, Place, Reader, Span
 from seqfeat.io.text.options import TextOptions
 
-__all__ = ["Rows", "Span"]
+__all__ = ["Place", "Rows", "Span"]
 
 
 class Rows:
+    is_filtered = False
+
     def __init__(self, name: str, opened: Opened, files: list[Path], options: TextOptions) -> None:
         self.name, self._opened, self.files, self.options = name, opened, files, options
         self.parts, self._readers, self.formats, self.warnings = opened
@@ -46,13 +50,23 @@ class Rows:
         self.names = [*stored, *self.partition_names]
 
     @classmethod
-    def open(cls, inputs: Sequence[str], options: TextOptions, unnamed_index: bool = False) -> Self:
+    def open(
+        cls,
+        inputs: Sequence[str],
+        options: TextOptions,
+        unnamed_index: bool = False,
+        is_wanted: Callable[[Part], bool] = lambda part: True,
+    ) -> Self:
         """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
         if "-" not in inputs:
             parts = find_parts(inputs)
             name = inputs[0] if len(inputs) == 1 else f"{inputs[0]} and {len(inputs) - 1} more"
+            # Where none is wanted, one still gives the schema.
+            wanted = list(filter(is_wanted, parts))
+            if len(wanted) < len(parts) and all(map(is_side_file, wanted)):
+                wanted.append(next(part for part in parts if not is_wanted(part)))
             return cls(
-                name, open_parts(parts, options, unnamed_index), [part.path for part in parts], options
+                name, open_parts(wanted, options, unnamed_index), [part.path for part in parts], options
             )
         if len(inputs) > 1:
             raise UsageError("'-' (standard input) must be the only INPUT.")
@@ -120,21 +134,26 @@ class Rows:
                     error.add(f"The first line was taken for the header: if it is data, pass {flag} no.")
             raise
 
+    @property
+    def output_parts(self) -> list[Part]:
+        return self.parts
+
     def count(self) -> int:
         """Of rows that are `counted`."""
-        return sum(self._counts)
+        return self._ends[-1] if self._ends else 0
 
-    def locate(self, position: int) -> tuple[str, int]:
-        """The file of one of the rows that are `counted`, and its row there."""
-        for reader, count in zip(self._readers, self._counts, strict=True):
-            if position < count:
-                return reader.name, position
-            position -= count
-        raise IndexError(position)
+    def locate(self, position: int) -> Place:
+        """Of one of the rows that are `counted`."""
+        index = bisect.bisect_right(self._ends, position)
+        return self._bare_spans[index].place(position - (self._ends[index - 1] if index else 0))
 
     @functools.cached_property
-    def _counts(self) -> list[int]:
-        return [sum(span.rows or 0 for span in reader.spans([])) for reader in self._readers]
+    def _bare_spans(self) -> list[Span]:
+        return list(chain.from_iterable(self.spans([])))
+
+    @functools.cached_property
+    def _ends(self) -> list[int]:
+        return list(accumulate(span.rows or 0 for span in self._bare_spans))
 
     def _holders(self, name: str) -> list[Reader]:
         """A part with no rows has no say, as pandas makes its columns floats or leaves them out."""
@@ -209,15 +228,22 @@ class Rows:
             spans.append([replace(span, read=functools.partial(_read, span, part, schema)) for span in own])
         return spans
 
-    def peek(self, name: str) -> Iterator[tuple[str, int, pa.RecordBatch]]:
-        """One column's batches, with their files and first rows. Even from a pipe, they are read again."""
+    def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
+        """One column's batches, each with what places its rows. Even from a pipe, they are read again."""
         schema = pa.schema([self.field(name)])
         for part, reader in zip(self.parts, self._readers, strict=True):
             row, stored = 0, name if name in reader.schema.names else next(iter(reader.schema.names), None)
             with reading(reader.name):
                 for batch in reader.peek(stored) if stored is not None else ():
-                    yield reader.name, row, _conform(batch, reader.name, part, schema)
+                    yield (
+                        functools.partial(_place, reader.name, row),
+                        _conform(batch, reader.name, part, schema),
+                    )
                     row += batch.num_rows
+
+
+def _place(file: str, first_row: int, row: int) -> Place:
+    return file, first_row + row
 
 
 def _counted(reader: Reader) -> Reader:

@@ -37,7 +37,7 @@ class Opened(NamedTuple):
 
 
 def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool) -> Opened:
-    formats = {part.path: format_of(part.path) for part in parts if not _is_side_file(part)}
+    formats = {part.path: format_of(part.path) for part in parts if not is_side_file(part)}
     warnings = _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
     if not set(formats.values()).intersection(_BINARY):  # text may be data under any name
         doubtful = (
@@ -68,7 +68,7 @@ def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool)
     return Opened(data, [readers[part.path] for part in data], [each.value for each in by_format], warnings)
 
 
-def _is_side_file(part: Part) -> bool:
+def is_side_file(part: Part) -> bool:
     path = part.path
     if part.folder and _DATASETS_CACHE.fullmatch(path.name):
         return path.with_name("state.json").exists()

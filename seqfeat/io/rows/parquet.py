@@ -1,6 +1,7 @@
 """Rows from a Parquet file, one span per row group."""
 
 import functools
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seqfeat.arrays import map_leaves
+from seqfeat.arrays import is_text, map_leaves, plain_type
 from seqfeat.errors import DataError
 from seqfeat.io.rows.reader import Reader, Span
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
+_NANOSECONDS = {"days": 86_400 * 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 
 
 class ParquetReader(Reader):
@@ -36,9 +38,35 @@ class ParquetReader(Reader):
                 chunks = [group.column(leaf) for leaf in leaves]
                 size, values = sum(map(_decoded_size, chunks)), sum(chunk.num_values for chunk in chunks)
                 read = functools.partial(self._read, index, group.num_rows, list(columns))
-                spans.append(Span(self.name, first_row, group.num_rows, size, values, read))
+                spans.append(
+                    Span(
+                        self.name,
+                        first_row,
+                        group.num_rows,
+                        size,
+                        values,
+                        read,
+                        functools.partial(self._extremes, index),
+                    )
+                )
             first_row += group.num_rows
         return spans
+
+    def _extremes(self, group: int, name: str) -> tuple[Any, Any] | None:
+        assert self._metadata is not None
+        if self._owners.count(name) != 1:
+            return None
+        leaf, type_ = self._owners.index(name), plain_type(self.schema.field(name).type)
+        found = self._metadata.row_group(group).column(leaf).statistics
+        if found is None or not found.has_min_max or _is_int96(self._leaves[leaf]):
+            return None
+        if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
+            unit = json.loads(found.logical_type.to_json()).get("timeUnit", "days")
+            return found.min_raw * _NANOSECONDS[unit], found.max_raw * _NANOSECONDS[unit]
+        if pa.types.is_integer(type_):
+            return found.min, found.max
+        is_plain = is_text(type_) or type_ in (pa.float32(), pa.float64())
+        return (found.min_raw, found.max_raw) if is_plain and found.min_raw <= found.max_raw else None
 
     def _open(self) -> pq.ParquetFile:
         return pq.ParquetFile(

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 BATCH_ROWS = 4096  # for reads that no budget sizes
 AS_WRITTEN = "\0"  # after a column's name: its text, where a type was only inferred
+
+Place = tuple[str, int]  # a file, and a row in it
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,13 @@ class Span:
     size: int  # about how many bytes they decode to
     values: int  # and about how many numbers and strings, in lists or not
     read: Callable[[int, bool], Iterator[pa.RecordBatch]]  # (rows wanted per batch, whether to use threads)
+    # A column's least and largest value, where the file says: text as bytes, and times in nanoseconds.
+    extremes: Callable[[str], tuple[Any, Any] | None] = lambda name: None
+    picked: Callable[[int], int] | None = None  # where rows are left out: which of all each is
+
+    def place(self, row: int, after: int = 0) -> Place:
+        """Of a row in a batch that follows `after` rows."""
+        return self.file, self.first_row + (self.picked(after + row) if self.picked else after + row)
 
 
 class Typing(NamedTuple):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from seqfeat.arrays import Array, computable, is_text, type_name
-from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.arrays import Array, Texts, computable, is_text, texts, to_arrow, type_name
+from seqfeat.errors import DataError, RowError, UsageError, listed
 from seqfeat.io.content import Format, format_of
-from seqfeat.io.rows import Rows
+from seqfeat.io.filters import filtered, open_rows
 from seqfeat.io.tables import choice
 from seqfeat.io.tables.arrays import NAMELESS, as_matrix
 from seqfeat.io.tables.choice import FOR_GRAPH, FOR_LOOKUP
@@ -20,7 +20,9 @@ from seqfeat.io.tables.opened import OpenTable
 from seqfeat.io.tables.safetensors import open_safetensors
 from seqfeat.io.tables.source import Kind, TableFile
 from seqfeat.io.text.options import TextOptions
+from seqfeat.io.views import compound
 from seqfeat.options.table import NO_KEY, TableOptions
+from seqfeat.options.where import Condition, conditions
 from seqfeat.table import Table
 
 __all__ = ["FOR_GRAPH", "FOR_LOOKUP", "OpenTable", "TableFile"]
@@ -34,20 +36,25 @@ def open_file(name: str, flag: str, options: TableOptions | None = None) -> Tabl
     if name == "-":
         raise UsageError(f"{flag} needs a file or folder, not standard input.")
     text = text_options(options) if options else TextOptions("table", header_flag=None)
-    return open_inputs([name], text, width_if_empty=None)
+    where = conditions(options.table_where, "--table-where") if options else []
+    return open_inputs([name], text, where, width_if_empty=None)
 
 
 def text_options(options: TableOptions) -> TextOptions:
-    named = [name for name in (options.key, *options.vector) if name and name != NO_KEY]
+    named = [name for name in (*options.key, *options.vector) if name != NO_KEY]
     return TextOptions("table", options.table_header, "--table-header", named=named)
 
 
-def open_inputs(names: Sequence[str], text: TextOptions, width_if_empty: int | None = 1) -> TableFile:
+def open_inputs(
+    names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
+) -> TableFile:
     """`width_if_empty` stands in for a width that no row tells, because there are no rows."""
     path = Path(names[0])
     if len(names) == 1 and names[0] != "-" and (file := open_own_format(path, text)):
-        return file
-    return ColumnarTable(Rows.open(names, text, unnamed_index=True).counted(), width_if_empty)
+        if where and not file.rows:
+            raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
+        return ColumnarTable(filtered(file.rows, where), None, file.own_key) if where and file.rows else file
+    return ColumnarTable(open_rows(names, text, where, unnamed_index=True).counted(), width_if_empty)
 
 
 def open_own_format(path: Path, text: TextOptions) -> TableFile | None:
@@ -74,13 +81,21 @@ def open_table(
     with file.rows.doubting_header() if file.rows else nullcontext():
         vectors = choice.choose_vectors(file, options, usable, taken, flag)
         length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
-        key = choice.choose_key(file, options.key, length, taken, "--key")
+        key = choice.choose_key(file, options.id_key, length, taken, "--key")
+        for name in options.key[:-1]:
+            choice.choose_key(file, name, length, taken, "--key")
+    if key is None and file.rows and file.rows.is_filtered:
+        raise UsageError(
+            f"leaving out rows of {file.name} would change the others' row numbers. Give it a --key."
+        )
+    if options.key[1:] and usable != FOR_LOOKUP:
+        raise UsageError("a graph's nodes have one --key, as an edge names each of its ends in one column.")
     if key is not None and options.start_index:
         raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
     key_type = None if key is None else file.key_type(key)
     if key_type is not None and is_text(key_type):
         options.check_with_text_keys(file.name)
-    used = [*vectors, *filter(None, [key])]
+    used = list(dict.fromkeys([*vectors, *options.key[:-1], *filter(None, [key])]))
     if len({file.columns[name].rows for name in used}) > 1:
         raise DataError(f"{file.name}: {listed(used)} differ in length.")
     blanks = [file.blank(name) for name in vectors]
@@ -92,6 +107,9 @@ def open_table(
         keys, matrices = file.read(key, vectors)
         values = _joined(matrices, options.normalize)
         locate = file.rows.locate if file.rows else None
+        if keys is not None and options.key[1:]:
+            keys = _compound([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
+            return Table(file.name, values, keys, " + ".join(options.key), locate=locate)
         return Table(file.name, values, keys, key, options.start_index, options.padding_id, locate)
 
     return OpenTable(
@@ -103,6 +121,8 @@ def open_table(
         key_name=key,
         key_type=key_type,
         has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
+        leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
+        padding_id=options.padding_id,
         vectors=vectors,
         vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [NAMELESS]) else None,
         is_scalar=[blank.ndim for blank in blanks] == [1],
@@ -111,7 +131,7 @@ def open_table(
         warnings=[
             *file.warnings,
             *choice.doubts_about_dimensions(file, options, vectors),
-            *choice.doubts_about_position(file, options.key, length, taken, "--key"),
+            *choice.doubts_about_position(file, options.id_key, length, taken, "--key"),
         ],
     )
 
@@ -140,6 +160,16 @@ def open_keys(file: TableFile, key: str | None, taken: Collection[str], flag: st
         files=file.files,
         warnings=[*file.warnings, *choice.doubts_about_position(file, key, length, taken, flag)],
     )
+
+
+def _compound(parts: Sequence[Array | Texts | None], file: TableFile) -> Texts:
+    arrays = [
+        part.to_arrow() if isinstance(part, Texts) else to_arrow(part) for part in parts if part is not None
+    ]
+    try:
+        return texts(compound.joined(arrays))
+    except RowError as error:
+        raise error.located(file.name, error.row) from error
 
 
 def _joined(matrices: Sequence[Array], normalize: str | None) -> Array:

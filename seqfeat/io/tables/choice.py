@@ -15,7 +15,8 @@ def choose_vectors(
     file: TableFile, options: TableOptions, usable: Kind, taken: Collection[str], flag: str
 ) -> list[str]:
     """`taken` are columns that serve another end."""
-    columns, key = file.columns, options.key or file.own_key
+    columns, key = file.columns, options.id_key or file.own_key
+    taken = {*taken, *options.key[:-1]}
     others = [name for name in _of_kind(file, ~Kind.ROW_NUMBERS, taken) if name not in (key, PANDAS_INDEX)]
     if options.tensor is not None:
         chosen = match_all([options.tensor], columns, "--tensor", file.name)
@@ -62,7 +63,7 @@ def doubts_about_dimensions(file: TableFile, options: TableOptions, vectors: lis
     is_unnamed = len(vectors) > 1 and (not options.vector or "*" in options.vector)
     if (
         not is_unnamed
-        or options.key not in (None, NO_KEY)
+        or options.id_key not in (None, NO_KEY)
         or file.own_key
         or file.columns[vectors[0]].rows < 3
     ):

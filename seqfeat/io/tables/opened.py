@@ -12,7 +12,7 @@ from seqfeat.arrays import Texts, is_text, to_arrow, type_name
 from seqfeat.errors import DataError
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader, bare_rows
-from seqfeat.io.views import Keys
+from seqfeat.io.views import Keys, compound
 from seqfeat.table import Table
 
 
@@ -26,6 +26,8 @@ class OpenTable:
     key_name: str | None = None
     key_type: pa.DataType | None = None
     has_untyped_keys: bool = False  # from text, which does not tell numbers from strings
+    leading_keys: Sequence["OpenTable"] = ()  # the parts of a compound key before the one that ids stand for
+    padding_id: int | None = None
     vectors: Sequence[str] = ()  # the columns that hold the values
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
@@ -92,14 +94,16 @@ class OpenTable:
 
     def key_rows(self) -> Rows:
         """A row for each of the table's, with its key if it has one."""
-        type_ = pa.large_string() if self.key_type == pa.string_view() else self.key_type
-        schema = pa.schema([] if type_ is None else [(self.key_name, type_)])
+        parts = [part for part in (*self.leading_keys, self) if part.key_type is not None]
+        types = [pa.large_string() if part.key_type == pa.string_view() else part.key_type for part in parts]
+        schema = pa.schema(zip((part.key_name for part in parts), types, strict=True))
 
         def batches() -> list[pa.RecordBatch]:
-            keys = None if type_ is None else self.loaded.keys
+            keys = self.loaded.keys if parts else None
             if keys is None:
                 return [bare_rows(self.length)]
             column = keys.to_arrow() if isinstance(keys, Texts) else to_arrow(keys)
-            return [pa.record_batch([column.cast(type_)], schema=schema)]
+            columns = compound.split(column, types) if self.leading_keys else [column.cast(types[0])]
+            return [pa.record_batch(columns, schema=schema)]
 
         return Rows.in_memory(MemoryReader(self.name, schema, self.length, batches))

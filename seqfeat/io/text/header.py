@@ -56,7 +56,7 @@ def judge_header(
     if found is not None:
         return Verdict(found)
     # Rows' columns are always named, so there a wrong guess cannot pass unnoticed.
-    if is_named or options.holds == "rows":
+    if is_named or options.holds in ("rows", "events"):
         return Verdict(True)
     if options.may_be_edges and len(places) == len(first):
         return Verdict(False, is_sure=delimiter != b",")  # many an edge list begins with 0 and 1

@@ -59,7 +59,7 @@ def to_floats(cells: pa.Array, remedy: str = "", commas: bool | None = False) ->
     """`commas` is whether they are decimal, or None where the user has only said that they part no lists."""
     if (floats := try_cast(cells, pa.float64())) is not None:
         return floats
-    cells = _without_missing(cells, MISSING)
+    cells = without_missing(cells, MISSING)
     has_commas = matches(cells, r"^-?\d+,\d+([eE][-+]?\d+)?$")
     if commas is not False and has_commas.any():
         if commas is None or matches(cells, r"\.").any():
@@ -79,7 +79,7 @@ def to_integers(cells: pa.Array, remedy: str = "") -> pa.Array:
     has_hex = (text_bytes(cells)[1] | 0x20 == ord("x")).any()  # which Arrow would take
     if not has_hex and (integers := try_cast(cells, pa.int64(), pa.uint64())) is not None:
         return integers
-    cells = _without_missing(cells, (*MISSING, "nan", "NaN"))
+    cells = without_missing(cells, (*MISSING, "nan", "NaN"))
     is_unfit = present(cells) & ~matches(cells, _WHOLE)
     fit = with_nulls(cells, ~is_unfit)
     exact = try_cast(fit, pa.decimal128(38, 0))
@@ -128,7 +128,7 @@ def first_failure(cells: pa.Array, convert: Callable[[pa.Array], object]) -> int
     return good
 
 
-def _without_missing(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+def without_missing(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     cells = pc.ascii_trim_whitespace(cells)
     return with_nulls(cells, ~matches(cells, f"^({'|'.join(map(re.escape, missing))})$"))
 

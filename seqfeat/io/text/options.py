@@ -9,7 +9,7 @@ from seqfeat.options.text import NO_SEPARATOR
 
 @dataclass(frozen=True)
 class TextOptions:
-    holds: Literal["rows", "table", "edges", "anything"] = "rows"
+    holds: Literal["rows", "events", "table", "edges", "anything"] = "rows"
     header: str | None = None  # yes or no, where the user has said
     header_flag: str | None = "--header"
     list_separator: str | None = None
@@ -19,7 +19,7 @@ class TextOptions:
 
     @property
     def is_read_whole(self) -> bool:
-        return self.holds in ("table", "edges")
+        return self.holds in ("events", "table", "edges")
 
     @property
     def may_be_edges(self) -> bool:

@@ -3,7 +3,7 @@
 The parsers of text are imported only where text is met: Arrow's compute module is slow to load.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -15,7 +15,7 @@ from seqfeat.arrays import is_text, leaf_type, plain, plain_type, present, texts
 from seqfeat.errors import RowError, in_column
 from seqfeat.io.rows import Rows
 from seqfeat.io.text import samples
-from seqfeat.io.views import nested, spark
+from seqfeat.io.views import compound, nested, spark
 from seqfeat.io.whole_numbers import whole_numbers
 from seqfeat.ragged import map_entries
 
@@ -37,6 +37,7 @@ class View:
     steps: tuple[Step, ...] = ()
     is_untyped: bool = False
     parses_lists: bool = False
+    leading: tuple["View", ...] = ()  # the parts of a compound key that come before this one
 
     @classmethod
     def whole(cls, rows: Rows, name: str) -> Self:
@@ -58,15 +59,25 @@ class View:
         with in_column(self.name):
             for step in self.steps:
                 array = step(array)
-        return array
+            return (
+                compound.joined([*(view.of(rows) for view in self.leading), array]) if self.leading else array
+            )
+
+    @property
+    def all_stored(self) -> list[str]:
+        return [*(view.stored for view in self.leading), self.stored]
+
+    def after(self, leading: Sequence["View"]) -> Self:
+        type_ = nested.with_leaf(self.type, pa.large_string())
+        return replace(self, type=type_, leading=tuple(leading)) if leading else self
 
     def peek(self, rows: Rows) -> Iterator[pa.Array]:
         """From the start, leaving it all to be read again."""
-        for file, first_row, batch in rows.peek(self.stored):
+        for place, batch in rows.peek(self.stored):
             try:
                 yield self.of(batch)
             except RowError as error:
-                raise error.located(file, first_row + error.row) from error
+                raise error.located(*place(error.row)) from error
 
     def sample(self, rows: Rows, count: int = 100, least_bytes: int = 0) -> list[str]:
         """The first cells of a column of text that are not null."""

@@ -58,8 +58,12 @@ class IdColumn:
 class NumberColumn:
     """Numbers or tensors of one shape, as a matrix. Integers and floats keep their type."""
 
-    def __init__(self, rows: Rows, view: View, if_null: str, width_if_empty: int | None = None) -> None:
+    def __init__(
+        self, rows: Rows, view: View, if_null: str | None, width_if_empty: int | None = None
+    ) -> None:
+        """`if_null` is as for ids."""
         self.view, self._if_null = view, if_null
+        self.nulls: list[Array] = []
         self.shape = _shape(rows, view, width_if_empty)
         number = leaf_type(view.type)
         self._is_exact = pa.types.is_integer(number) or pa.types.is_floating(number)
@@ -74,18 +78,32 @@ class NumberColumn:
         self.matrix = np.empty((rows.count(), width), dtype)
 
     def put(self, array: pa.Array, position: int) -> None:
-        if array.null_count:
+        if array.null_count and self._if_null:
             raise RowError(int(present(array).argmin()), self._if_null)
-        flat = flattened(array, self.shape) if self.shape else array
-        block = (numbers if self._is_exact else floats)(flat).reshape(len(array), self.matrix.shape[1])
+        if array.null_count:
+            self._put_some(array, position)
+            return
+        block = self._block(array)
         if len(block) == len(self.matrix):
             self.matrix = block.astype(self.matrix.dtype, copy=False)  # so a mapped file stays mapped
         else:
             self.matrix[position : position + len(block)] = block
 
+    def _put_some(self, array: pa.Array, position: int) -> None:
+        is_value, own = present(array), self.matrix[position : position + len(array)]
+        self.nulls.append(position + np.flatnonzero(~is_value))
+        own[~is_value], some = 0, Ragged.of_singles(array).where(is_value)
+        if len(some.entries):
+            with some.blaming_rows():
+                own[is_value] = self._block(some.entries)
+
+    def _block(self, array: pa.Array) -> Array:
+        flat = flattened(array, self.shape) if self.shape else array
+        return (numbers if self._is_exact else floats)(flat).reshape(len(array), self.matrix.shape[1])
+
 
 def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
-    names = list(dict.fromkeys(column.view.stored for column in columns))
+    names = list(dict.fromkeys(name for column in columns for name in column.view.all_stored))
 
     def read(span: Span, position: int) -> None:
         done = 0
@@ -95,7 +113,7 @@ def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
                     with in_column(column.view.name):
                         column.put(column.view.of(batch), position + done)
             except RowError as error:
-                raise error.located(span.file, span.first_row + done + error.row) from error
+                raise error.located(*span.place(error.row, done)) from error
             done += batch.num_rows
 
     spans = [span for part in rows.spans(names) for span in part]

@@ -28,7 +28,7 @@ class _OnGraph(Feature):
         self.sources = sources
         self.counts = Counts(sources.options.op, [sources.vector_name])
         self.files, self.warnings = sources.files, sources.warnings
-        self.key, self.vectors = rows_of.key_name, rows_of.vectors
+        self.keys, self.vectors = list(filter(None, [rows_of.key_name])), rows_of.vectors
         self.has_text_key = rows_of.has_text_keys
         if rows_of is not sources.nodes:
             self.own_rows = rows_of.rows or rows_of.key_rows()

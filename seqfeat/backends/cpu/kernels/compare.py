@@ -9,7 +9,15 @@ import numpy as np
 from seqfeat.backends.comparison import COMPARISON, ComparisonVariant
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
-from seqfeat.backends.cpu.kernels.memory import BYTES, inlined, pointer, prefetcher, untyped
+from seqfeat.backends.cpu.kernels.memory import (
+    BYTES,
+    SEGMENTS_AHEAD,
+    inlined,
+    pointer,
+    prefetch_ids,
+    prefetcher,
+    untyped,
+)
 from seqfeat.backends.cpu.kernels.simd import Vector, total
 
 _LANES = 8
@@ -37,7 +45,7 @@ def build(variant: ComparisonVariant, width: int, half_instructions: bool) -> An
             end = pointer(call.ends, np.int64)[segment] if target >= 0 else 0
             theirs = call.values + target * row_bytes
             prefetch(call.values + targets[following] * row_bytes)
-            prefetch(call.entries + 8 * starts[min(segment + 2, stop - 1)])
+            prefetch_ids(call.entries + 8 * starts[min(segment + SEGMENTS_AHEAD, stop - 1)])
             target_square = products(theirs, theirs)[1] if has_cosines and target >= 0 else 0.0
             largest, cosines, weights, matches = -1.0, 0.0, 0.0, 0.0
             for position in range(starts[segment], end):

@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 CACHE_LINE = 64
 PREFETCH_DISTANCE = 32  # in ids
+SEGMENTS_AHEAD = 4  # at which scattered segments' ids are asked for
 
 inlined = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -53,3 +54,6 @@ def prefetcher(size: int) -> Any:
         return types.void(types.int64), generate
 
     return prefetch
+
+
+prefetch_ids = prefetcher(16 * PREFETCH_DISTANCE)

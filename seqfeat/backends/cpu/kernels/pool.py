@@ -18,8 +18,10 @@ from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.memory import (
     BYTES,
     PREFETCH_DISTANCE,
+    SEGMENTS_AHEAD,
     inlined,
     pointer,
+    prefetch_ids,
     prefetcher,
     untyped,
 )
@@ -90,6 +92,8 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
         lowest = slot.values + slot.lowest_row * row_bytes + column * value_bytes
         # Prefetching runs on into the next segment, wherever that lies.
         gap = starts[min(segment + 1, launch.segments - 1)] - end
+        if abs(gap) > PREFETCH_DISTANCE:  # as among events, where the ids themselves are far from the cache
+            prefetch_ids(slot.ids + 8 * starts[min(segment + SEGMENTS_AHEAD, launch.segments - 1)])
 
         count = unknown = 0
         weight_sum = square_sum = 0.0

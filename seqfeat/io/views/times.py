@@ -1,0 +1,100 @@
+"""A column of times, as integer ticks."""
+
+import re
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import is_text, leaf_type, numbers, present, to_arrow, with_nulls
+from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.rows import Rows
+from seqfeat.io.text import samples
+from seqfeat.io.views import Keys, View, as_ids, as_lists
+from seqfeat.options.time import NANOSECONDS
+from seqfeat.ragged import Ragged
+
+_ZONE = r"(?P<zone>Z| UTC|[-+]\d\d(?::?\d\d)?)"
+ISO_TIME = rf"\d{{4}}-\d\d-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?P<fraction>\.\d+)?)?)?{_ZONE}?)?"
+_TIMES = " Times must be integers, dates, timestamps, or text such as 2025-03-01 12:30:00Z."
+_NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's and pandas' NaT
+
+
+class Ticks(NamedTuple):
+    """What a column's integers mean."""
+
+    nanoseconds: int | None  # in each; None for plain integers
+    zone: str | None
+    label: str
+
+    @property
+    def is_plain(self) -> bool:
+        return self.nanoseconds is None
+
+
+def as_times(rows: Rows, view: View, may_be_lists: bool = False) -> tuple[View, Ticks]:
+    view = as_lists(rows, view) if may_be_lists else view
+    type_ = leaf_type(view.type)
+    if is_text(type_) and (iso := iso_type(_first_cells(rows, view))):
+        view, type_ = view.with_entries(partial(parse_times, type_=iso), iso), iso
+    elif not pa.types.is_temporal(type_):
+        view = as_ids(rows, view, Keys(), _TIMES, may_be_lists=False)
+        type_ = leaf_type(view.type)
+    if pa.types.is_timestamp(type_):
+        ticks = Ticks(NANOSECONDS[type_.unit], type_.tz, str(type_))
+    elif pa.types.is_date(type_):
+        ticks = Ticks(NANOSECONDS["d" if type_ == pa.date32() else "ms"], None, "a date")
+    elif pa.types.is_integer(type_) or pa.types.is_null(type_):
+        ticks = Ticks(None, None, "null" if pa.types.is_null(type_) else "an integer")
+    else:
+        raise DataError(f"{rows.name}, column {view.name!r} holds {type_}.{_TIMES}")
+    return view.with_entries(_ticks, pa.int64()), ticks
+
+
+def iso_type(cells: list[str]) -> pa.DataType | None:
+    """The timestamp that suits the cells, if most are in ISO 8601."""
+    found = [match for cell in cells if (match := re.fullmatch(ISO_TIME, cell))]
+    if 2 * len(found) <= len(cells):
+        return None
+    unit = "ns" if any(len(match["fraction"] or "") > 7 for match in found) else "us"
+    return pa.timestamp(unit, "UTC" if found[0]["zone"] else None)
+
+
+def parse_times(cells: pa.Array, type_: pa.DataType) -> pa.Array:
+    import pyarrow.compute as pc
+
+    from seqfeat.io.text.numerals import first_failure, try_cast, without_missing
+
+    if (times := try_cast(cells, type_)) is not None:
+        return times
+    cells = pc.replace_substring(without_missing(cells, (*samples.MISSING, "NaT")), " UTC", "Z")
+    if (times := try_cast(cells, type_)) is not None:
+        return times
+    row = first_failure(cells, lambda some: try_cast(some, type_))
+    zone = "a zone" if type_.tz else "no zone"
+    raise RowError(
+        row, f"{shown(cells[row].as_py())} is not a time like the first ones, in ISO 8601 with {zone}."
+    )
+
+
+def _first_cells(rows: Rows, view: View) -> list[str]:
+    for array in view.peek(rows):
+        cells = array if is_text(array.type) else Ragged.of_lists(array).entries
+        if found := samples.written([cell or "" for cell in cells[:1000].to_pylist()]):
+            return found
+    return []
+
+
+def _ticks(times: pa.Array) -> pa.Array:
+    if pa.types.is_null(times.type):
+        return pa.nulls(len(times), pa.int64())
+    if pa.types.is_temporal(times.type):
+        times = times.view(pa.int32() if times.type == pa.date32() else pa.int64())
+    values = numbers(times)
+    if times.type == pa.uint64() and (is_late := present(times) & (values >= 2**63)).any():
+        raise RowError(int(is_late.argmax()), "the time is over 2^63 - 1.")
+    ticks = values.astype(np.int64, copy=False)
+    if not times.null_count and ticks.min(initial=0) > _NOT_A_TIME:
+        return to_arrow(ticks)
+    return with_nulls(to_arrow(ticks), present(times) & (ticks != _NOT_A_TIME))

@@ -1,0 +1,1 @@
+"""`pool` at a point in time, and against a target."""

@@ -1,0 +1,163 @@
+"""Histories that come from a log of events."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import Array, is_list, is_number, leaf_type
+from seqfeat.errors import DataError, RowError, UsageError
+from seqfeat.io.rows import Rows
+from seqfeat.io.tables import OpenTable
+from seqfeat.io.views import View
+from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
+from seqfeat.ops.columns import Column, Frame, Scope
+from seqfeat.ops.feature import Counts, Device
+from seqfeat.ops.history.entries import Cells, Entries, Rules
+from seqfeat.ops.history.log import EventLog
+from seqfeat.ops.history.reading import Read, comparable, read_of, single, times_of
+from seqfeat.ops.history.source import Histories, Source, Timeline
+from seqfeat.ops.pool import find_weights
+from seqfeat.ops.sequences import IDS_NEED_TABLE
+from seqfeat.options.pool import PoolOptions
+
+Kept = TypeVar("Kept")
+
+
+class Events:
+    """A file of events, and what has been made of it. Features and calls share these."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]  # type: ignore[no-any-return]
+
+
+class EventHistories(Source):
+    def __init__(self, options: PoolOptions, rows: Scope, events: Events, table: OpenTable | None) -> None:
+        self._events, scope = events, Scope(events.rows, called="the events")
+        self.files, self.warnings = events.rows.files, events.rows.warnings
+        own_names, flag = options.event_by or options.by, "--event-by" if options.event_by else "--by"
+        pairs = [
+            comparable(
+                [
+                    (single(rows.find_one(name, "--by"), rows), rows),
+                    (single(scope.find_one(own, flag, "--event-by"), scope), scope),
+                ],
+                "--by",
+            )
+            for name, own in zip(options.by, own_names, strict=True)
+        ]
+        self._key, key = (_compound([columns[side] for columns, _ in pairs]) for side in (0, 1))
+        flag = "--time" if options.event_time is None else "--event-time"
+        self.times = times_of(
+            scope.find_one(options.event_time or options.time or "", flag, "--event-time"), scope
+        )
+        time, self.reads = self.times.column, [self._key]
+        log_key = (own_names, tuple(are_text for _, are_text in pairs), time.name)
+        self._log = events.once(log_key, lambda: EventLog(events.rows, _view(key), _view(time)))
+
+        self.columns = [
+            read_of(each, scope, rows, options, table) for each in scope.find(options.column, "--column")
+        ]
+        self._weights = find_weights(options, scope)
+        for column in filter(None, [self._weights, *(read.ids for read in self.columns)]):
+            single(column, scope)
+        self.widths = [table.width if table else self._width(read, options, scope) for read in self.columns]
+        types = tuple(read.ids and read.ids.type for read in self.columns)
+        identity = (
+            log_key,
+            options.column,
+            options.weights,
+            bool(options.vector_reducers),
+            types,
+            table,
+        )
+        self._prepared: dict[Hashable, list[Entries]] = events.once(identity, dict)  # on each device
+
+    def load(self) -> None:
+        _ = self._log.sorted
+        if not self._prepared:
+            _ = self._cells
+
+    def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
+        log, backend = self._log.sorted, device.for_tables
+        if (key := (*rules, backend.device)) not in self._prepared:
+            self._prepared[key] = [
+                Entries(cells, log.order, log.times, own, backend, pa.cpu_count())
+                for cells, own in zip(self._cells, rules, strict=True)
+            ]
+            del self._cells
+        counts.add_skipped(events=self._events.rows.count() - len(log.order))
+        return functools.partial(self._histories, self._prepared[key])
+
+    def _histories(self, entries: list[Entries], frame: Frame) -> list[tuple[Timeline, Entries]]:
+        timeline = self._log.sorted.timeline(self._key.of(frame))
+        return [(timeline, each) for each in entries]
+
+    def _width(self, read: Read, options: PoolOptions, scope: Scope) -> int | None:
+        if not read.values:
+            return None
+        if not is_number(leaf_type(read.values.type)):
+            place = scope.place_of(read.values)
+            raise DataError(f"{place} is {read.values.type}, which cannot be pooled.{IDS_NEED_TABLE}")
+        width = self._numbers(read.values).matrix.shape[1] if is_list(read.values.type) else None
+        if options.dim not in (None, width):
+            raise UsageError(
+                f"--dim is {options.dim}, but an event's {read.name!r} has the width {width or 1}."
+            )
+        return width
+
+    def _numbers(self, column: Column) -> NumberColumn:
+        return NumberColumn(self._events.rows, _view(column), if_null=None, width_if_empty=1)
+
+    @functools.cached_property
+    def _cells(self) -> list[Cells]:
+        rows = self._events.rows
+        ids = [IdColumn(rows, _view(read.ids), if_null=None) if read.ids else None for read in self.columns]
+        values = [self._numbers(read.values) if read.values else None for read in self.columns]
+        weights = self._numbers(self._weights) if self._weights else None
+        read_whole(rows, [column for column in (*ids, *values, weights) if column])
+        return [self._cells_of(own_ids, own, weights) for own_ids, own in zip(ids, values, strict=True)]
+
+    def _cells_of(
+        self, ids: IdColumn | None, values: NumberColumn | None, weights: NumberColumn | None
+    ) -> Cells:
+        rows, is_null = self._events.rows, None
+        if nulls := [positions for column in (ids, values) if column for positions in column.nulls]:
+            is_null = np.zeros(rows.count(), np.bool_)
+            is_null[np.concatenate(nulls)] = True
+        if weights and weights.nulls:
+            missing = np.intersect1d(np.concatenate(weights.nulls), self._log.sorted.order)
+            if len(missing := missing if is_null is None else missing[~is_null[missing]]):
+                error = RowError(
+                    0, "a weight is null. --event-where 'COL is not null' would leave such events out."
+                )
+                error.column = weights.view.name
+                raise error.located(*rows.locate(int(missing[0])))
+        return Cells(
+            ids.ids() if ids else None,
+            _floats(values.matrix) if values else None,
+            is_null,
+            _floats(weights.matrix).reshape(-1) if weights else None,
+        )
+
+
+def _floats(values: Array) -> Array:
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+
+def _view(column: Column) -> View:
+    assert column.view
+    return column.view
+
+
+def _compound(parts: list[Column]) -> Column:
+    *leading, last = parts
+    return last.after([_view(column) for column in leading])

@@ -1,0 +1,222 @@
+"""`pool` where a row sees only the past, or is compared with a target."""
+
+import functools
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.arrays import Array, Positions, leaf_type, numbers, present
+from seqfeat.backends.cpu.ordering import first_above
+from seqfeat.backends.devices import Workload
+from seqfeat.backends.ids import PADDING, UNKNOWN
+from seqfeat.backends.interface import Backend, Decay, Pooler, Slot
+from seqfeat.errors import in_column
+from seqfeat.ops.columns import Column, Frame, Scope
+from seqfeat.ops.feature import Counts, Device, Feature, Running
+from seqfeat.ops.history.clock import Clock, doubts_about_units
+from seqfeat.ops.history.entries import Entries, Rules
+from seqfeat.ops.history.events import EventHistories, Events
+from seqfeat.ops.history.reading import Read, times_of
+from seqfeat.ops.history.source import Histories, Timeline
+from seqfeat.ops.history.stored import StoredHistories
+from seqfeat.ops.lookup import Lookup, Vectors, shown_id, unknown_id_error
+from seqfeat.ops.pool import reduction_of, results_of
+from seqfeat.options.pool import COSINE_REDUCERS, TARGET_REDUCERS, PoolOptions
+from seqfeat.options.time import nanoseconds
+from seqfeat.ragged import Values, ids
+
+# A GPU holds partial sums for every piece of a long history, and many rows may share that history.
+_MOST_VALUES_PER_CALL = 1 << 31
+_USUAL_HISTORY = 100  # entries, to guess the work by
+_Ranges = tuple[Positions, Positions]
+
+
+class _OnDevice(NamedTuple):
+    backend: Backend
+    lookup: Lookup | None
+    pooler: Pooler  # of rows of the table, or of the vectors themselves
+    histories: Histories
+    resident: bool
+
+
+class HistoryPool(Feature):
+    def __init__(
+        self, options: PoolOptions, scope: Scope, table: Vectors | None, events: Events | None
+    ) -> None:
+        options.check_table(is_given=table is not None)
+        self._options, self._table, header = options, table, table.header if table else None
+        self._source = source = (
+            EventHistories(options, scope, events, header)
+            if events
+            else StoredHistories(options, scope, header)
+        )
+        self.files, self.warnings = source.files, source.warnings
+        self._time, self._clock = None, None
+        if source.times and options.time is not None:
+            own = times_of(scope.find_one(options.time, "--time"), scope)
+            self._time, self._clock = own.column, Clock(options, own, source.times)
+            self.warnings = [*self.warnings, *doubts_about_units(own, source.times)]
+        self.reads = [*source.reads, *filter(None, [self._time, *(read.target for read in source.columns)])]
+        self._dtypes = [options.result_type(self._is_float64(read)) for read in source.columns]
+        self.results = [
+            result
+            for read, width, dtype in zip(source.columns, source.widths, self._dtypes, strict=True)
+            for result in results_of(options, read.name, width, dtype, len(source.columns))
+        ]
+        self.counts = Counts(options.op, [read.name for read in source.columns], has_times=options.has_times)
+        lengths = list(map(nanoseconds, options.window)) or [0]
+        self._widest = lengths.index(max(lengths))
+
+    def load(self) -> None:
+        self._source.load()
+
+    def workload(self, count: Callable[[Column], float]) -> Workload:
+        options, columns = self._options, self._source.columns
+        if options.events and self._time:
+            entries = count(self._time) * (options.last or _USUAL_HISTORY) * len(columns)
+        else:
+            entries = sum(count(read.columns[0]) for read in columns)
+        passes = bool(options.vector_reducers) + 2 * any(name in COSINE_REDUCERS for name in options.reduce)
+        return Workload(entries * passes * (len(options.window) or 1) * (self._source.widths[0] or 1))
+
+    def start(self, device: Device, resident: bool) -> Running:
+        options, backend = self._options, device.for_chunks
+        lookup = self._table.on(device) if self._table else None
+        rules = [
+            Rules(lookup, options.unknown, dtype, options.half_life is not None) for dtype in self._dtypes
+        ]
+        pooler = lookup.pooler.by_row() if lookup else backend.pooler(None)
+        histories = self._source.start(device, rules, self.counts)
+        return Running(
+            functools.partial(self._compute, _OnDevice(backend, lookup, pooler, histories, resident))
+        )
+
+    def _is_float64(self, read: Read) -> bool:
+        if self._table:
+            return self._table.header.dtype == "float64"
+        return bool(read.values and pa.types.is_float64(leaf_type(read.values.type)))
+
+    def _compute(self, on: _OnDevice, frame: Frame) -> list[Values]:
+        options, now, has_time = self._options, np.zeros(0, np.int64), np.ones(len(frame), np.bool_)
+        if self._time and self._clock:
+            times = self._time.of(frame)
+            has_time = present(times)
+            now = self._clock.moments(np.where(has_time, numbers(times), 0))
+        results: list[Values] = []
+        counts, windows, last_timeline = np.zeros_like(self.counts.totals), [], None
+        for index, (timeline, entries) in enumerate(on.histories(frame)):
+            if timeline is not last_timeline:
+                windows, last_timeline = self._windows(timeline, now, has_time), timeline
+            read = self._source.columns[index]
+            targets = self._targets(on, read, entries, frame, is_counted=index == 0) if read.target else None
+            counts[index] = self._count(read, entries, windows[self._widest])
+            by_window = [
+                self._reduce(on, index, entries, entries.pooled(*each), now, targets) for each in windows
+            ]
+            results += [
+                own[name] for name in (*options.reduce, *["count"] * options.count) for own in by_window
+            ]
+        self.counts.add(counts)
+        return results
+
+    def _windows(self, timeline: Timeline, now: Array, has_time: Array) -> list[_Ranges]:
+        """The cutoff, then each window, then --last."""
+        times, first, ends = timeline
+        starts = [first]
+        if self._clock and times is not None:
+            ends = first_above(times, (first, np.where(has_time, ends, first)), self._clock.last_visible(now))
+            starts = [
+                first_above(times, (first, ends), bound) for bound in self._clock.last_too_old(now)
+            ] or starts
+        if self._options.last is not None:
+            starts = [np.maximum(each, ends - min(self._options.last, 2**62)) for each in starts]
+        return [(each, ends) for each in starts]
+
+    def _count(self, read: Read, entries: Entries, ranges: _Ranges) -> list[int]:
+        unknown, (starts, ends) = entries.count_unknown(*ranges), entries.pooled(*ranges)
+        if self._table and self._options.unknown == "error" and unknown.any():
+            row = int((unknown > 0).argmax())
+            with in_column(read.name):
+                raise unknown_id_error(row, entries.first_unknown(ranges[0][row]), self._table.header.name)
+        skipped = 0 if self._options.unknown == "zero" else unknown.sum()
+        return [(ends - starts).sum() + skipped, unknown.sum(), (ends == starts).sum()]
+
+    def _targets(
+        self, on: _OnDevice, read: Read, entries: Entries, frame: Frame, is_counted: bool
+    ) -> Positions:
+        """Rows of the table, or codes. Negative where there is nothing to compare with."""
+        assert read.target
+        targets = read.target.of(frame)
+        if entries.codes:
+            rows = entries.codes.find(targets)
+        elif on.lookup and targets.null_count < len(targets):
+            rows = on.lookup.rows(ids(targets))
+        else:
+            rows = np.zeros(len(targets), np.int64)
+        rows[~present(targets)] = PADDING
+        if self._table and self._options.unknown == "error" and (rows == UNKNOWN).any():
+            row = int((rows == UNKNOWN).argmax())
+            with in_column(read.target.name):
+                raise unknown_id_error(row, shown_id(ids(targets), row), self._table.header.name)
+        self.counts.add_skipped(targets=int((rows < 0).sum()) if is_counted else 0)
+        return rows
+
+    def _reduce(
+        self,
+        on: _OnDevice,
+        index: int,
+        entries: Entries,
+        ranges: _Ranges,
+        now: Array,
+        targets: Positions | None,
+    ) -> dict[str, Array]:
+        options, dtype, (starts, ends) = self._options, self._dtypes[index], ranges
+        has_entries, decay = ends > starts, None
+        if self._clock and entries.times_on_device is not None:
+            anchors = entries.newest_times(ends, with_weight=True)
+            scales = np.where(has_entries, np.minimum(self._clock.decayed(now, anchors), 1), 0)
+            decay = Decay(entries.times_on_device, anchors, scales, self._clock.half_lives_per_tick)
+
+        scalars: dict[str, tuple[Array, Array]] = {}  # each one's values, and where it has any
+        if self._clock and "recency" in options.reduce:
+            scalars["recency"] = self._clock.ages(now, entries.newest_times(ends)), has_entries
+        if targets is not None and entries.rows is not None:
+            has_cosines = any(name in COSINE_REDUCERS for name in options.reduce)
+            comparer = on.pooler if has_cosines else on.backend.pooler(None)
+            compared = comparer.compare(
+                Slot(starts, ends, entries.rows, entries.weights, decay=decay), targets
+            )
+            is_compared = has_entries & (targets >= 0)
+            with np.errstate(all="ignore"):
+                values = (
+                    compared.largest_cosine,
+                    compared.cosines / compared.weights,
+                    compared.matches * (decay.scales if decay else 1),
+                )
+            is_defined = (is_compared, is_compared & (compared.weights != 0), is_compared)
+            scalars |= zip(TARGET_REDUCERS, zip(values, is_defined, strict=True), strict=True)
+        with np.errstate(over="ignore"):
+            results = {
+                name: np.where(is_defined, values, options.empty).astype(dtype)[:, None]
+                for name, (values, is_defined) in scalars.items()
+            }
+        if options.vector_reducers:
+            pooled = entries.rows if on.lookup else entries.vectors
+            assert pooled is not None
+            slot = Slot(starts, ends, pooled, entries.weights, decay=decay)
+            results |= self._pool(on, slot, dtype, self._source.widths[index] or 1)
+        return {**results, "count": ends - starts}
+
+    def _pool(self, on: _OnDevice, slot: Slot, dtype: str, width: int) -> dict[str, Array]:
+        reduction, calls = reduction_of(self._options, dtype), np.cumsum(slot.ends - slot.starts) * width
+        cuts = [0, *(np.flatnonzero(np.diff(calls // _MOST_VALUES_PER_CALL)) + 1), len(calls)]
+        pieces = [
+            on.pooler.pool(reduction, [slot.rows(slice(*own))], on.resident).results for own in pairwise(cuts)
+        ]
+        if len(pieces) == 1:
+            return {name: values[0] for name, values in pieces[0].items()}
+        join = (on.backend.xp if on.resident else np).concatenate
+        return {name: join([piece[name][0] for piece in pieces]) for name in reduction.reducers}

@@ -1,0 +1,90 @@
+"""Durations, and what a user may ask of histories that have times."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from seqfeat.errors import UsageError
+from seqfeat.options.declare import Options, option
+from seqfeat.options.text import header_option
+from seqfeat.options.where import where_option
+
+SECOND = 10**9
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
+NANOSECONDS |= {"d": 24 * NANOSECONDS["h"], "w": 7 * 24 * NANOSECONDS["h"]}
+_TERM = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)(ns|us|ms|[smhdw])"
+
+
+def nanoseconds(duration: str, flag: str = "") -> int:
+    total = sum(Fraction(number) * NANOSECONDS[unit] for number, unit in re.findall(_TERM, duration))
+    if not re.fullmatch(f"(?:{_TERM})+", duration) or total % 1:
+        raise UsageError(
+            f"{flag} {duration!r} is not a duration such as 30m, 1.5h or 7d. "
+            f"The units are {', '.join(NANOSECONDS)}."
+        )
+    return int(total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeOptions(Options):
+    events: tuple[str, ...] = option(
+        "A log of events to take each row's history from. -c and --weights then name its columns.",
+        "PATH",
+        (),
+        is_path=True,
+    )
+    by: tuple[str, ...] = option("Whose events a row takes, such as user_id; repeatable.", "COL", ())
+    time: str | None = option("The row's time. Only what came strictly before it is pooled.", "COL")
+    event_by: tuple[str, ...] = option("--by, where the events name it differently.", "COL", ())
+    event_time: str | None = option("--time, where the events name it differently.", "COL")
+    event_where: tuple[str, ...] = where_option("events")
+    event_header: str | None = header_option("events in CSV")
+    times: str | None = option("For histories that are lists: a parallel list of times, in any order.", "COL")
+    window: tuple[str, ...] = option(
+        "Only entries at most this old. Several give a result each.", "1d,7d,...", (), splits=True
+    )
+    gap: str | None = option("Move the cutoff back by this much.", "DURATION")
+    align: str | None = option("Then move it down to a multiple of this, in UTC.", "DURATION")
+    half_life: str | None = option("Halve an entry's weight for each such span of its age.", "DURATION")
+    time_unit: str | None = option("What integer times count.", choices=("s", "ms", "us", "ns"))
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self.events or self.times is not None)
+
+    @property
+    def durations(self) -> list[tuple[str, str]]:
+        """Each one's flag, and its text."""
+        single = {"--gap": self.gap, "--align": self.align, "--half-life": self.half_life}
+        given = [(flag, text) for flag, text in single.items() if text is not None]
+        return [("--window", text) for text in self.window] + given
+
+    def check(self) -> None:
+        super().check()
+        for flag, text in self.durations:
+            if not nanoseconds(text, flag) and flag != "--gap":
+                raise UsageError(f"{flag} must be longer than {text}.")
+        of_events = {
+            "--by": self.by,
+            "--event-by": self.event_by,
+            "--event-time": self.event_time,
+            "--event-where": self.event_where,
+            "--event-header": self.event_header,
+        }
+        for flag in (flag for flag, value in of_events.items() if value and not self.events):
+            raise UsageError(f"{flag} needs --events.")
+        of_times = [*self.durations, ("--time", self.time), ("--time-unit", self.time_unit)]
+        for flag in (flag for flag, value in of_times if value is not None and not self.has_times):
+            raise UsageError(f"{flag} needs each entry's time, from --events or --times.")
+        if self.events and self.times is not None:
+            raise UsageError("--events and --times both give the histories' times. Give only one.")
+        if self.has_times and self.time is None:
+            raise UsageError(
+                f"{'--events' if self.events else '--times'} needs --time, the time of each row."
+            )
+        if self.events and not self.by:
+            raise UsageError("--events needs --by, the column that says whose events a row takes.")
+        if self.event_by and len(self.event_by) != len(self.by):
+            raise UsageError("give one --event-by for each --by, in the same order.")
+        if "-" in self.events:
+            raise UsageError("--events needs a file or folder, not standard input.")

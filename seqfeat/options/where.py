@@ -1,0 +1,74 @@
+"""Conditions on rows, as they are typed: `COL OP VALUE`."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from seqfeat.errors import UsageError
+from seqfeat.options.declare import option
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_SPELLINGS = {"==": "=", "<>": "!=", "in": "=", "not in": "!="}
+_QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
+_CONDITION = rf"""(?is)\s*({_QUOTED}|[^<>=!]+?)
+    (?:\s*(==|!=|<>|<=|>=|[=<>])\s*({_QUOTED}|[^<>=!'"\s].*?)
+    |\s+((?:not\ )?in)\b\s*(\S.*?)|\s+(is\ (?:not\ )?null))\s*"""
+
+
+class Literal(NamedTuple):
+    text: str
+    is_quoted: bool
+
+
+class Condition(NamedTuple):
+    flag: str
+    typed: str
+    column: str
+    operator: str  # one of COMPARISONS, "is null" or "is not null"
+    values: tuple[Literal, ...]  # `=` holds for any of several, and `!=` for all
+
+
+def where_option(what: str) -> Any:
+    return option(
+        f"Only the {what} for which this holds, such as 'day >= 10'; repeatable.", "'COL OP VALUE'", ()
+    )
+
+
+def parse_condition(typed: str, flag: str) -> Condition:
+    found = re.fullmatch(_CONDITION, typed, re.VERBOSE)
+    if not found:
+        raise UsageError(
+            f"{flag} {typed!r} is not COL OP VALUE, with one of =, !=, <, <=, >, >=, in and not in, "
+            "nor COL is null or is not null. Quote the whole condition for the shell."
+        )
+    column, comparison, value, membership, members, nullness = found.groups()
+    if nullness:
+        return Condition(flag, typed, _literal(column).text, nullness.lower(), ())
+    members = re.sub(r"^[(\[](.*)[)\]]$", r"\1", members or "")
+    values = [value] if value else re.findall(rf"\s*({_QUOTED}|[^,\s][^,]*)", members)
+    literals = tuple(map(_literal, values))
+    if any(
+        not each.is_quoted and re.search(r"(?i)\s(and|or|&&?|\|\|?)\s.*[=<>]", each.text) for each in literals
+    ):
+        raise UsageError(f"{flag} {typed!r} holds several conditions. Repeat {flag}, or use COL in A,B.")
+    if not literals:
+        raise UsageError(f"{flag} {typed!r} lists no value.")
+    spelt = (comparison or membership).lower()
+    return Condition(flag, typed, _literal(column).text, _SPELLINGS.get(spelt, spelt), literals)
+
+
+def conditions(typed: Sequence[str], flag: str) -> list[Condition]:
+    return [parse_condition(each, flag) for each in typed]
+
+
+def _literal(text: str) -> Literal:
+    is_quoted = bool(re.fullmatch(_QUOTED, text.strip()))
+    return Literal(text.strip()[1:-1] if is_quoted else text.strip(), is_quoted)
