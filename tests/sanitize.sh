@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [ $# = 0 ]; then
-  set -- tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python,history}.py
+  set -- tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python,history,filters}.py
 fi
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from seqfeat.arrays import Texts
 from seqfeat.backends import cache
-from seqfeat.backends.cpu import backend, keys, native, pool
+from seqfeat.backends.cpu import backend, keys, native, ordering, pool
 from seqfeat.backends.interface import Slot
 from seqfeat.table import Table
 from tests.test_kernels import every_16_bit_value
@@ -52,3 +54,11 @@ def test_the_cache_serves_only_whole_entries(cache_folder):
 def test_a_cache_that_cannot_be_written(cache_folder):
     cache_folder.write_text("a file in the way")
     assert cache.cached_binary("key", lambda: b"compiled") == b"compiled"
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3), max_size=200), st.integers(1, 6))
+def test_the_sort_is_stable(keys, threads):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ordering, "STEP", 4)
+        order = ordering.stable_order(threads, np.array(keys, np.int64), None)
+    assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)

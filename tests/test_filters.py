@@ -13,7 +13,7 @@ import pytest
 
 import seqfeat as library
 from seqfeat.io.rows.parquet import ParquetReader
-from tests.conftest import save, vectors, write
+from tests.conftest import save, snapshot, vectors, write
 from tests.reference import dense
 
 COLUMNS = {
@@ -85,6 +85,7 @@ def test_conditions(on_cpu, name, condition, rows):
         ("nn = 1", "Did you mean 'n'?"),
         ("n = abc", "'abc' is no such value"),
         ("n != null", "write 'n is null'"),
+        ("iso < 03/02/2025", "needs ISO 8601"),
         ("d = 2025-02-30", "is no such value"),
         ("d > 2025-01-01T00:00Z", "the column's have none"),
         ("user age = 1", "cannot be compared"),
@@ -132,7 +133,11 @@ def test_only_the_chosen_partitions_are_replaced(on_cpu):
         ["x", "x_sum"],
         ["x", "new"],
     ]
-    on_cpu.refuses(2, "in", "-c", "x", "--where", "day = 3", "--overwrite", output="out")
+    before = snapshot()
+    on_cpu.ok("in", "-c", "x", "-o", "out", "--where", "day = 3", "--overwrite")
+    assert snapshot() == before
+    on_cpu.ok("in", "-c", "x", "-o", "new", "--where", "day = 3")
+    assert [path.name for path in Path("new").iterdir()] == ["_SUCCESS"]
     assert kept(on_cpu, "in", "day = 3") == []
     assert "no row of in meets --where" in on_cpu.stderr
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from seqfeat.arrays import (
     is_number,
     is_text,
     leaf_type,
+    map_leaves,
     plain,
     to_arrow,
     wide_integers,
@@ -56,7 +58,7 @@ def converted(name: str, data: Any) -> Any:
         if array.ndim == 0:
             raise TypeError("it is a single value")
         if array.dtype.kind == "M":
-            return _nested(pa.array(array.ravel()), array.shape)
+            return _nested(pa.array(_in_arrow_units(array).ravel()), array.shape)
         if array.dtype.name == "bfloat16" or array.dtype == BFLOAT16:
             return contiguous(array).view(BFLOAT16)
         if array.dtype.kind not in "biuf" or array.itemsize > 8:
@@ -70,7 +72,11 @@ def converted(name: str, data: Any) -> Any:
 
 def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
     """With `offsets`, as lists."""
+    if str(getattr(data, "dtype", "")).startswith("period"):
+        raise UsageError(f"{name} holds periods. Convert them with .dt.to_timestamp().")
     array = converted(name, data.get() if is_cupy(data) else data)
+    if isinstance(array, pa.Array) and pa.types.is_temporal(leaf_type(array.type)):
+        array = _exact_times(name, data, array)
     if not isinstance(array, pa.Array):
         numbers = computable(array)
         flat = flags(numbers.ravel()) if numbers.dtype == np.bool_ else to_arrow(numbers)
@@ -78,6 +84,26 @@ def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
     if offsets is None:
         return array
     return pa.LargeListArray.from_arrays(to_arrow(_checked_offsets(offsets, name, len(array))), array)
+
+
+def _exact_times(name: str, data: Any, array: pa.Array) -> pa.Array:
+    """Arrow gives all of Python's times the first one's kind, and drops nanoseconds."""
+    if not isinstance(data, list | tuple) and getattr(data, "dtype", None) != np.dtype(object):
+        return array
+    rows = list(data)
+    times = [each for row in rows if row is not None for each in (row if np.ndim(row) else [row])]
+    times = [each for each in times if isinstance(each, date) and each == each]
+    if len({(isinstance(each, datetime), getattr(each, "tzinfo", None) is None) for each in times}) > 1:
+        raise DataError(f"{name} mixes dates, times with a time zone, and times with none. Use one kind.")
+    if not any(getattr(each, "nanosecond", 0) for each in times):
+        return array
+    finest = map_leaves(pa.field("", array.type), lambda type_: pa.timestamp("ns", type_.tz))
+    return pa.array(rows, finest.type, from_pandas=True)
+
+
+def _in_arrow_units(times: Array) -> Array:
+    unit = np.datetime_data(times.dtype)[0]
+    return times.astype(f"M8[{'D' if unit in 'YMWD' else 's' if unit in 'hm' else unit}]")
 
 
 def _nested(flat: pa.Array, shape: tuple[int, ...]) -> pa.Array:

@@ -27,6 +27,7 @@ def call(feature: Feature, frame: Frame, arrays: Sequence[Any], device: str) -> 
     for card in cards.values():
         card.synchronize()  # the caller may have filled the arrays on any stream
     with on.for_chunks.active(), blaming_arguments():
+        feature.load()
         engine = Engine([Step(feature, None, is_written=True)], on, resident=is_cupy(arrays[0]))
         if engine.gatherer and feature.own_rows:
             engine.gatherer.absorb(engine.gatherer.prepare(frame)[0])

@@ -31,5 +31,8 @@ def rows_and_events(
         return {name: as_arrow(name, data, offsets) for name, data in arguments.items() if data is not None}
 
     if not has_events:
-        return Columns(**arrow(of_entries, offsets), **arrow(of_rows)), None
+        lists = arrow(of_entries, offsets)
+        if "times" in lists and pa.types.is_fixed_size_list(own := lists["sequences"].type):
+            lists["sequences"] = lists["sequences"].cast(pa.large_list(own.value_type))  # and not one vector
+        return Columns(**lists, **arrow(of_rows)), None
     return Columns(**arrow(of_rows)), Events(Columns(**arrow(of_entries)).scope.rows)

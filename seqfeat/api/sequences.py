@@ -75,7 +75,7 @@ def pool(
         by=tuple(key_parts("by", by)),
         event_by=tuple(key_parts("event_by", event_by)),
         event_time=given.get("event_time"),
-        window=(window,) if isinstance(window, str) else tuple(window),
+        window=tuple(window) if isinstance(window, list | tuple) else (str(window),),
         gap=gap,
         align=align,
         half_life=half_life,

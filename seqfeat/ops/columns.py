@@ -146,6 +146,8 @@ class Scope:
                 )
             return self.computed[name]
         view = View.at(self.rows, paths[name])
+        if name in self.rows.partition_names:  # a folder's name does not tell 7 from "7"
+            view = replace(view, is_untyped=True)
         return Column(paths[name], view.type, view)
 
 

@@ -66,6 +66,8 @@ class Option:
             value = "yes" if value else "no"
         if self.name == "dtype":
             value = getattr(value, "__name__", None) or str(value)  # np.float16, or its dtype
+        if self.metavar == "DURATION":
+            value = str(value)  # so that a timedelta is refused with the form that is wanted
         wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
         if not isinstance(value, wanted) or isinstance(value, bool) != (self.kind is bool):
             raise UsageError(f"{self.flag} must be {_KIND_NAMES[self.kind]}, not {value!r}.")

@@ -18,7 +18,7 @@ from seqfeat.io.names import match_one
 from seqfeat.io.rows import Rows
 from seqfeat.io.text import samples
 from seqfeat.io.views import View, as_numbers, nested
-from seqfeat.io.views.times import ISO_TIME, Ticks, as_times, iso_type
+from seqfeat.io.views.times import Ticks, as_times, iso_type
 from seqfeat.options.time import NANOSECONDS
 from seqfeat.options.where import COMPARISONS, Condition, Literal
 
@@ -83,7 +83,7 @@ def bind(condition: Condition, rows: Rows) -> Predicate:
         return made(view, values=texts, compare=_as_arrow, has_statistics=False)
     is_order = condition.operator not in ("=", "!=")
     is_quoted = any(literal.is_quoted for literal in condition.values)
-    if is_text(type_) and is_order and re.fullmatch(ISO_TIME, texts[0]) and iso_type(view.sample(rows)):
+    if is_text(type_) and is_order and iso_type(view.sample(rows)):
         return _of_times(condition, rows, view)
     if is_text(type_) and is_order and view.is_untyped and not is_quoted and samples.is_number(texts[0]):
         view = as_numbers(rows, view)
@@ -135,7 +135,9 @@ def _parsed(condition: Condition, type_: object, parse: Callable[[str], Any]) ->
 
 def _of_times(condition: Condition, rows: Rows, stored: View) -> Predicate:
     view, ticks = as_times(rows, stored)
-    moments = _parsed(condition, ticks.label, functools.partial(_nanoseconds, condition, ticks))
+    moments = _parsed(
+        condition, f"{ticks.label}, which needs ISO 8601", functools.partial(_nanoseconds, condition, ticks)
+    )
 
     def compare(array: pa.Array, op: str, moment: int) -> Array:
         return _as_integers(array, op, Fraction(moment, ticks.nanoseconds or 1))

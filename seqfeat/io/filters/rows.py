@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from seqfeat.errors import RowError
 from seqfeat.io.filters.predicates import bind, holds_for_partition
 from seqfeat.io.rows import Place, Rows, Span
 from seqfeat.io.rows.memory import bare_rows
-from seqfeat.io.rows.parts import ONLY_PART, Part
+from seqfeat.io.rows.parts import Part
 from seqfeat.io.text.options import TextOptions
 from seqfeat.options.where import Condition
 
@@ -76,7 +77,7 @@ class FilteredRows(Rows):
     @property
     def output_parts(self) -> list[Part]:
         """A part that is there only for its schema must not replace its partition."""
-        return self.parts if any(self._is_wanted) else [ONLY_PART]
+        return list(compress(self.parts, self._is_wanted))
 
     def counted(self) -> Self:
         return type(self)(self._all.counted(), self._conditions)
@@ -93,11 +94,12 @@ class FilteredRows(Rows):
                 elif picks and picks.count:
                     own.append(_narrowed(span, picks))
             parts.append(own)
-        return parts
+        return list(compress(parts, self._is_wanted))
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
         spans = [span for part in self.spans([name]) for span in part]
-        if any(span.rows is None for span in spans):  # which may be a pipe
+        # A pipe cannot be read twice, and with no row left the others must tell the column's type.
+        if not spans or any(span.rows is None for span in spans):
             yield from self._all.peek(name)
             return
         for span in spans:

@@ -12,7 +12,6 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from seqfeat.arrays import leaf_type, map_leaves
@@ -21,8 +20,9 @@ from seqfeat.io.content import Format
 from seqfeat.io.names import NoColumnError
 from seqfeat.io.packed import reading
 from seqfeat.io.rows import ipc
-from seqfeat.io.rows.drift import common_field, converted
-from seqfeat.io.rows.memory import MemoryReader, bare_rows
+from seqfeat.io.rows.conform import conformed, read_conformed, without_columns
+from seqfeat.io.rows.drift import common_field
+from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.io.rows.opening import Opened, is_side_file, open_parts
 from seqfeat.io.rows.parts import ONLY_PART, Part, find_parts
 from seqfeat.io.rows.reader import AS_WRITTEN, BATCH_ROWS, Place, Reader, Span
@@ -181,7 +181,7 @@ class Rows:
             if (common := common_field(field, other)) is None:
                 raise DataError(
                     f"column {name!r} is {field.type} in {holders[0].name} but {other.type} in "
-                    f"{reader.name}. Rewrite one of them, or --drop the column."
+                    f"{reader.name}. Rewrite one of them, or --drop the column if no feature reads it."
                 )
             field = common
         field = map_leaves(field, self._writable_dictionary)
@@ -223,9 +223,11 @@ class Rows:
             own = (
                 reader.spans(wanted)
                 if wanted
-                else list(map(_without_columns, reader.spans(reader.schema.names[:1])))
+                else list(map(without_columns, reader.spans(reader.schema.names[:1])))
             )
-            spans.append([replace(span, read=functools.partial(_read, span, part, schema)) for span in own])
+            spans.append(
+                [replace(span, read=functools.partial(read_conformed, span, part, schema)) for span in own]
+            )
         return spans
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
@@ -237,7 +239,7 @@ class Rows:
                 for batch in reader.peek(stored) if stored is not None else ():
                     yield (
                         functools.partial(_place, reader.name, row),
-                        _conform(batch, reader.name, part, schema),
+                        conformed(batch, reader.name, part, schema),
                     )
                     row += batch.num_rows
 
@@ -270,45 +272,3 @@ def _refuse_repeated_names(reader: Reader) -> None:
     for name, count in Counter(reader.schema.names).items():
         if count > 1:
             raise DataError(f"{reader.name} has {count} columns named {name!r}.")
-
-
-def _without_columns(span: Span) -> Span:
-    """Where only reading tells the number of rows, some column must still be read."""
-    rows = span.rows
-    return span if rows is None else replace(span, size=0, values=0, read=lambda *_: iter([bare_rows(rows)]))
-
-
-def _read(
-    span: Span, part: Part, schema: pa.Schema, batch_rows: int, threaded: bool
-) -> Iterator[pa.RecordBatch]:
-    with reading(span.file):
-        yield from (_conform(batch, span.file, part, schema) for batch in span.read(batch_rows, threaded))
-
-
-def _conform(batch: pa.RecordBatch, file: str, part: Part, schema: pa.Schema) -> pa.RecordBatch:
-    if batch.schema.equals(schema):
-        return batch
-    if not schema.names:
-        return batch.select([])  # which keeps the number of rows
-    stored, columns = set(batch.schema.names), []
-    for field in schema:
-        if field.name in stored:
-            column = batch.column(field.name)
-        elif (value := part.partitions.get(field.name)) is not None:
-            column = _repeated(value, batch.num_rows)
-        else:
-            column = pa.nulls(batch.num_rows, field.type)
-        try:
-            columns.append(converted(column, field.type))
-        except pa.ArrowException as error:
-            raise DataError(
-                f"{file}, column {field.name!r}: its {column.type} values do not fit {field.type}, "
-                f"which other rows call for: {error}"
-            ) from error
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _repeated(text: str, count: int) -> pa.Array:
-    data = text.encode()
-    offsets = np.arange(count + 1) * len(data)
-    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data * count))

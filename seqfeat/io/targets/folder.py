@@ -39,6 +39,7 @@ class FolderTarget:
 
     def commit(self) -> None:
         if not self._path.exists():
+            self._staging.mkdir(parents=True, exist_ok=True)  # where no part was written
             (self._staging / SUCCESS).touch()
             self._staging.rename(self._path.resolve())
             return

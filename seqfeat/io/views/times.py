@@ -17,7 +17,7 @@ from seqfeat.ragged import Ragged
 
 _ZONE = r"(?P<zone>Z| UTC|[-+]\d\d(?::?\d\d)?)"
 ISO_TIME = rf"\d{{4}}-\d\d-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?P<fraction>\.\d+)?)?)?{_ZONE}?)?"
-_TIMES = " Times must be integers, dates, timestamps, or text such as 2025-03-01 12:30:00Z."
+_TIMES = " Times must be integers, dates, timestamps, or ISO 8601 text, as in 2025-03-01 12:30:00Z."
 _NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's and pandas' NaT
 
 
@@ -27,6 +27,7 @@ class Ticks(NamedTuple):
     nanoseconds: int | None  # in each; None for plain integers
     zone: str | None
     label: str
+    are_days: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -34,17 +35,30 @@ class Ticks(NamedTuple):
 
 
 def as_times(rows: Rows, view: View, may_be_lists: bool = False) -> tuple[View, Ticks]:
+    if "pandas.period" in f"{rows.field(view.stored).type} {rows.field(view.stored).metadata}":
+        raise DataError(
+            f"{rows.name}, column {view.name!r} holds periods. Convert them with .dt.to_timestamp()."
+        )
     view = as_lists(rows, view) if may_be_lists else view
-    type_ = leaf_type(view.type)
-    if is_text(type_) and (iso := iso_type(_first_cells(rows, view))):
+    type_, cells = leaf_type(view.type), _first_cells(rows, view) if is_text(leaf_type(view.type)) else []
+    if iso := iso_type(cells):
         view, type_ = view.with_entries(partial(parse_times, type_=iso), iso), iso
+    elif is_text(type_) and not cells:  # all are null
+        view, type_ = view.with_entries(lambda nulls: pa.nulls(len(nulls)), pa.null()), pa.null()
+    elif cells and not (view.is_untyped and samples.holds_numbers(cells)):
+        raise DataError(f"{rows.name}, column {view.name!r} holds text such as {shown(cells[0])}.{_TIMES}")
     elif not pa.types.is_temporal(type_):
         view = as_ids(rows, view, Keys(), _TIMES, may_be_lists=False)
         type_ = leaf_type(view.type)
     if pa.types.is_timestamp(type_):
-        ticks = Ticks(NANOSECONDS[type_.unit], type_.tz, str(type_))
+        ticks = Ticks(
+            NANOSECONDS[type_.unit],
+            type_.tz,
+            str(type_),
+            bool(cells) and max(map(len, cells)) == len("2025-03-01"),
+        )
     elif pa.types.is_date(type_):
-        ticks = Ticks(NANOSECONDS["d" if type_ == pa.date32() else "ms"], None, "a date")
+        ticks = Ticks(NANOSECONDS["d" if type_ == pa.date32() else "ms"], None, "a date", are_days=True)
     elif pa.types.is_integer(type_) or pa.types.is_null(type_):
         ticks = Ticks(None, None, "null" if pa.types.is_null(type_) else "an integer")
     else:

@@ -84,7 +84,8 @@ class Network:
         sources, side = self._sources, int(self.senders[edge] != UNKNOWN)
         end = (sources.edges.loaded.senders, sources.edges.loaded.receivers)[side]
         is_null = any(edge in positions for positions in end.nulls)
-        table = (sources.nodes, sources.receivers)[side].name
+        nodes = (sources.nodes, sources.receivers)[side]
+        table = f"the chosen rows of {nodes.name}" if nodes.rows and nodes.rows.is_filtered else nodes.name
         fault = "the node is null" if is_null else f"node {shown_id(end.ids, edge)} is not in {table}"
         such = "this edge" if count == 1 else f"all {count:,} such edges"
         error = RowError(edge, f"{fault}. --unknown skip would leave out {such}.")

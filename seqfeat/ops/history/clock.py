@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, is_list, numbers, present
+from seqfeat.arrays import Array, Positions
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.views.times import Ticks
 from seqfeat.ops.history.reading import Times
 from seqfeat.options.time import NANOSECONDS, SECOND, TimeOptions, nanoseconds
-from seqfeat.ragged import Ragged
 
 _INT64 = np.iinfo(np.int64)
-_LEAST_EPOCH_TIME = 10**8  # seconds, in 1973
 _SAFE = 2**62  # below which a difference cannot overflow
 
 
@@ -71,24 +68,6 @@ class Clock:
             np.int64
         )
         return bounds
-
-
-def doubts_about_units(rows: Times, entries: Times) -> list[str]:
-    """Rows in milliseconds would see all of the future of events in seconds."""
-    if not (rows.ticks.is_plain and entries.ticks.is_plain):
-        return []
-    less, more = sorted(map(_typical, (rows, entries)))
-    if less < _LEAST_EPOCH_TIME or more < 100 * less:
-        return []
-    return [f"{rows.place} and {entries.place} seem to count different units: {less} beside {more}."]
-
-
-def _typical(times: Times) -> int:
-    for array in islice(times.scope.peek(times.column), 1):
-        array = Ragged.of_lists(array).entries if is_list(array.type) else array
-        if len(known := numbers(array)[present(array)]):
-            return int(np.sort(known)[len(known) // 2])
-    return 0
 
 
 def _scaled(times: Array, factor: int, margin: int = 0) -> Array:

@@ -86,6 +86,10 @@ class EventHistories(Source):
         if not self._prepared:
             _ = self._cells
 
+    def some_times(self) -> Array:
+        times = self._log.sorted.times
+        return times[:: 1 + len(times) // 1000]
+
     def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
         log, backend = self._log.sorted, device.for_tables
         if (key := (*rules, backend.device)) not in self._prepared:

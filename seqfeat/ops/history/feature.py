@@ -16,7 +16,8 @@ from seqfeat.backends.interface import Backend, Decay, Pooler, Slot
 from seqfeat.errors import in_column
 from seqfeat.ops.columns import Column, Frame, Scope
 from seqfeat.ops.feature import Counts, Device, Feature, Running
-from seqfeat.ops.history.clock import Clock, doubts_about_units
+from seqfeat.ops.history.clock import Clock
+from seqfeat.ops.history.doubts import doubts, first_times
 from seqfeat.ops.history.entries import Entries, Rules
 from seqfeat.ops.history.events import EventHistories, Events
 from seqfeat.ops.history.reading import Read, times_of
@@ -54,11 +55,10 @@ class HistoryPool(Feature):
             else StoredHistories(options, scope, header)
         )
         self.files, self.warnings = source.files, source.warnings
-        self._time, self._clock = None, None
+        self._times, self._time, self._clock = None, None, None
         if source.times and options.time is not None:
-            own = times_of(scope.find_one(options.time, "--time"), scope)
-            self._time, self._clock = own.column, Clock(options, own, source.times)
-            self.warnings = [*self.warnings, *doubts_about_units(own, source.times)]
+            self._times = times_of(scope.find_one(options.time, "--time"), scope)
+            self._time, self._clock = self._times.column, Clock(options, self._times, source.times)
         self.reads = [*source.reads, *filter(None, [self._time, *(read.target for read in source.columns)])]
         self._dtypes = [options.result_type(self._is_float64(read)) for read in source.columns]
         self.results = [
@@ -71,7 +71,11 @@ class HistoryPool(Feature):
         self._widest = lengths.index(max(lengths))
 
     def load(self) -> None:
-        self._source.load()
+        source = self._source
+        source.load()
+        if self._times and source.times:
+            samples = (first_times(self._times), source.some_times())
+            self.warnings = [*self.warnings, *doubts(self._options, self._times, source.times, samples)]
 
     def workload(self, count: Callable[[Column], float]) -> Workload:
         options, columns = self._options, self._source.columns

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from seqfeat.arrays import Array, Positions
 from seqfeat.ops.columns import Column, Frame
 from seqfeat.ops.feature import Counts, Device
+from seqfeat.ops.history.doubts import first_times
 from seqfeat.ops.history.entries import Entries, Rules
 from seqfeat.ops.history.reading import Read, Times
 
@@ -32,6 +33,11 @@ class Source:
 
     def load(self) -> None:
         """Reads what does not stream."""
+
+    def some_times(self) -> Array:
+        """Once it is loaded."""
+        assert self.times
+        return first_times(self.times)
 
     def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
         raise NotImplementedError

@@ -1,0 +1,56 @@
+"""A part's batches, with exactly the columns and types that all parts share."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.errors import DataError
+from seqfeat.io.packed import reading
+from seqfeat.io.rows.drift import converted
+from seqfeat.io.rows.memory import bare_rows
+from seqfeat.io.rows.parts import Part
+from seqfeat.io.rows.reader import Span
+
+
+def without_columns(span: Span) -> Span:
+    """Where only reading tells the number of rows, some column must still be read."""
+    rows = span.rows
+    return span if rows is None else replace(span, size=0, values=0, read=lambda *_: iter([bare_rows(rows)]))
+
+
+def read_conformed(
+    span: Span, part: Part, schema: pa.Schema, batch_rows: int, threaded: bool
+) -> Iterator[pa.RecordBatch]:
+    with reading(span.file):
+        yield from (conformed(batch, span.file, part, schema) for batch in span.read(batch_rows, threaded))
+
+
+def conformed(batch: pa.RecordBatch, file: str, part: Part, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema.equals(schema):
+        return batch
+    if not schema.names:
+        return batch.select([])  # which keeps the number of rows
+    stored, columns = set(batch.schema.names), []
+    for field in schema:
+        if field.name in stored:
+            column = batch.column(field.name)
+        elif (value := part.partitions.get(field.name)) is not None:
+            column = _repeated(value, batch.num_rows)
+        else:
+            column = pa.nulls(batch.num_rows, field.type)
+        try:
+            columns.append(converted(column, field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"{file}, column {field.name!r}: its {column.type} values do not fit {field.type}, "
+                f"which other rows call for: {error}"
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    data = text.encode()
+    offsets = np.arange(count + 1) * len(data)
+    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data * count))
