@@ -73,14 +73,14 @@ def print_table(title: str, times: dict[str, Times], gpu: bool, peers: tuple[str
     runs = len(next(iter(times.values())).seconds)
     click.echo(f"\n{title}; {', '.join(machine)}; pyarrow {pa.__version__}; median of {runs}\n")
     medians = (own.median for name, own in times.items() if any(peer in name for peer in peers))
-    fastest = min(medians, default=float("nan"))
+    fastest = min(medians, default=None)
     click.echo("| | seconds | range | speed | peak memory, GB | first run |\n" + "| --- " * 6 + "|")
     for name, own in times.items():
         cells = [
             name,
             f"{own.median:.2f}",
             f"{min(own.seconds):.2f} to {max(own.seconds):.2f}",
-            f"{fastest / own.median:.2f}x",
+            "" if fastest is None else f"{fastest / own.median:.2f}x",
             f"{own.peak_bytes / 2**30:.1f}",
             "" if own.first_run is None else f"{own.first_run:.2f}",
         ]

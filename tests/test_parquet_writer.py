@@ -260,3 +260,15 @@ def test_thrift_long_field_ids_and_negative_numbers():
     struct = {1: (thrift.I32, -1), 40: (thrift.I64, -(2**63))}
     assert thrift.encode(struct) == bytes.fromhex("1501" + "0650" + "ff" * 9 + "01" + "00")
     assert thrift.decode(thrift.encode(struct)) == struct
+
+
+def test_kept_columns_that_vary_get_no_dictionary(on_cpu):
+    rows = np.arange(40_000)
+    kept = {
+        "t": pa.array(rows, pa.timestamp("us")),
+        "few": rows % 7,
+        "word": pa.array(rows % 7).cast(pa.string()),
+    }
+    assert on_cpu.pool({**kept, "x": [[1.0]] * len(rows)}, "-c", "x").select(list(kept)) == pa.table(kept)
+    group = pq.read_metadata("out.parquet").row_group(0)
+    assert [group.column(place).has_dictionary_page for place in range(3)] == [False, True, True]

@@ -26,8 +26,9 @@ class FeatureReport:
     unknown_ids: int
     empty_rows: int  # in a graph, nodes that receive nothing
     op: str
-    skipped_events: int = 0  # with a null key or time
-    unknown_targets: int = 0  # or null, or padding
+    # Where they are None, they do not apply, and the JSON leaves them out.
+    skipped_events: int | None = None  # with a null key or time
+    unknown_targets: int | None = None  # or null, or padding
 
     @property
     def counts_edges(self) -> bool:
@@ -95,10 +96,14 @@ class ReportFile:
                 self._target.discard()
 
     def write(self, report: Report) -> None:
+        fields = asdict(report)
+        fields["features"] = [
+            {name: value for name, value in each.items() if value is not None} for each in fields["features"]
+        ]
         try:
             with writing(self._name):
                 with self._target.open() as file:
-                    file.write(json.dumps(asdict(report), indent=2).encode() + b"\n")
+                    file.write(json.dumps(fields, indent=2).encode() + b"\n")
                 self._target.commit()
         finally:
             self._target.discard()
@@ -133,10 +138,10 @@ def describe_features(all_counts: Sequence[Counts], rows: int) -> tuple[list[Fea
     if any(feature.counts_edges for feature in mostly_unknown):
         warnings.append("most edges name no node, and were left out. Check --src, --dst and --key.")
     for counts in all_counts:
-        if counts.has_times and rows and not counts.totals[:, 0].any():
+        if counts.skipped_events is not None and rows and not counts.totals[:, 0].any():
             warnings.append(
                 f"every history of {listed(counts.names)} is empty. Check the keys, times and units."
             )
-        if counts.unknown_targets > rows / 2:
+        if (counts.unknown_targets or 0) > rows / 2:
             warnings.append("most targets are null, or are not in the table. Check --target and --key.")
     return features, list(dict.fromkeys(warnings))

@@ -40,9 +40,12 @@ class Result:
 class Counts:
     """For the report: each name's ids, unknown ids and empty rows. A graph's ids are its edges."""
 
-    def __init__(self, op: str, names: Sequence[str], has_times: bool = False) -> None:
-        self.op, self.names, self.has_times = op, names, has_times
-        self.skipped_events = self.unknown_targets = 0  # which the names share
+    def __init__(
+        self, op: str, names: Sequence[str], has_times: bool = False, has_targets: bool = False
+    ) -> None:
+        self.op, self.names = op, names
+        # The names share these.
+        self.skipped_events, self.unknown_targets = (0 if has else None for has in (has_times, has_targets))
         self.totals = np.zeros((len(names), 3), np.int64)
         self._lock = threading.Lock()
 
@@ -52,8 +55,10 @@ class Counts:
 
     def add_skipped(self, events: int = 0, targets: int = 0) -> None:
         with self._lock:
-            self.skipped_events += events
-            self.unknown_targets += targets
+            if self.skipped_events is not None:
+                self.skipped_events += events
+            if self.unknown_targets is not None:
+                self.unknown_targets += targets
 
 
 class Gatherer(Protocol):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqfeat import __version__
+from seqfeat.arrays import buffer_view
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.io.formats import thrift
 from seqfeat.io.formats.layout import Layout, conform
@@ -25,6 +26,9 @@ _SCHEMA, _NUM_ROWS, _ROW_GROUPS, _CREATED_BY = 2, 3, 4, 6  # FileMetaData
 _COLUMNS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED_BYTES = 1, 2, 3, 5, 6  # RowGroup
 _FILE_OFFSET, _METADATA = 2, 3  # ColumnChunk
 _UNCOMPRESSED_BYTES, _STORED_BYTES, _PAGE_OFFSETS = 6, 7, (9, 10, 11)  # ColumnMetaData
+
+_MANY_ROWS, _SAMPLED_ROWS = 1 << 15, 512
+_WORDS = (pa.int64(), pa.uint64(), pa.int32(), pa.float32(), pa.float64())
 
 
 @dataclass(frozen=True)
@@ -121,12 +125,33 @@ def _through_pyarrow(schema: pa.Schema, table: pa.Table | None = None) -> tuple[
     """The pages and the footer of a file that holds `table` as one row group."""
     sink = pa.BufferOutputStream()
     # A page index would hold offsets that nothing here moves.
-    with pq.ParquetWriter(sink, schema, data_page_version="1.0", write_page_index=False) as writer:
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        data_page_version="1.0",
+        write_page_index=False,
+        use_dictionary=_worth_a_dictionary(table),
+    ) as writer:
         if table is not None:
             writer.write_table(table, row_group_size=table.num_rows)
     file = memoryview(sink.getvalue()).cast("B")
     footer_start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
     return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
+
+
+def _worth_a_dictionary(table: pa.Table | None) -> list[str] | bool:
+    """pyarrow hashes a megabyte of times or ids before it gives up on their dictionary."""
+    if table is None or table.num_rows < _MANY_ROWS or any(type_.num_fields for type_ in table.schema.types):
+        return True
+
+    def is_varied(column: pa.Array) -> bool:
+        is_word = column.type in _WORDS or pa.types.is_timestamp(column.type)
+        if not is_word or column.null_count:
+            return False
+        sample = buffer_view(column, 1, f"i{column.type.byte_width}")[:: 1 + len(column) // _SAMPLED_ROWS]
+        return len(set(sample.tolist())) > 0.9 * _SAMPLED_ROWS
+
+    return [name for name in table.column_names if not is_varied(table[name].chunk(0))]
 
 
 def _items(struct: Struct, field: int) -> list[Any]:

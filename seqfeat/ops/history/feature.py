@@ -66,7 +66,8 @@ class HistoryPool(Feature):
             for read, width, dtype in zip(source.columns, source.widths, self._dtypes, strict=True)
             for result in results_of(options, read.name, width, dtype, len(source.columns))
         ]
-        self.counts = Counts(options.op, [read.name for read in source.columns], has_times=options.has_times)
+        names = [read.name for read in source.columns]
+        self.counts = Counts(options.op, names, options.has_times, has_targets=options.target is not None)
         lengths = list(map(nanoseconds, options.window)) or [0]
         self._widest = lengths.index(max(lengths))
 
