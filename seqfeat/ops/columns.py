@@ -11,7 +11,7 @@ from seqfeat.arrays import plain
 from seqfeat.errors import UsageError
 from seqfeat.io.names import NoColumnError, match, only
 from seqfeat.io.rows import Rows
-from seqfeat.io.views import Keys, View, as_ids, as_numbers, nested
+from seqfeat.io.views import Keys, View, as_ids, as_numbers, paths_by_name
 from seqfeat.ragged import Decoded, Lists, Values, leaf_count
 
 _LEAST_BYTES_PER_ENTRY = 2  # of a list in text
@@ -65,6 +65,9 @@ class Column:
         """None where it is computed and has the same size in every row."""
         return self.follows if self.is_computed else Follows(self)
 
+    def through(self, view: View | None) -> "Column":
+        return replace(self, type=view.type, view=view) if view else self
+
     def of(self, frame: Frame) -> pa.Array | Lists | Decoded:
         if self.view:
             return self.view.of(frame.rows)
@@ -73,7 +76,7 @@ class Column:
 
     def after(self, leading: Sequence[View]) -> "Column":
         """As the last part of a compound key."""
-        return _seen(self, self.view and self.view.after(leading))
+        return self.through(self.view and self.view.after(leading))
 
     def count_values(self, batch: pa.RecordBatch) -> int:
         """About how many it holds, without converting any."""
@@ -109,10 +112,10 @@ class Scope:
             raise
 
     def as_ids(self, column: Column, keys: Keys, remedy: str) -> Column:
-        return _seen(column, column.view and as_ids(self.rows, column.view, keys, remedy))
+        return column.through(column.view and as_ids(self.rows, column.view, keys, remedy))
 
     def as_numbers(self, column: Column, remedy: str = "") -> Column:
-        return _seen(column, column.view and as_numbers(self.rows, column.view, remedy))
+        return column.through(column.view and as_numbers(self.rows, column.view, remedy))
 
     def peek(self, column: Column) -> Iterator[pa.Array]:
         return column.view.peek(self.rows) if column.view else iter(())
@@ -131,12 +134,7 @@ class Scope:
         return pattern in self.computed or not any(fnmatchcase(name, pattern) for name in inputs)
 
     def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
-        paths: dict[str, tuple[str, ...]] = {name: (name,) for name in self.rows.names}
-        if "." not in pattern:
-            return paths
-        return {
-            ".".join(path): path for name in paths for path in nested.paths(self.rows.field(name))
-        } | paths
+        return paths_by_name(self.rows) if "." in pattern else {name: (name,) for name in self.rows.names}
 
     def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> Column:
         if name in self.computed:
@@ -149,7 +147,3 @@ class Scope:
         if name in self.rows.partition_names:  # a folder's name does not tell 7 from "7"
             view = replace(view, is_untyped=True)
         return Column(paths[name], view.type, view)
-
-
-def _seen(column: Column, view: View | None) -> Column:
-    return replace(column, type=view.type, view=view) if view else column

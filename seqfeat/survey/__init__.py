@@ -17,11 +17,12 @@ from seqfeat.io.content import format_of
 from seqfeat.io.edges import open_own_format as open_edge_format
 from seqfeat.io.names import match_all
 from seqfeat.io.rows import Rows, Span
+from seqfeat.io.rows.reader import BATCH_BYTES
 from seqfeat.io.tables import OpenTable, open_file, open_own_format, open_table
 from seqfeat.io.tables.arrays import ArrayTable, as_matrix
 from seqfeat.io.text import samples
 from seqfeat.io.text.options import TextOptions
-from seqfeat.io.views import Keys, View, as_ids, as_lists, as_numbers, nested, spark
+from seqfeat.io.views import Keys, View, as_ids, as_lists, as_numbers, paths_by_name, spark
 from seqfeat.ops.lookup import row_finder
 from seqfeat.ops.sequences import entry_type
 from seqfeat.options.inspect import InspectOptions
@@ -30,8 +31,6 @@ from seqfeat.ragged import ids
 from seqfeat.stream.budget import available_threads
 from seqfeat.survey.summary import Summary
 from seqfeat.survey.tally import Tally
-
-_BATCH_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,7 @@ def _plain_label(view: View) -> str:
 
 
 def _survey_rows(rows: Rows, patterns: Sequence[str], table: OpenTable | None) -> Summary:
-    paths = {".".join(path): path for name in rows.names for path in nested.paths(rows.field(name))}
-    paths |= {name: (name,) for name in rows.names}
+    paths = paths_by_name(rows)
     chosen = match_all(patterns, paths, "--column", rows.name) if patterns else list(paths)
     columns = [_column(rows, paths[name], table, is_named=bool(patterns)) for name in chosen]
     shown = [column for column in columns if column]
@@ -81,7 +79,7 @@ def _survey_rows(rows: Rows, patterns: Sequence[str], table: OpenTable | None) -
 
     def read(span: Span) -> int:
         done = 0
-        for batch in span.read(max(1, _BATCH_BYTES * (span.rows or 1) // max(1, span.size)), False):
+        for batch in span.batches():
             for column in shown:
                 try:
                     column.tally.add(column.view.of(batch))
@@ -199,7 +197,7 @@ def _tally_array(file: ArrayTable, name: str) -> Tally:
         flat = to_arrow(contiguous(some, some.dtype.newbyteorder("=")))
         return flat if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
-    tally, step = Tally(name, label, piece(np.s_[:1]).type), max(1, _BATCH_BYTES // values[0].nbytes)
+    tally, step = Tally(name, label, piece(np.s_[:1]).type), max(1, BATCH_BYTES // values[0].nbytes)
     for start in range(0, len(values), step):
         tally.add(piece(np.s_[start : start + step]))
     return tally

@@ -13,7 +13,7 @@ from seqfeat.io.packed import damaged, reading
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.io.text.dialect import BLANKS, Dialect
-from seqfeat.io.text.file import Block, TextFile, in_order
+from seqfeat.io.text.file import Block, TextFile
 from seqfeat.io.text.numerals import to_floats, to_integers
 
 _BANNER = re.compile(
@@ -59,13 +59,9 @@ def _entries(text: TextFile, start: int, field: str, shape: list[int]) -> list[A
                 raise RowError(row, f"index {indices[row]} is not among the matrix's 1 to {size}.")
         return [columns[0] - 1, columns[1] - 1, *columns[2:]]
 
-    pieces = [[np.zeros(0, type_) for type_ in types]]
-    for _, done in in_order(parse, text.blocks(start)):
-        try:
-            pieces.append(done.result())
-        except RowError as error:
-            raise error.located(text.name, sum(len(piece[0]) for piece in pieces) + error.row) from error
-    return [np.concatenate(column) for column in zip(*pieces, strict=True)]
+    no_entries = [np.zeros(0, type_) for type_ in types]
+    pieces = text.parsed(start, parse, rows=lambda piece: len(piece[0]))
+    return [np.concatenate(column) for column in zip(no_entries, *pieces, strict=True)]
 
 
 def _numbers(cells: pa.Array, type_: type) -> Array:

@@ -17,7 +17,7 @@ from seqfeat.errors import UsageError
 from seqfeat.io.names import match_one
 from seqfeat.io.rows import Rows
 from seqfeat.io.text import samples
-from seqfeat.io.views import View, as_numbers, nested
+from seqfeat.io.views import View, as_numbers, paths_by_name
 from seqfeat.io.views.times import Ticks, as_times, iso_type
 from seqfeat.options.time import NANOSECONDS
 from seqfeat.options.where import COMPARISONS, Condition, Literal
@@ -73,8 +73,7 @@ def holds_for_partition(condition: Condition, value: str | None) -> bool:
 
 
 def bind(condition: Condition, rows: Rows) -> Predicate:
-    paths = {".".join(path): path for name in rows.names for path in nested.paths(rows.field(name))}
-    paths |= {name: (name,) for name in rows.names}
+    paths = paths_by_name(rows)
     with rows.doubting_header():
         view = View.at(rows, paths[match_one(condition.column, paths, condition.flag, rows.name)])
     type_, texts = view.type, [literal.text for literal in condition.values]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 BATCH_ROWS = 4096  # for reads that no budget sizes
+BATCH_BYTES = 8 << 20  # for those of them that go through every row
 AS_WRITTEN = "\0"  # after a column's name: its text, where a type was only inferred
 
 Place = tuple[str, int]  # a file, and a row in it
@@ -25,6 +26,10 @@ class Span:
     # A column's least and largest value, where the file says: text as bytes, and times in nanoseconds.
     extremes: Callable[[str], tuple[Any, Any] | None] = lambda name: None
     picked: Callable[[int], int] | None = None  # where rows are left out: which of all each is
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Of about `BATCH_BYTES` each, decoded on the caller's thread."""
+        return self.read(max(1, BATCH_BYTES * (self.rows or 1) // max(1, self.size)), False)
 
     def place(self, row: int, after: int = 0) -> Place:
         """Of a row in a batch that follows `after` rows."""

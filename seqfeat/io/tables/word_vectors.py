@@ -15,7 +15,7 @@ from seqfeat.io.packed import damaged, unpacked
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.io.rows.reader import Typing
-from seqfeat.io.text.file import BLOCK_BYTES, Block, TextFile, in_order
+from seqfeat.io.text.file import BLOCK_BYTES, Block, TextFile
 from seqfeat.io.text.header import is_value
 from seqfeat.io.text.numerals import canonical_integers, matches, to_floats, try_cast
 from seqfeat.io.text.options import TextOptions
@@ -89,13 +89,7 @@ def _text(text: TextFile, start: int, width: int) -> list[_Piece]:
         lines = pc.ascii_rtrim(pc.split_pattern(Texts.of([data]).to_arrow(), "\n").values, " ")
         return _parse_lines(lines.filter(flags(np.diff(text_bytes(lines)[0]) > 0)), width)
 
-    pieces: list[_Piece] = []
-    for _, done in in_order(parse, text.blocks(start)):
-        try:
-            pieces.append(done.result())
-        except RowError as error:
-            raise error.located(text.name, sum(len(words) for words, _ in pieces) + error.row) from error
-    return pieces
+    return text.parsed(start, parse, rows=lambda piece: len(piece[0]))
 
 
 def _parse_lines(lines: pa.Array, width: int) -> _Piece:

@@ -24,7 +24,6 @@ _LINE_END = rb"(?:\r*\n|\r(?=[^\r\n]))"
 
 
 class Line(NamedTuple):
-    start: int
     end: int
     text: bytes
     cells: list[str] | None  # None where its quotes are wrong
@@ -92,7 +91,7 @@ class Dialect:
             end = found.end() if found else data.index(b"\n", start) + 1
             text = data[start:end].rstrip(b"\r\n")
             cells = [each for each in cell.findall(text + b"\n") if each or self.delimiter != BLANKS]
-            yield Line(start, end, text.strip(), list(map(self._unquoted, cells)) if found else None)
+            yield Line(end, text.strip(), list(map(self._unquoted, cells)) if found else None)
             start = end
 
     def _unquoted(self, cell: bytes) -> str:

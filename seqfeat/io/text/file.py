@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from seqfeat.errors import DataError, shown
+from seqfeat.errors import DataError, RowError, shown
 from seqfeat.io.limits import MOST_LINE_BYTES
 from seqfeat.io.packed import leading_bytes, packing, reading, unpacked
 
@@ -106,6 +106,18 @@ class TextFile:
             except UnicodeDecodeError:
                 raise self._not_utf8(data, error.start) from error
         return data
+
+    def parsed(
+        self, start: int, parse: Callable[[Block], Result], rows: Callable[[Result], int]
+    ) -> list[Result]:
+        """Every block from `start`. `rows` counts a result's, so that an error can name its row."""
+        results: list[Result] = []
+        for _, done in in_order(parse, self.blocks(start)):
+            try:
+                results.append(done.result())
+            except RowError as error:
+                raise error.located(self.name, sum(map(rows, results)) + error.row) from error
+        return results
 
     def _pieces(self, start: int, size: int) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from seqfeat.errors import RowError, shown
 from seqfeat.io.text.numerals import matches, unless_rounded
+from seqfeat.io.text.samples import SEPARATORS
 
 _MARKS = r"[|;,^ \[\]{}()'\"]"
 _CELLS_TO_TRY = 200
@@ -24,7 +25,7 @@ def unless_unsplit(cells: pa.Array, among_keys: Callable[[Sequence[str]], set[st
     for row, text in texts.items():
         marks = [mark for mark in re.findall(_MARKS, text) if mark not in in_keys]
         if marks and 2 * sum(piece in keys for piece in pieces[row]) >= max(1, len(pieces[row])):
-            is_separator = marks[0] in "|;,^ "
+            is_separator = marks[0] in SEPARATORS
             remedy = f"pass --list-separator {marks[0]!r}" if is_separator else "write every cell as [...]"
             raise RowError(
                 row,

@@ -99,6 +99,12 @@ class View:
         return replace(self, type=type_, steps=(*self.steps, step), is_untyped=True, parses_lists=True)
 
 
+def paths_by_name(rows: Rows) -> dict[str, tuple[str, ...]]:
+    """Columns and their struct fields. A column called `a.b` wins over the field `b` of `a`."""
+    paths = {".".join(path): path for name in rows.names for path in nested.paths(rows.field(name))}
+    return paths | {name: (name,) for name in rows.names}
+
+
 def as_ids(rows: Rows, view: View, keys: Keys, remedy: str = "", may_be_lists: bool = True) -> View:
     """Converts what can be. Whether the result suits the keys is for the table to check."""
     if may_be_lists:

@@ -16,8 +16,6 @@ from seqfeat.io.views import View
 from seqfeat.io.whole_numbers import mixed_signs_error
 from seqfeat.ragged import Ragged, first_length, flattened, floats, ids
 
-_BATCH_BYTES = 8 << 20
-
 
 class IdColumn:
     def __init__(self, rows: Rows, view: View, if_null: str | None) -> None:
@@ -107,7 +105,7 @@ def read_whole(rows: Rows, columns: Sequence[IdColumn | NumberColumn]) -> None:
 
     def read(span: Span, position: int) -> None:
         done = 0
-        for batch in span.read(max(1, _BATCH_BYTES * (span.rows or 1) // max(1, span.size)), False):
+        for batch in span.batches():
             try:
                 for column in columns if batch.num_rows else ():
                     with in_column(column.view.name):

@@ -1,7 +1,6 @@
 """How the columns that `pool` names are read for a history, from the rows or from the events."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -70,8 +69,7 @@ def _typed(column: Column, are_text: bool) -> Column:
     if not column.view or not pa.types.is_null(leaf_type(column.type)):
         return column
     type_ = pa.large_string() if are_text else pa.int64()
-    view = column.view.with_entries(lambda nulls: nulls.cast(type_), type_)
-    return replace(column, type=view.type, view=view)
+    return column.through(column.view.with_entries(lambda nulls: nulls.cast(type_), type_))
 
 
 def single(column: Column, scope: Scope) -> Column:
@@ -104,4 +102,4 @@ def times_of(column: Column, scope: Scope, are_lists: bool = False) -> Times:
     view, ticks = as_times(scope.rows, view, are_lists)
     if is_list(entry_type(view.type)):
         raise DataError(f"{scope.place_of(column)} is {column.type}, not a list of times.")
-    return Times(replace(column, type=view.type, view=view), ticks, scope)
+    return Times(column.through(view), ticks, scope)
