@@ -38,7 +38,7 @@ def time_seqfeat(pooler: CudaPooler, table: Table, slot: Slot) -> tuple[float, A
         np.empty(call.result_shape, table.values.dtype),
         np.empty(call.tally_shape, np.int64),
     ]
-    with card(0).channels.borrow() as channel:
+    with card(0, None).channels.borrow() as channel:
         launch, awaited = pooler.send(channel, call, outputs)
         time = milliseconds(launch, channel.stream)
         channel.receive(awaited)
@@ -78,10 +78,10 @@ def cases() -> Iterator[tuple[Table, dict[str, Slot]]]:
 
 @click.command(help=__doc__)
 def main() -> None:
-    click.echo(f"{card(0).model}; {ROWS:,} sequences; sum; median of {REPEATS}\n")
+    click.echo(f"{card(0, None).model}; {ROWS:,} sequences; sum; median of {REPEATS}\n")
     click.echo("| table | ids | seqfeat, ms | PyTorch, ms | ratio |\n" + "| --- " * 5 + "|")
     for table, slots in cases():
-        pooler = CudaPooler(card(0), table)
+        pooler = CudaPooler(card(0, None), table)
         for ids, slot in slots.items():
             (ours, got), (theirs, expected) = time_seqfeat(pooler, table, slot), time_torch(table, slot)
             if not np.allclose(got, expected, rtol=2e-3, atol=2e-3):

@@ -56,7 +56,7 @@ def main() -> None:
     backend, rng = devices.start_cuda("cuda"), np.random.default_rng(0)
     # Small integers add up exactly in any order, so the results can be compared to the bit.
     table = Table("nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32))
-    pooler, x = CudaPooler(card(0), table), torch.as_tensor(table.values)
+    pooler, x = CudaPooler(card(0, None), table), torch.as_tensor(table.values)
     click.echo(f"{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
     click.echo(
         "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"

@@ -21,6 +21,10 @@ class DataError(SeqfeatError):
     """A file holds something that cannot be used."""
 
 
+class GpuMemoryError(SeqfeatError):
+    """An allocation on the card failed. Smaller work may still succeed."""
+
+
 class SeqfeatWarning(UserWarning):
     """A call is allowed, but is more often a mistake than meant."""
 
@@ -74,6 +78,11 @@ def listed(names: Iterable[str], most: int = 10) -> str:
 
 def shown(cell: str, most: int = 60) -> str:
     return repr(cell) if len(cell) <= most else f"{cell[:most]!r} (and more)"
+
+
+def shown_size(count: int) -> str:
+    power = min(4, max(0, count.bit_length() - 1) // 10)
+    return f"{count / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """One sequence per row, as a start and an end into shared entries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -49,6 +49,16 @@ Values = Array | Lists  # one column's, for some rows
 
 def numbers_of(values: Values) -> Array:
     return values.values if isinstance(values, Lists) else values
+
+
+def joined(runs: Sequence[Values]) -> Values:
+    """One column's results for consecutive rows, on the host."""
+    if len(runs) == 1:
+        return runs[0]
+    numbers = np.concatenate([numbers_of(each) for each in runs])
+    if not (lengths := [np.diff(each.offsets) for each in runs if isinstance(each, Lists)]):
+        return numbers
+    return Lists(np.cumsum(np.concatenate([[0], *lengths])), numbers)
 
 
 @dataclass(frozen=True)
@@ -233,8 +243,9 @@ def leaf_count(array: pa.Array) -> int:
     """About how many values an array of nested lists holds, without looking at each row."""
     if pa.types.is_struct(array.type):
         return max((leaf_count(array.field(index)) for index in range(array.type.num_fields)), default=0)
-    while is_list(array.type) and len(array):
-        starts, ends = _bounds(array)
-        first = 0 if _is_view(array.type) else int(starts[0])
-        array = array.values if _is_view(array.type) else array.values.slice(first, int(ends[-1]) - first)
-    return len(array)
+    if not (is_list(array.type) and len(array)):
+        return len(array)
+    starts, ends = _bounds(array)
+    if _is_view(array.type):
+        return leaf_count(array.values) * int((ends - starts).sum()) // max(1, len(array.values))
+    return leaf_count(array.values.slice(int(starts[0]), int(ends[-1]) - int(starts[0])))

@@ -26,6 +26,20 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
+@pytest.fixture(autouse=True)
+def no_cloud(monkeypatch):
+    """An s3:// URI can reach only a server on this machine."""
+    settings = {
+        "ENDPOINT_URL": "http://127.0.0.1:9",
+        "DEFAULT_REGION": "us-east-1",
+        "ACCESS_KEY_ID": "dummy",
+        "SECRET_ACCESS_KEY": "dummy",
+        "EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+
+
 def pytest_terminal_summary(terminalreporter):
     for reason, count in Counter(
         skip.longrepr[2] for skip in terminalreporter.stats.get("skipped", [])

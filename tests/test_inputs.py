@@ -123,7 +123,7 @@ def test_parts_that_disagree(on_cpu, first, second, column, cause):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("gone", "does not exist"), ("*.pq", "no file"), ("s3://b/k", "URI")]
+    ("name", "cause"), [("gone", "does not exist"), ("*.pq", "no file"), ("ftp://b/k", "not a bucket")]
 )
 def test_no_input(on_cpu, name, cause):
     assert cause in on_cpu.refuses(2, name, "-c", "x")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from seqfeat import machine
 from seqfeat.stream import budget
 from seqfeat.stream.pipeline import Pipeline, Task
 
@@ -105,7 +106,7 @@ def test_defaults_respect_container_limits(tmp_path, monkeypatch, own, limits):
     for name, text in {"own": own, **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(budget, "CGROUPS", tmp_path)
-    monkeypatch.setattr(budget, "OWN_CGROUPS", tmp_path / "own")
-    assert budget.available_threads() == 1
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    assert machine.available_threads() == 1
     assert budget.Budget.of(threads=1, memory=None, columns=1).memory == 2**19

@@ -7,17 +7,18 @@ import pyarrow as pa
 
 from seqfeat.api.arguments import blaming_arguments, is_cupy
 from seqfeat.backends import devices
+from seqfeat.backends.interface import Backend
 from seqfeat.errors import UsageError, warn
 from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.rows.memory import bare_rows
 from seqfeat.job.engine import Engine
 from seqfeat.job.features import Step
 from seqfeat.job.report import describe_features
+from seqfeat.machine import available_threads
 from seqfeat.ops.columns import Frame
 from seqfeat.ops.feature import Device, Feature
 from seqfeat.options.run import RunOptions
 from seqfeat.ragged import Lists, Values, numbers_of
-from seqfeat.stream.budget import available_threads
 
 
 def call(feature: Feature, frame: Frame, arrays: Sequence[Any], device: str) -> list[Any]:
@@ -30,7 +31,7 @@ def call(feature: Feature, frame: Frame, arrays: Sequence[Any], device: str) -> 
         feature.load()
         engine = Engine([Step(feature, None, is_written=True)], on, resident=is_cupy(arrays[0]))
         if engine.gatherer and feature.own_rows:
-            engine.gatherer.absorb(engine.gatherer.prepare(frame)[0])
+            engine.gatherer.absorb(engine.prepare(frame)[0])
             frame = Frame(bare_rows(feature.own_rows.count()))
         columns = [result.column for result in feature.results]
         columns += [feature.side_output[1]] if feature.side_output else []
@@ -49,6 +50,7 @@ def _device(device: str, cards: list[int]) -> Device:
     if len(cards) > 1 or (cards and device not in ("auto", "cuda", f"cuda:{cards[0]}")):
         places = " and ".join(f"cuda:{card}" for card in cards)
         raise UsageError(f"the arrays are on {places}, and cannot all be used on device {device!r}.")
+    backend: Backend
     if cards or device.startswith("cuda"):
         backend = devices.require_cuda(f"cuda:{cards[0]}" if cards else device)
     else:

@@ -60,14 +60,17 @@ class Job:
 
     def dry_run(self) -> DryRun:
         """Checks the job against its files' schemas, and describes the output. Writes nothing."""
+        from seqfeat.job import outputs
         from seqfeat.job.features import Opened
         from seqfeat.job.plan import Plan
 
+        outputs.refuse_unsupported(self._spec)
         plan = Plan(self._spec, Opened())
         if self._spec.run.output not in (None, "-"):
-            plan.open_output()
-        plan.open_side_outputs()
-        rows, size = plan.output_pass().written_size() or (None, None)
+            outputs.main_output(self._spec, plan, self._spec.run.share[1]).check()
+        for output in outputs.side_outputs(self._spec, plan):
+            output.check()
+        rows, size = plan.output_pass.written_size() or (None, None)
         return DryRun(plan.layout.schema, rows, size, plan.warnings)
 
     def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":

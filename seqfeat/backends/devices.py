@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.backends.interface import Backend, Gpu, Reduction, Slot
 from seqfeat.errors import SeqfeatError
 
 # Vector values that a CPU thread pools in about the time it takes to start CUDA.
@@ -40,6 +40,14 @@ def driver_cuda_version() -> int | None:
     return version.value // 1000 if driver.cuDriverGetVersion(ctypes.byref(version)) == 0 else None
 
 
+def gpu_count() -> int:
+    """Of those that are visible, without starting any."""
+    if driver_cuda_version() is None:
+        return 0
+    driver, count = ctypes.CDLL(_DRIVER), ctypes.c_int()
+    return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
 def install_command(cuda_version: int) -> str:
     """Installs what the `cuda12` or `cuda13` extra brings."""
     major = 13 if cuda_version >= 13 else 12
@@ -60,7 +68,7 @@ def start_cpu(threads: int) -> Backend:
     return CpuBackend(threads)
 
 
-def start_cuda(device: str) -> Backend:
+def start_cuda(device: str, memory: int | None = None) -> Gpu:
     version = driver_cuda_version()
     if version is None:
         raise NoGpuError("no NVIDIA driver is installed")
@@ -73,14 +81,14 @@ def start_cuda(device: str) -> Backend:
     try:
         from seqfeat.backends.cuda.backend import CudaBackend
 
-        return CudaBackend(number)
+        return CudaBackend(number, memory)
     except (ImportError, RuntimeError, SeqfeatError) as error:
         raise NoGpuError(" ".join(str(error).split())) from error
 
 
-def require_cuda(device: str) -> Backend:
+def require_cuda(device: str, memory: int | None = None) -> Gpu:
     try:
-        return start_cuda(device)
+        return start_cuda(device, memory)
     except NoGpuError as error:
         raise SeqfeatError(f"cannot use a GPU: {error}. 'seqfeat doctor' says more.") from error
 
@@ -95,8 +103,7 @@ def try_out(backend: Backend) -> None:
 
 def _create_context(number: int) -> None:
     """Starts the driver while CuPy is being imported. CuPy then reports any failure."""
-    driver = ctypes.CDLL(_DRIVER)
-    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
-    if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and number < count.value:
+    driver, device, context = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_void_p()
+    if number < gpu_count():
         driver.cuDeviceGet(ctypes.byref(device), number)
         driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)

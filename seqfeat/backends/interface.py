@@ -132,6 +132,9 @@ class Backend(Protocol):
     def where_true(self, mask: Array) -> Array:
         """`np.flatnonzero`, on the device."""
 
+    def sort(self, values: Array) -> None:
+        """int64, in place, on the device."""
+
     def pooler(self, table: Table | None) -> Pooler:
         """Makes `table` ready for lookups on this device. Its keys, if any, are integers."""
 
@@ -144,3 +147,14 @@ class Backend(Protocol):
         Beside add, sub, mul and div, `equal` gives 1 or 0, and `gate` gives left unless right is 0, else 0.
         A right of width 1 serves every column. Where its row is negative, left is copied.
         """
+
+
+class Gpu(Backend, Protocol):
+    """An allocation beyond its budget raises `GpuMemoryError`."""
+
+    budget: int
+
+    def free_bytes(self) -> int: ...
+
+    def free_memory(self) -> None:
+        """Gives back the buffers that are kept for reuse."""

@@ -54,11 +54,6 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
 
 
-def size(count: int) -> str:
-    power = min(4, max(0, count.bit_length() - 1) // 10)
-    return f"{count / 1024**power:.{power > 0:d}f} {['bytes', 'KB', 'MB', 'GB', 'TB'][power]}"
-
-
 def run_and_tell(job: "Job") -> None:
     with (
         progress(job.quiet) as on_progress,
@@ -94,6 +89,14 @@ def _left_out(feature: "FeatureReport") -> Iterator[str]:
         yield f"  targets that are null or unknown: {feature.unknown_targets:,}"
 
 
+def _progress_of_folder(report: "Report") -> Iterator[str]:
+    if report.parts_skipped:
+        yield f"  parts: {report.parts:,} written, {report.parts_skipped:,} finished already"
+    if awaited := report.awaited_shards:
+        more = f" and {len(awaited) - 10} more" if awaited[10:] else ""
+        yield f"  the output is not complete yet. Shards awaited: {', '.join(map(str, awaited[:10]))}{more}"
+
+
 def _print_summary(report: "Report") -> None:
     names_ops = len({feature.op for feature in report.features}) > 1
     graphs = [feature for feature in report.features if feature.counts_edges]
@@ -101,9 +104,16 @@ def _print_summary(report: "Report") -> None:
     output = "standard output" if report.output == "-" else printable(report.output)
     stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
     speed = f"{report.ids_per_second:,} ids/s"
+    workers = f"{report.workers} worker{'s' * (report.workers != 1)}, " if report.workers else ""
+    if report.device == "none":
+        click.echo("\n".join([f"Nothing to compute for {output}", *_progress_of_folder(report)]), err=True)
+        return
     lines = [
         click.style(f"Wrote {report.rows:,} rows to {output} in {report.seconds:.2f} s", bold=True),
-        f"  {report.device} ({report.device_model}), {report.threads} threads, {speed}",
+        *_progress_of_folder(report),
+        f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}",
+        *["  the data is too large for the GPU's memory, and was served from the host"]
+        * bool(report.served_from_host),
         f"  thread-seconds: {stages}",
         *_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops),
         *_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops),

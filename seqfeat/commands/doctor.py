@@ -16,7 +16,7 @@ def doctor() -> None:
 
     from seqfeat.backends import devices
     from seqfeat.backends.cache import cache_folder
-    from seqfeat.stream.budget import available_memory, available_threads
+    from seqfeat.machine import available_memory, available_threads
 
     lines = [("seqfeat", __version__), ("Python", platform.python_version())]
     lines += [(package, version(package)) for package in ("pyarrow", "numpy", "numba")]

@@ -14,7 +14,7 @@ from seqfeat.options.declare import Option, declared
 class Strict(click.Command):
     """Refuses a repeated flag: `-c a --table x -c b --table y` would use only the last table."""
 
-    _OVERRIDABLE = ("device", "threads", "memory")  # which a wrapper script may set first
+    _OVERRIDABLE = ("device", "threads", "memory", "gpu_memory")  # which a wrapper script may set first
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():

@@ -9,7 +9,7 @@ import click
 
 from seqfeat.commands import console
 from seqfeat.commands.flags import DEBUG, Strict, flags, typed
-from seqfeat.errors import UsageError
+from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import declared
 from seqfeat.options.inspect import InspectOptions
 from seqfeat.options.table import TableOptions
@@ -58,7 +58,7 @@ def _lines(summary: "Summary") -> Iterator[str]:
     facts = [summary.format, _counted(summary.rows, "row")]
     facts += [] if summary.row_groups is None else [_counted(summary.row_groups, "row group")]
     facts += [_counted(summary.files, "file")] * (summary.files > 1)
-    facts += [] if summary.bytes is None else [console.size(summary.bytes)]
+    facts += [] if summary.bytes is None else [shown_size(summary.bytes)]
     yield click.style(f"{console.printable(summary.path)}: ", bold=True) + ", ".join(facts)
     schema = [[each.name, _shortened(each.type), ", ".join(_values(each))] for each in summary.columns]
     yield from console.aligned(schema, left=3)

@@ -7,7 +7,7 @@ import click
 from seqfeat.api.job import DryRun, Job
 from seqfeat.commands import console
 from seqfeat.commands.flags import DEBUG, Strict, flags, typed
-from seqfeat.errors import UsageError
+from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import Typed
 from seqfeat.options.run import RunOptions
 
@@ -67,6 +67,6 @@ def _describe(plan: DryRun) -> None:
     if plan.rows is None or plan.bytes is None:
         click.echo("The size is not known until the Arrow input is read.")
     else:
-        click.echo(f"{plan.rows:,} rows, about {console.size(plan.bytes)} before compression.")
+        click.echo(f"{plan.rows:,} rows, about {shown_size(plan.bytes)} before compression.")
     for warning in plan.warnings:
         console.complain("Warning", warning)

@@ -2,9 +2,9 @@
 
 import re
 from enum import Enum
-from pathlib import Path
 
 from seqfeat.errors import DataError
+from seqfeat.io.files import File
 from seqfeat.io.packed import leading_bytes, members, open_zip, packing, unpacked
 
 ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -52,7 +52,7 @@ def binary_format(magic: bytes) -> Format | None:
     return next((format_ for format_, pattern in _BINARY.items() if re.match(pattern, magic)), None)
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: File) -> Format:
     magic = leading_bytes(path)
     if found := binary_format(magic):
         return found
@@ -77,7 +77,7 @@ def format_of(path: Path) -> Format:
     return _text_format(path, head)
 
 
-def _text_format(path: Path, head: bytes) -> Format:
+def _text_format(path: File, head: bytes) -> Format:
     # What is left of UTF-16 without its zeros is enough to go by.
     text = head.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").lstrip()
     if not text and len(head) < _SNIFFED_BYTES and (b"\0" not in head or head[:1] in b"\xff\xfe"):
@@ -92,7 +92,7 @@ def _text_format(path: Path, head: bytes) -> Format:
     return Format.JSON_LINES if re.match(rb'\{\s*["}]', text) else Format.DELIMITED
 
 
-def never_unpickled(path: Path, head: bytes) -> DataError:
+def never_unpickled(path: File, head: bytes) -> DataError:
     if _TORCH_MAGIC in head[:32]:
         what = "a PyTorch file, and so a pickle"
         script = (
@@ -122,7 +122,7 @@ def never_unpickled(path: Path, head: bytes) -> DataError:
     )
 
 
-def _for_shell(path: Path) -> str:
+def _for_shell(path: File) -> str:
     import shlex
 
     return shlex.quote(str(path))

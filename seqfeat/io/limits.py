@@ -1,8 +1,7 @@
 """The most that a file may declare. Each is checked before anything of that size is allocated."""
 
-import os
-
-from seqfeat.errors import DataError
+from seqfeat.errors import DataError, shown_size
+from seqfeat.machine import available_memory
 
 MOST_WIDTH = 1 << 24
 MOST_LINE_BYTES = 64 << 20
@@ -11,10 +10,7 @@ MOST_NPY_HEADER_BYTES = 1 << 20
 MOST_COLUMNS = 100_000
 MOST_JSON_KEYS = 20_000
 MOST_NESTING = 64
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_ALWAYS_FITS = 64 << 20  # which spares a look at the container's limits for each batch
 
 
 def check_width(place: str, width: int) -> None:
@@ -23,8 +19,8 @@ def check_width(place: str, width: int) -> None:
 
 
 def check_fits(place: str, size: int) -> None:
-    if size > physical_memory():
+    if size > _ALWAYS_FITS and size > available_memory():
         raise DataError(
-            f"{place} needs {size >> 30:,} GB of memory, more than this machine has. "
+            f"{place} needs {shown_size(size)} of memory, more than this machine or container has. "
             "If it cannot be that large, it is damaged."
         )

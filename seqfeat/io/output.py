@@ -1,20 +1,17 @@
-"""The one way out: a format and a destination, chosen by the output's name."""
+"""The one way out: a format, chosen by the output's name, and a destination."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
 
 import pyarrow as pa
 
 from seqfeat.errors import SeqfeatError, UsageError
+from seqfeat.io.files import file_at, shown_name
 from seqfeat.io.formats.arrow import ArrowFormat
 from seqfeat.io.formats.layout import Format, Layout, Writer
 from seqfeat.io.formats.npy import NpyFormat
 from seqfeat.io.formats.parquet import ParquetFormat
-from seqfeat.io.rows.parts import Part, refuse_uri
-from seqfeat.io.targets.folder import FolderTarget
-from seqfeat.io.targets.single import FileTarget, PipeTarget
 from seqfeat.io.targets.target import Target
 from seqfeat.ragged import Values
 
@@ -23,12 +20,12 @@ _BY_SUFFIX: dict[str, OutputKind] = {".parquet": "parquet", ".arrow": "arrow", "
 
 
 def output_kind(name: str) -> OutputKind:
-    refuse_uri(name)
     if not name:
         raise UsageError("the output's name is empty.")
     if name == "-":
         return "pipe"
-    return "folder" if name.endswith("/") else _BY_SUFFIX.get(Path(name).suffix.lower(), "folder")
+    suffix = file_at(name).suffix.lower()
+    return "folder" if shown_name(name).endswith("/") else _BY_SUFFIX.get(suffix, "folder")
 
 
 @contextlib.contextmanager
@@ -38,37 +35,28 @@ def writing(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise SeqfeatError(f"cannot write {name}: {error.strerror or error}.") from error
+        shown = "standard output" if name == "-" else shown_name(name)
+        raise SeqfeatError(f"cannot write {shown}: {error.strerror or error}.") from error
 
 
 class Output:
-    """Leaves nothing behind unless committed. Different parts may be written at once, each in row order."""
+    """Hidden until it is committed. Different parts may be written at once, each in row order."""
 
-    def __init__(
-        self,
-        name: str,
-        layout: Layout,
-        compression: str,
-        parts: Sequence[Part],
-        inputs: Iterable[Path],
-        overwrite: bool,
-    ) -> None:
+    def __init__(self, name: str, layout: Layout, compression: str, target: Target) -> None:
         kind = output_kind(name)
-        self._name = "standard output" if kind == "pipe" else name
-        self._open: dict[int, tuple[BinaryIO, Writer]] = {}
+        self._name, self.target = name, target
+        self._writers: dict[int, Writer] = {}
         self._format: Format
-        self._target: Target
         if kind in ("parquet", "folder"):
             self._format = ParquetFormat(layout, compression)
         elif kind == "npy":
             self._format = NpyFormat(layout, compression)
         else:
             self._format = ArrowFormat(layout, compression, is_stream=kind == "pipe")
+
+    def check(self) -> None:
         with writing(self._name):
-            if kind == "folder":
-                self._target = FolderTarget(Path(name), parts, inputs, overwrite)
-            else:
-                self._target = PipeTarget() if kind == "pipe" else FileTarget(Path(name), inputs, overwrite)
+            self.target.check()
 
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
         try:
@@ -83,23 +71,26 @@ class Output:
     def finish(self, part: int) -> None:
         with writing(self._name):
             self._writer(part).finish()
-            self._open.pop(part)[0].close()
+            del self._writers[part]
+            self.target.finish(part)
 
     def commit(self) -> None:
         with writing(self._name):
-            self._target.commit()
+            self.target.commit()
 
     def __enter__(self) -> Self:
+        try:
+            with writing(self._name):
+                self.target.claim()
+        except BaseException:
+            self.target.release()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        for file, _writer in list(self._open.values()):
-            with contextlib.suppress(OSError):
-                file.close()
-        self._target.discard()
+        self.target.release()
 
     def _writer(self, part: int) -> Writer:
-        if part not in self._open:
-            file = self._target.open(part)
-            self._open[part] = file, self._format.writer(file)
-        return self._open[part][1]
+        if part not in self._writers:
+            self._writers[part] = self._format.writer(self.target.open(part))
+        return self._writers[part]

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.io.files import File, arrow_file
 
 _PACKINGS = {
     "gzip": rb"\x1f\x8b|\x78[\x01\x9c\xda]",  # Arrow's codec also reads zlib, which is Hadoop's .deflate
@@ -30,6 +30,8 @@ def reading(file: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"cannot read {file}: {error.strerror}.") from error
+        if isinstance(error, OSError) and re.search("AWS Error|google::cloud", str(error)):
+            raise DataError(f"cannot read {file}: {error}") from error
         is_unpacker = type(error).__module__ in ("zipfile", "zlib", "_lzma")
         if is_unpacker or isinstance(error, OSError | EOFError | UnicodeError | pa.ArrowException):
             raise damaged(file, str(error).strip()[:300]) from error
@@ -40,7 +42,7 @@ def damaged(file: object, cause: object) -> DataError:
     return DataError(f"cannot read {file}, which may be damaged or cut short: {cause}")
 
 
-def leading_bytes(path: Path) -> bytes:
+def leading_bytes(path: File) -> bytes:
     """Enough to tell the format, which a name does not."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. To read from a pipe, send an Arrow stream to '-'.")
@@ -53,7 +55,7 @@ def packing(magic: bytes) -> str | None:
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
+def unpacked(path: File) -> Iterator[IO[bytes]]:
     kind = packing(leading_bytes(path))
     with reading(str(path)):
         if kind == "zip":
@@ -65,20 +67,20 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
         elif kind == "xz":
             import lzma
 
-            with lzma.open(path) as packed:
+            with path.open("rb") as stored, lzma.open(stored) as packed:
                 yield packed
         else:
-            with pa.CompressedInputStream(pa.OSFile(str(path)), kind) if kind else path.open("rb") as stream:
+            with pa.CompressedInputStream(arrow_file(path), kind) if kind else path.open("rb") as stream:
                 yield stream
 
 
 @contextmanager
-def open_zip(path: Path) -> Iterator[Any]:
+def open_zip(path: File) -> Iterator[Any]:
     import zipfile
 
     with reading(str(path)):
         try:
-            with zipfile.ZipFile(path) as archive:
+            with path.open("rb") as stored, zipfile.ZipFile(stored) as archive:
                 yield archive
         except (RuntimeError, ValueError, OverflowError) as error:  # a password, or a method it lacks
             raise damaged(path, error) from error

@@ -1,7 +1,6 @@
 """An output that stays in memory."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import pyarrow as pa
 
@@ -25,12 +24,3 @@ class Collector:
 
     def finish(self, part: int) -> None:
         """Nothing is left to write."""
-
-    def commit(self) -> None:
-        """Nothing is hidden until now."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Nothing is left behind."""

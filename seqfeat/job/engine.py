@@ -1,5 +1,8 @@
 """A plan's features, started on a device and computed in turn for each chunk."""
 
+import threading
+from typing import Any
+
 import numpy as np
 
 from seqfeat.arrays import Array
@@ -22,14 +25,20 @@ class Engine:
             running.side_values for _, running in self._steps if running.side_values is not None
         ]
         self._overflowed: set[str] = set()
+        self._lock = threading.Lock()
 
-    def feed(self, frame: Frame) -> Frame:
-        """Adds what the gatherer reads."""
+    def prepare(self, frame: Frame) -> tuple[Any, int]:
+        """For the gatherer to absorb."""
+        assert self.gatherer
         self._compute(frame, slice(-1))
-        return frame
+        prepared = self.gatherer.prepare(frame)
+        self._count(frame)
+        return prepared
 
     def written(self, frame: Frame) -> list[Values]:
-        return self._compute(frame, slice(-1 if self.gatherer else 0, None))
+        results = self._compute(frame, slice(-1 if self.gatherer else 0, None))
+        self._count(frame)
+        return results
 
     @property
     def warnings(self) -> list[str]:
@@ -44,6 +53,11 @@ class Engine:
         if isinstance(values, Lists):
             return Lists(values.offsets, self.backend.to_host(values.values))
         return self.backend.to_host(values)
+
+    def _count(self, frame: Frame) -> None:
+        with self._lock:
+            for totals, counted in frame.counted:
+                totals += counted
 
     def _compute(self, frame: Frame, steps: slice) -> list[Values]:
         written = []

@@ -32,6 +32,7 @@ class Opened:
     def __init__(self) -> None:
         self.tables: dict[TableSpec, Vectors] = {}
         self.events: dict[Hashable, Events] = {}
+        self.is_hosted = False  # whether they proved too large for the GPU
 
 
 @dataclass(frozen=True)

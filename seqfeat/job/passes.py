@@ -1,8 +1,9 @@
 """One reading of some rows, and how many bytes they and their results take."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +34,23 @@ class Pass:
         )
         self._lists = [result for result in self._results if result.follows]
 
-    def chunker(self, budget: Budget) -> Chunker:
+    @functools.cached_property
+    def parts(self) -> list[list[Span]]:
+        """The spans of each part of the output."""
         parts = self._with_lists(self._rows.spans(self._columns), self._lists)
-        if not self._in_parts:
-            parts = [list(chain.from_iterable(parts))]
-        return Chunker(parts, _row_bytes(self._results), self._list_bytes, budget)
+        return parts if self._in_parts else [list(chain.from_iterable(parts))]
+
+    def chunker(self, budget: Budget, parts: Sequence[Sequence[Span]]) -> Chunker:
+        """For some or all of its spans."""
+        row_bytes, positions = _row_bytes(self._results), self._positions
+        return Chunker(parts, row_bytes, self._list_bytes, lambda span: positions[id(span)], budget)
+
+    @functools.cached_property
+    def _positions(self) -> dict[int, int]:
+        spans = list(chain.from_iterable(self.parts))
+        return dict(
+            zip(map(id, spans), accumulate((span.rows or 0 for span in spans), initial=0), strict=False)
+        )
 
     def written_size(self) -> tuple[int, int] | None:
         """Rows, and about how many bytes before compression. None where only reading tells."""

@@ -2,9 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,9 +13,8 @@ from seqfeat.errors import UsageError, prefixed
 from seqfeat.io.filters import filtered, open_rows
 from seqfeat.io.formats.layout import Layout
 from seqfeat.io.names import match_all
-from seqfeat.io.output import Output, output_kind
+from seqfeat.io.output import output_kind
 from seqfeat.io.rows import Rows
-from seqfeat.io.rows.parts import ONLY_PART
 from seqfeat.io.tables import OpenTable, TableFile, open_inputs, text_options
 from seqfeat.io.tables.columnar import ColumnarTable
 from seqfeat.io.text.options import TextOptions
@@ -24,31 +22,35 @@ from seqfeat.job.features import Opened, plan_steps
 from seqfeat.job.passes import Pass, count_values
 from seqfeat.job.warnings import output_warnings
 from seqfeat.ops.feature import Counts, Feature
+from seqfeat.ops.lookup import Vectors
 from seqfeat.options.job import JobSpec
 from seqfeat.options.run import RunOptions
 from seqfeat.options.where import conditions
+from seqfeat.stream.budget import Budget
 
 
 class Plan:
     def __init__(self, job: JobSpec, opened: Opened, given: Rows | None = None) -> None:
         """`given` stands in for the job's input."""
         self.options = options = job.run
+        self.opened, self.is_in_memory = opened, given is not None
         self._kind = None if options.output is None else output_kind(options.output)
         if self._kind == "npy" and options.keep:
             raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
-        self._input, nodes_file = _open_input(job, given)
-        self.steps = plan_steps(job.features, self._input, nodes_file, opened)
+        self.input, nodes_file = _open_input(job, given)
+        self.steps = plan_steps(job.features, self.input, nodes_file, opened)
         self.features = features = [step.feature for step in self.steps]
         self.tables = list(dict.fromkeys(step.table for step in self.steps if step.table))
         self.results = [result for step in self.steps if step.is_written for result in step.feature.results]
-        self.rows = features[-1].own_rows or self._input  # the output's
+        self.rows = features[-1].own_rows or self.input  # the output's
+        self.is_row_by_row = self.rows is self.input and nodes_file is None
 
         parts: list[Feature | OpenTable] = [*features, *(table.header for table in self.tables)]
         self.input_files = [
-            *(nodes_file or self._input).files,
+            *(nodes_file or self.input).files,
             *(file for part in parts for file in part.files),
         ]
-        self._warners: list[Rows | Feature | OpenTable] = [self._input, *parts]
+        self._warners: list[Rows | Feature | OpenTable] = [self.input, *parts]
         kept = self._choose_kept()
         self.kept = list(map(self._as_stored, kept))
         fields = (
@@ -77,12 +79,14 @@ class Plan:
             each.counts for each in self.features
         ]
 
+    @functools.cached_property
     def input_pass(self) -> Pass:
         """For a feature that takes in the whole input first."""
-        return Pass(self._input, [], self.features, in_parts=False)
+        return Pass(self.input, [], self.features, in_parts=False)
 
+    @functools.cached_property
     def output_pass(self) -> Pass:
-        features = self.features if self.rows is self._input else []
+        features = self.features if self.rows is self.input else []
         return Pass(self.rows, self.kept, features, self._kind == "folder", self.results)
 
     def load(self) -> None:
@@ -93,37 +97,29 @@ class Plan:
 
     def workloads(self) -> Iterator[Workload]:
         yield from (table.workload() for table in self.tables)
-        yield from (each.workload(functools.partial(count_values, self._input)) for each in self.features)
+        yield from (each.workload(functools.partial(count_values, self.input)) for each in self.features)
 
-    def open_output(self) -> Output:
-        """Checks that it may be written, and touches nothing. So does `open_side_outputs`."""
+    def leave_device(self) -> None:
+        for table in self.tables:
+            table.leave_device()
+        for feature in self.features:
+            feature.leave_device()
+
+    def budget(self, threads: int, is_on_gpu: bool, available: int | None = None) -> Budget:
+        """Raises if what does not stream is too large. What a limited GPU would hold may end on the host."""
         options = self.options
-        if options.output is None:
-            raise UsageError("the job has no output. Give one with -o, or with the key 'output'.")
-        return Output(
-            options.output,
-            self.layout,
-            options.compression,
-            self.rows.output_parts,
-            self.input_files,
-            options.overwrite,
-        )
-
-    def open_side_outputs(self) -> list[Output]:
-        options, outputs = self.options, []
-        names = [name for name in (options.output, options.report) if name is not None]
-        for name, column in filter(None, (feature.side_output for feature in self.features)):
-            _refuse_overlap(name, names)
-            names.append(name)
-            layout = Layout((), (column,))
-            outputs.append(
-                Output(name, layout, options.compression, [ONLY_PART], self.input_files, options.overwrite)
-            )
-        return outputs
+        holders: list[Feature | Vectors] = [] if self.is_in_memory else [*self.tables, *self.features]
+        is_off_host = is_on_gpu and options.gpu_memory is None
+        # Features that share events or a table name the same need.
+        needs = dict.fromkeys(need for each in holders for need in each.needs())
+        held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
+        passes = [self.output_pass, self.input_pass] if self.features[-1].gathers else [self.output_pass]
+        decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
+        return Budget.of(threads, options.memory, len(self.layout.schema), held, decoder, available)
 
     def _choose_kept(self) -> list[str]:
         options, names = self.options, self.rows.names
-        owner = "the input" if self.rows is self._input else self.rows.name
+        owner = "the input" if self.rows is self.input else self.rows.name
         left_out = set(match_all(options.drop, names, "--drop", owner))
         if self._kind == "npy":
             return []
@@ -134,7 +130,7 @@ class Plan:
             keys = [key for each in self.features for key in each.keys if key not in chosen]
             return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
         left_out.update(name for feature in self.features for name in feature.vectors)
-        if self.rows is self._input:
+        if self.rows is self.input:
             reads = [
                 column for feature in self.features for column in feature.reads if not column.is_computed
             ]
@@ -182,13 +178,6 @@ def _open_input(job: JobSpec, given: Rows | None) -> tuple[Rows, TableFile | Non
     )
     with prefixed(graph.where):
         return file.rows or open_nodes(graph, file).key_rows(), file
-
-
-def _refuse_overlap(name: str, others: Sequence[str]) -> None:
-    path = Path(name).resolve()
-    for other in others:
-        if path.is_relative_to(Path(other).resolve()) or Path(other).resolve().is_relative_to(path):
-            raise UsageError(f"--edge-grad {name} overlaps {other}, which this run writes too.")
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:

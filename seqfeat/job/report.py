@@ -1,19 +1,17 @@
 """What a run did: the source of the summary, and of `--report`."""
 
-import json
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
-from pathlib import Path
 
-from seqfeat.errors import UsageError, listed
+from seqfeat import __version__
+from seqfeat.errors import listed
+from seqfeat.io.files import shown_name
 from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.output import writing
-from seqfeat.io.rows.parts import is_passed_over
-from seqfeat.io.targets.single import FileTarget
+from seqfeat.job.plan import Plan
 from seqfeat.ops.feature import Counts
 
 STAGES = ("plan", "device", "read", "compute", "encode", "write")
@@ -60,6 +58,26 @@ class Report:
     features: list[FeatureReport]
     results: list[ResultReport]
     warnings: list[str]
+    # Where they are None, they do not apply, and the JSON leaves them out.
+    served_from_host: bool | None = None
+    parts: int | None = None
+    parts_skipped: int | None = None
+    complete: bool | None = None
+    awaited_shards: list[int] | None = None
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What was computed, and where."""
+
+    rows: int
+    device: str
+    model: str
+    threads: int
+    warnings: list[str] = field(default_factory=list)
+    is_hosted: bool = False
+    workers: int | None = None
 
 
 class Stopwatch:
@@ -73,45 +91,40 @@ class Stopwatch:
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
+        self.add({name: time.perf_counter() - start})
+
+    def add(self, seconds: Mapping[str, float]) -> None:
         with self._lock:
-            self.seconds[name] += time.perf_counter() - start
+            for name, spent in seconds.items():
+                self.seconds[name] += spent
+
+    def take(self) -> dict[str, float]:
+        """And start again from nothing."""
+        with self._lock:
+            taken, self.seconds = self.seconds, dict.fromkeys(STAGES, 0.0)
+        return taken
 
 
-class ReportFile:
-    def __init__(self, name: str, output: str, inputs: Iterable[Path]) -> None:
-        """Checked before the run, so that a bad name does not waste it."""
-        path = Path(name)
-        if name == "-" or path.is_dir():
-            raise UsageError(f"--report {name!r} must name a file.")
-        if path.resolve() == Path(output).resolve():
-            raise UsageError("--report and --output name the same file.")
-        if Path(output).resolve() in path.resolve().parents and not is_passed_over(path.name):
-            raise UsageError(f"readers of {output} would take {path.name} for data. Name it _{path.name}.")
-        self._name, self._target = name, FileTarget(path, inputs, overwrite=True)
-        with writing(name):
-            if path.exists() and not _may_be_json(path):
-                raise UsageError(f"--report would replace {name}, which is not an earlier report.")
-            if Path(output).resolve() not in path.resolve().parents:
-                self._target.open().close()
-                self._target.discard()
-
-    def write(self, report: Report) -> None:
-        fields = asdict(report)
-        fields["features"] = [
-            {name: value for name, value in each.items() if value is not None} for each in fields["features"]
-        ]
-        try:
-            with writing(self._name):
-                with self._target.open() as file:
-                    file.write(json.dumps(fields, indent=2).encode() + b"\n")
-                self._target.commit()
-        finally:
-            self._target.discard()
-
-
-def _may_be_json(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(1) in b"{"  # or is empty, as from mktemp
+def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> Report:
+    features, warnings = describe_features(plan.counts, outcome.rows)
+    ids = sum(feature.ids for feature in features)
+    return Report(
+        version=__version__,
+        output=shown_name(plan.options.output or ""),
+        device=outcome.device,
+        device_model=outcome.model,
+        threads=outcome.threads,
+        rows=outcome.rows,
+        ids=ids,
+        seconds=round(seconds, 4),
+        ids_per_second=round(ids / seconds),
+        stages={stage: round(spent, 4) for stage, spent in clock.seconds.items()},
+        features=features,
+        results=describe_results(plan.layout.results),
+        warnings=list(dict.fromkeys(plan.warnings + outcome.warnings + warnings)),
+        served_from_host=outcome.is_hosted or None,
+        workers=outcome.workers,
+    )
 
 
 def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:

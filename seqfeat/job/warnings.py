@@ -1,10 +1,9 @@
 """Calls that are allowed, but are more often a mistake than meant."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from seqfeat.io.files import below, file_at, is_passed_over, shown_name
 from seqfeat.io.output import output_kind
-from seqfeat.io.rows.parts import is_passed_over
 
 _FILE_SUFFIXES = (
     ".csv",
@@ -27,9 +26,10 @@ def output_warnings(output: str, inputs: Sequence[str]) -> list[str]:
         warnings.append(
             f"{output} is a folder of Parquet parts. Only .parquet, .arrow and .npy make one file."
         )
-    target = Path(output).resolve()
+    target = file_at(output).resolve()
     for name in inputs if output != "-" else ():
-        folder = Path(name).resolve()
-        if folder in target.parents and not any(map(is_passed_over, target.relative_to(folder).parts)):
-            warnings.append(f"{output} is inside the input {name}, so later runs will read it as input too.")
+        folder = file_at(name).resolve()
+        if folder in target.parents and not any(map(is_passed_over, below(target, folder).parts)):
+            inside = f"{shown_name(output)} is inside the input {shown_name(name)}"
+            warnings.append(f"{inside}, so later runs will read it as input too.")
     return warnings

@@ -65,7 +65,7 @@ class Arith(Feature):
             if _is_single(self._y) and y.entries.null_count:
                 y = y.where(present(y.entries))
             right = Operand(self._y.vectors(y), _partners(x, y))
-        self.counts.add([len(left.values), 0, int((x.lengths == 0).sum())])
+        self.counts.add(frame, [len(left.values), 0, int((x.lengths == 0).sum())])
         values = backend.combine(self._operation, left, right, self._result.dtype)
         if not self._result.is_list:
             return [values.reshape(len(frame), self._result.values_per_row)]

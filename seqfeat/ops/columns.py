@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from seqfeat.arrays import plain
+from seqfeat.arrays import Array, plain
 from seqfeat.errors import UsageError
 from seqfeat.io.names import NoColumnError, match, only
 from seqfeat.io.rows import Rows
@@ -24,6 +24,8 @@ class Frame:
     rows: pa.Table | pa.RecordBatch
     position: int = 0
     computed: dict[str, Values] = field(default_factory=dict)
+    # Totals, and what to add to them once the rows are done. Rows that fail may be tried again.
+    counted: list[tuple[Array, Array | Sequence[int]]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)

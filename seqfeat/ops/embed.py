@@ -101,5 +101,5 @@ class Embed(Feature):
                 results[index] = (
                     Lists(own.offsets, vectors) if column.is_list else vectors.reshape(dense_shape)
                 )
-        self.counts.add(counts)
+        self.counts.add(frame, counts)
         return [results[index] for index in range(len(slots))]

@@ -12,9 +12,9 @@ from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.tables import OpenTable
 from seqfeat.ops.columns import Frame, Scope
 from seqfeat.ops.embed import Places
-from seqfeat.ops.feature import Counts, Device, Feature, Result, Running, cast
+from seqfeat.ops.feature import Counts, Device, Feature, Need, Result, Running, cast
 from seqfeat.ops.grouping import stable_sort
-from seqfeat.ops.lookup import row_finder, shown_id, unknown_id_error
+from seqfeat.ops.lookup import needs_of, row_finder, shown_id, unknown_id_error
 from seqfeat.ops.sequences import id_sequences, value_sequences
 from seqfeat.options.embed import EmbedGradOptions
 from seqfeat.ragged import Values
@@ -35,6 +35,10 @@ class EmbedGrad(Feature):
         self.counts = Counts(options.op, [ids.name])
         self.own_rows = table.key_rows()
         self.keys = self.own_rows.names
+
+    def needs(self) -> list[Need]:
+        sums = Need(f"the gradient of {self.table.name}", 0, 8 * self.table.length * self.table.width)
+        return [needs_of(self.table), sums]
 
     def start(self, device: Device, resident: bool) -> Running:
         sums = _Sums(self, device.for_chunks, device.for_tables)
@@ -61,7 +65,7 @@ class _Sums:
         feature, backend = self._feature, self._backend
         places = Places.of(feature.ids, frame, feature.options)
         gradients = backend.to_device(self._gradients(frame, places))
-        in_order, order = stable_sort(backend, self._rows_of(places), feature.table.length)
+        in_order, order = stable_sort(backend, self._rows_of(places, frame), feature.table.length)
         # Padding and unknown ids are negative, so they come first, and start no segment.
         is_first = in_order >= 0
         is_first[1:] &= in_order[1:] != in_order[:-1]
@@ -96,7 +100,7 @@ class _Sums:
                 raise RowError(row, f"the gradient has {given[row]} values, but embed's result has {shape}.")
         return vectors.reshape(len(places.positions), width)
 
-    def _rows_of(self, places: Places) -> Array:
+    def _rows_of(self, places: Places, frame: Frame) -> Array:
         feature, backend = self._feature, self._backend
         rows: Array = backend.xp.full(len(places.positions), PADDING, np.int64)
         with_id = np.flatnonzero(places.has_id)
@@ -109,5 +113,5 @@ class _Sums:
             id_ = shown_id(places.ids, int(places.positions[place]))
             with in_column(feature.ids.column.name):
                 raise places.blame_row(unknown_id_error(place, id_, feature.table.name))
-        feature.counts.add(places.counts(is_known, is_unknown.sum()))
+        feature.counts.add(frame, places.counts(is_known, is_unknown.sum()))
         return rows

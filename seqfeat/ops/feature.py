@@ -1,9 +1,7 @@
 """What every operation provides to a job."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from seqfeat.arrays import Array
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, Operand
+from seqfeat.io.files import File
 from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.rows import Rows
 from seqfeat.ops.columns import Column, Follows, Frame
@@ -43,22 +42,32 @@ class Counts:
     def __init__(
         self, op: str, names: Sequence[str], has_times: bool = False, has_targets: bool = False
     ) -> None:
-        self.op, self.names = op, names
-        # The names share these.
-        self.skipped_events, self.unknown_targets = (0 if has else None for has in (has_times, has_targets))
-        self.totals = np.zeros((len(names), 3), np.int64)
-        self._lock = threading.Lock()
+        self.op, self.names, self._has_times, self._has_targets = op, names, has_times, has_targets
+        self.numbers = np.zeros(3 * len(names) + 2, np.int64)
+        self.totals = self.numbers[:-2].reshape(len(names), 3)
+        self.skipped = self.numbers[-2:]  # events and targets, which the names share
 
-    def add(self, counts: Array | Sequence[int]) -> None:
-        with self._lock:
-            self.totals += counts
+    @property
+    def skipped_events(self) -> int | None:
+        return int(self.skipped[0]) if self._has_times else None
 
-    def add_skipped(self, events: int = 0, targets: int = 0) -> None:
-        with self._lock:
-            if self.skipped_events is not None:
-                self.skipped_events += events
-            if self.unknown_targets is not None:
-                self.unknown_targets += targets
+    @property
+    def unknown_targets(self) -> int | None:
+        return int(self.skipped[1]) if self._has_targets else None
+
+    def add(self, frame: Frame, counts: Array | Sequence[int]) -> None:
+        frame.counted.append((self.totals, counts))
+
+    def add_skipped(self, frame: Frame, events: int = 0, targets: int = 0) -> None:
+        frame.counted.append((self.skipped, (events, targets)))
+
+
+class Need(NamedTuple):
+    """About how many bytes something takes that does not stream."""
+
+    name: str
+    on_host: int
+    on_device: int = 0  # which may be the host too
 
 
 class Gatherer(Protocol):
@@ -84,7 +93,7 @@ class Feature:
     results: Sequence[Result]
     counts: Counts
     reads: Sequence[Column] = ()
-    files: Sequence[Path] = ()  # beside the input's and its table's
+    files: Sequence[File] = ()  # beside the input's and its table's
     warnings: Sequence[str] = ()
     own_rows: Rows | None = None  # the output's rows, where they are not the input's
     keys: Sequence[str] = ()  # columns of the output's rows that are always carried over
@@ -96,6 +105,9 @@ class Feature:
     def load(self) -> None:
         """Reads what does not stream."""
 
+    def needs(self) -> list[Need]:
+        return []
+
     def workload(self, count: Callable[[Column], float]) -> Workload:
         """`count` gives about how many values a column holds."""
         return Workload()
@@ -103,6 +115,9 @@ class Feature:
     def start(self, device: Device, resident: bool) -> Running:
         """With `resident`, the results must stay on the device. Without, they may."""
         raise NotImplementedError
+
+    def leave_device(self) -> None:
+        """Frees what it keeps there for a later start."""
 
 
 def cast(backend: Backend, matrix: Array, dtype: str) -> Array:

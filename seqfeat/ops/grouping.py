@@ -15,7 +15,7 @@ def stable_sort(backend: Backend, keys: Array, bound: int) -> tuple[Array, Array
         raise MemoryError
     packed = keys << bits
     packed |= backend.xp.arange(len(keys))
-    packed.sort()
+    backend.sort(packed)
     order = packed & ((1 << bits) - 1)
     packed >>= bits
     return packed, order

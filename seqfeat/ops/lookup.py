@@ -9,17 +9,18 @@ import numpy as np
 
 from seqfeat.arrays import Array, Positions, Texts
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.ids import IdRule
+from seqfeat.backends.ids import IdRule, bucket_count
 from seqfeat.backends.interface import Backend, Reduction, Slot
 from seqfeat.errors import RowError
 from seqfeat.io.tables import OpenTable
-from seqfeat.ops.feature import Counts, Device
+from seqfeat.ops.feature import Counts, Device, Need
 from seqfeat.table import Table, shown_key
 
 if TYPE_CHECKING:
     from seqfeat.backends.cpu.keys import KeyIndex
 
 RowFinder = Callable[[Array | Texts], Array]  # ids to rows, UNKNOWN or PADDING, on the device
+_BYTES_PER_BUCKET = 16
 
 
 def row_finder(table: Table, backend: Backend) -> RowFinder:
@@ -34,6 +35,12 @@ def row_finder(table: Table, backend: Backend) -> RowFinder:
         return find_keys(ids) if find_keys else IdRule.of(table, ids).positions(ids)
 
     return find
+
+
+def needs_of(table: OpenTable) -> Need:
+    index = 0 if table.key_type is None else _BYTES_PER_BUCKET * bucket_count(table.length)
+    on_host = index if table.has_text_keys else 0
+    return Need(table.name, table.held_bytes + on_host, index - on_host)
 
 
 def shown_id(ids: Array | Texts, position: int) -> str:
@@ -83,6 +90,9 @@ class Vectors:
     def load(self) -> None:
         _ = self.header.loaded
 
+    def needs(self) -> list[Need]:
+        return [needs_of(self.header)]
+
     def workload(self) -> Workload:
         """Before it is ready."""
         return Workload()
@@ -93,6 +103,9 @@ class Vectors:
             if (key := (backend.device, backend.threads)) not in self._lookups:
                 self._lookups[key] = Lookup(self._table(device.for_tables), backend)
             return self._lookups[key]
+
+    def leave_device(self) -> None:
+        self._lookups.clear()
 
     def _table(self, backend: Backend) -> Table:
         return self.header.loaded

@@ -137,7 +137,7 @@ class Pool(Feature):
             for place, index in enumerate(members):
                 results[index] = [pooled.results[reducer][place] for reducer in options.reduce]
                 results[index] += [pooled.counts[place]] * options.count
-        self.counts.add(counts)
+        self.counts.add(frame, counts)
         return [values for index in range(len(slots)) for values in results[index]]
 
     def _slot(

@@ -6,13 +6,14 @@ import json
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from seqfeat.errors import UsageError, suggestion
 from seqfeat.options.declare import Typed, declared, from_toml
 from seqfeat.options.graph import GraphGradOptions
-from seqfeat.options.job import could_be_file
+from seqfeat.options.job import JobSpec, Some, could_be_file
 from seqfeat.options.run import RunOptions
 from seqfeat.options.time import TimeOptions
 
@@ -48,6 +49,24 @@ def read_job_file(path: Path) -> dict[str, Any]:
     return keys
 
 
+def with_absolute_paths(job: JobSpec) -> JobSpec:
+    """For a process in another folder."""
+
+    def moved(options: Some) -> Some:
+        paths = (name for name, each in declared(type(options)).items() if each.is_path)
+        return replace(options, **{name: _below(Path.cwd(), getattr(options, name)) for name in paths})
+
+    features = []
+    for feature in job.features:
+        table = feature.table and replace(
+            feature.table,
+            path=_below(Path.cwd(), feature.table.path),
+            graph=feature.table.graph and moved(feature.table.graph),
+        )
+        features.append(replace(feature, options=moved(feature.options), table=table))
+    return JobSpec(moved(job.run), tuple(features))
+
+
 def _decoded(data: bytes) -> str:
     """Notepad and PowerShell also save UTF-16 and Windows-1252."""
     try:
@@ -73,7 +92,7 @@ def _is_name(table: object, tables: object, folder: Path) -> bool:
 
 
 def _below(folder: Path, value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_below(folder, each) for each in value]
     if isinstance(value, str) and re.search(r"[\0-\x1f]", value):
         raise UsageError(f"the path {value!r} holds a control character. {_USE_SLASHES}")

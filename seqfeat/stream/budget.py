@@ -1,60 +1,66 @@
 """How many threads work, and how many bytes they hold."""
 
-import contextlib
-import math
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
-from seqfeat.io.limits import physical_memory
+from seqfeat.errors import SeqfeatError, shown_size
+from seqfeat.machine import available_memory
 
 CHUNK_BYTES = 32 << 20  # input plus output
 CHUNK_BYTES_PER_COLUMN = 256 << 10  # each column of each chunk costs some Python and some footer
 CHUNKS_PER_THREAD = 4  # room for a decoder's temporaries, and for results that wait their turn
-
-CGROUPS = Path("/sys/fs/cgroup")
-OWN_CGROUPS = Path("/proc/self/cgroup")
+NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused
 
 
 @dataclass(frozen=True)
 class Budget:
     threads: int
-    memory: int
+    memory: int  # for the chunks in flight
     chunk_bytes: int
+    decoders: int  # how many may be open at once
+    limit: int  # for everything
+    held: int  # by what does not stream
+    is_given: bool
 
     @classmethod
-    def of(cls, threads: int, memory: int | None, columns: int) -> Self:
-        chunks = threads * CHUNKS_PER_THREAD
-        ideal = max(CHUNK_BYTES, columns * CHUNK_BYTES_PER_COLUMN)
+    def of(
+        cls,
+        threads: int,
+        memory: int | None,
+        columns: int,
+        held: Sequence[tuple[str, int]] = (),
+        decoder_bytes: int = 0,
+        available: int | None = None,
+    ) -> Self:
+        """`held` names what does not stream. `available` is this process's share of the machine."""
+        limit, all_held = memory or available or available_memory(), sum(size for _, size in held)
+        ideal, chunks = max(CHUNK_BYTES, columns * CHUNK_BYTES_PER_COLUMN), threads * CHUNKS_PER_THREAD
+        room = max(limit - all_held, min(limit, NEGLIGIBLE_BYTES))
         if memory is None:
-            memory = min(ideal * chunks, available_memory() // 2)
-        return cls(threads, memory, max(1, min(ideal, memory // chunks)))
+            room = min(room // 2, ideal * chunks + threads * decoder_bytes)
+        decoders = min(threads, max(1, max(room // 2, room - ideal * chunks) // max(1, decoder_bytes)))
+        room = max(room // 2, room - decoders * decoder_bytes)
+        budget = cls(
+            threads, room, max(1, min(ideal, room // chunks)), decoders, limit, all_held, bool(memory)
+        )
+        if not budget.has_room_for(0):
+            largest = sorted(held, key=lambda each: -each[1])[:3]
+            shown = " and ".join(
+                f"{name} ({shown_size(size)})" for name, size in largest if size > all_held / 20
+            )
+            raise SeqfeatError(f"{shown} must be held in memory. {budget.shortfall(0)}")
+        return budget
 
+    def within(self, memory: int) -> Self:
+        chunk_bytes = max(1, min(self.chunk_bytes, memory // (self.threads * CHUNKS_PER_THREAD)))
+        return replace(self, memory=min(self.memory, memory), chunk_bytes=chunk_bytes)
 
-def available_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [text.split() for text in _limits("cpu.max")]
-    quotas += map(
-        list, zip(_limits("cpu.cfs_quota_us", "cpu"), _limits("cpu.cfs_period_us", "cpu"), strict=False)
-    )
-    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+    def has_room_for(self, size: int) -> bool:
+        return self.held + size <= self.limit or (size or self.held) <= NEGLIGIBLE_BYTES
 
-
-def available_memory() -> int:
-    limits = [*_limits("memory.max"), *_limits("memory.limit_in_bytes", "memory")]
-    return min([physical_memory(), *(int(limit) for limit in limits if limit.isdigit())])
-
-
-def _limits(file: str, version_1_controller: str = "") -> Iterator[str]:
-    """`file`'s text in this process's cgroup and in each above it."""
-    own = Path("/")
-    with contextlib.suppress(OSError):
-        for line in OWN_CGROUPS.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if version_1_controller in controllers.split(","):
-                own = Path(path)
-    for group in (own, *own.parents):
-        with contextlib.suppress(OSError):
-            yield (CGROUPS / version_1_controller / group.relative_to("/") / file).read_text().strip()
+    def shortfall(self, size: int) -> str:
+        needed = f"{(self.held + size >> 20) + 1}MB"
+        if self.is_given:
+            return f"That needs --memory {needed} or more, not {shown_size(self.limit)}."
+        return f"That needs {needed}, and only {shown_size(self.limit)} may be used here."

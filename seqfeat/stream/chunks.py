@@ -1,21 +1,20 @@
 """Cuts and merges the input into chunks of about one size, counting the results that they will make."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, zip_longest
+from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from seqfeat.errors import DataError, RowError
+from seqfeat.errors import DataError, RowError, shown_size
 from seqfeat.io.rows import Span
 from seqfeat.stream.budget import Budget
 from seqfeat.stream.pipeline import Task
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     span: Span
     first_row: int  # in the span
     batch: pa.RecordBatch
@@ -44,13 +43,15 @@ class Chunker:
         parts: Sequence[Sequence[Span]],
         result_row_bytes: int,
         list_bytes: Callable[[pa.RecordBatch], int],
+        position_of: Callable[[Span], int],
         budget: Budget,
     ) -> None:
         """`parts` holds the spans of each part of the output.
 
         `list_bytes` is what a batch's results take that are lists. The spans' sizes already allow for those.
         """
-        self._result_row_bytes, self._list_bytes, self._budget = result_row_bytes, list_bytes, budget
+        self._result_row_bytes, self._list_bytes, self.budget = result_row_bytes, list_bytes, budget
+        self._position_of = position_of
         self._runs = [self._merge_small(spans) for spans in parts]
         spans = list(chain.from_iterable(parts))
         self.rows = (
@@ -60,12 +61,10 @@ class Chunker:
 
     def tasks(self) -> list[Task[Chunk]]:
         """Neighbouring parts take turns, because only one thread at a time can write to a file."""
-        threads = self._budget.threads
+        threads = self.budget.threads
         has_spare_threads = sum(map(len, self._runs)) < threads
-        counts = (sum(span.rows or 0 for span in run) for runs in self._runs for run in runs)
-        positions = accumulate(counts, initial=0)
         by_part = [
-            [Task(part, self._chunks(run, next(positions), has_spare_threads)) for run in runs]
+            [Task(part, self._chunks(run, has_spare_threads)) for run in runs]
             for part, runs in enumerate(self._runs)
         ]
         neighbours = (by_part[first : first + threads] for first in range(0, len(by_part), threads))
@@ -79,21 +78,21 @@ class Chunker:
         runs: list[list[Span]] = [[]]
         size = 0
         for span in spans:
-            if runs[-1] and size + self._size(span) > self._budget.chunk_bytes:
+            if runs[-1] and size + self._size(span) > self.budget.chunk_bytes:
                 runs.append([])
                 size = 0
             runs[-1].append(span)
             size += self._size(span)
         return runs
 
-    def _chunks(self, spans: Sequence[Span], position: int, threaded: bool) -> Iterator[Chunk]:
+    def _chunks(self, spans: Sequence[Span], threaded: bool) -> Iterator[Chunk]:
         pieces: list[Piece] = []
-        held = 0.0
+        held, position = 0.0, self._position_of(spans[0]) if spans else 0
         for span in spans:
             for piece, size in self._pieces(span, threaded):
                 pieces.append(piece)
                 held += size
-                if held >= self._budget.chunk_bytes / 2:
+                if held >= self.budget.chunk_bytes / 2:
                     yield Chunk(pieces, position)
                     position += sum(piece.batch.num_rows for piece in pieces)
                     pieces, held = [], 0
@@ -101,25 +100,38 @@ class Chunker:
             yield Chunk(pieces, position)
 
     def _pieces(self, span: Span, threaded: bool) -> Iterator[tuple[Piece, float]]:
-        limit = self._budget.chunk_bytes
+        limit = self.budget.chunk_bytes
         first_row = 0
         for batch in span.read(_equal_share(span.rows or 1, self._size(span), limit), threaded):
-            rows = batch.num_rows
-            size = _own_bytes(batch, limit) + rows * self._result_row_bytes + self._list_bytes(batch)
-            # Arrow batches come in any size, and Parquet's were sized by an estimate.
-            step = _equal_share(rows, size, limit if size > 2 * limit else size)
-            for start in range(0, rows, step):
-                piece = batch.slice(start, step)
-                yield Piece(span, first_row + start, piece), size * piece.num_rows / rows
-            first_row += rows
+            size = int(batch.get_total_buffer_size())  # quick, but takes in all that the batch is a slice of
+            size = _own_bytes(batch, size) if size > limit else size
+            yield from self._within_limit(Piece(span, first_row, batch), size)
+            first_row += batch.num_rows
+
+    def _within_limit(self, piece: Piece, own_bytes: int) -> Iterator[tuple[Piece, float]]:
+        """Arrow batches come in any size, Parquet's were sized by an estimate, and rows differ in length."""
+        (span, first_row, batch), budget = piece, self.budget
+        rows = batch.num_rows
+        size = own_bytes + rows * self._result_row_bytes + self._list_bytes(batch)
+        if rows == 1 and not budget.has_room_for(size):
+            cause = f"this row and its results take {shown_size(size)}. {budget.shortfall(size)}"
+            raise RowError(0, cause).located(*span.place(0, first_row))
+        if rows <= 1 or size <= 2 * budget.chunk_bytes:
+            yield from [(piece, size)] * bool(rows)
+            return
+        step = _equal_share(rows, size, budget.chunk_bytes)
+        for start in range(0, rows, step):
+            some = batch.slice(start, step)
+            size = _own_bytes(some, own_bytes * some.num_rows // rows)
+            yield from self._within_limit(Piece(span, first_row + start, some), size)
 
 
-def _own_bytes(batch: pa.RecordBatch, limit: int) -> int:
-    """The quick count takes in the whole of any buffer that the batch is a slice of."""
-    if batch.get_total_buffer_size() > limit:
-        with contextlib.suppress(pa.ArrowException):  # not every type can be measured
-            return int(batch.nbytes)
-    return int(batch.get_total_buffer_size())
+def _own_bytes(batch: pa.RecordBatch, guess: int) -> int:
+    """Without dictionaries, which no cut makes smaller."""
+    try:
+        return int(batch.nbytes - batch.slice(0, 0).nbytes)
+    except pa.ArrowException:  # not every type can be measured
+        return guess
 
 
 def _equal_share(rows: int, size: int, limit: int) -> int:

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -43,10 +44,14 @@ class Pipeline(Generic[Chunk]):
         finish: Callable[[int], None],
         memory: int,
         chunk_bytes: int,
+        most_open: int | None = None,
     ) -> None:
-        """`process` gives a result and its size. `write` and then `finish` are told the part."""
+        """`process` gives a result and its size. `write` and then `finish` are told the part.
+
+        No more than `most_open` tasks are begun and not read to their end.
+        """
         self._process, self._write, self._finish = process, write, finish
-        self._memory, self._chunk_bytes = memory, chunk_bytes
+        self._memory, self._chunk_bytes, self._most_open = memory, chunk_bytes, most_open
         self._changed = threading.Condition()
         self._unread = deque(tasks)
         self._unwritten: dict[int, deque[Task[Chunk]]] = defaultdict(deque)
@@ -98,7 +103,8 @@ class Pipeline(Generic[Chunk]):
     def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | None:
         with self._changed:
             while self._unread and not self._is_stopped:
-                task = next((task for task in self._unread if not task.is_being_read), None)
+                candidates = islice(self._unread, self._most_open)
+                task = next((task for task in candidates if not task.is_being_read), None)
                 # The first task may always have one chunk, or results that wait for it could hold all memory.
                 is_awaited = (
                     task is self._unread[0] and task is self._unwritten[task.part][0] and not task.queue

@@ -15,6 +15,7 @@ from seqfeat.backends import devices
 from seqfeat.errors import DataError, RowError
 from seqfeat.io.content import format_of
 from seqfeat.io.edges import open_own_format as open_edge_format
+from seqfeat.io.files import File, file_at
 from seqfeat.io.names import match_all
 from seqfeat.io.rows import Rows, Span
 from seqfeat.io.rows.reader import BATCH_BYTES
@@ -23,12 +24,12 @@ from seqfeat.io.tables.arrays import ArrayTable, as_matrix
 from seqfeat.io.text import samples
 from seqfeat.io.text.options import TextOptions
 from seqfeat.io.views import Keys, View, as_ids, as_lists, as_numbers, paths_by_name, spark
+from seqfeat.machine import available_threads
 from seqfeat.ops.lookup import row_finder
 from seqfeat.ops.sequences import entry_type
 from seqfeat.options.inspect import InspectOptions
 from seqfeat.options.table import TableOptions
 from seqfeat.ragged import ids
-from seqfeat.stream.budget import available_threads
 from seqfeat.survey.summary import Summary
 from seqfeat.survey.tally import Tally
 
@@ -42,7 +43,7 @@ class _Column:
 
 def survey(inputs: Sequence[str], options: InspectOptions, table_options: TableOptions) -> Summary:
     text = TextOptions("anything", options.header, list_separator=options.list_separator)
-    path, rows = Path(inputs[0]), None
+    path, rows = file_at(inputs[0]), None
     if len(inputs) == 1 and path.is_file():
         file = open_own_format(path, text)
         if isinstance(file, ArrayTable):
@@ -170,7 +171,7 @@ def _finder(table: OpenTable) -> Callable[[pa.Array], Array]:
     return lambda entries: find(ids(entries))
 
 
-def _survey_arrays(path: Path, file: ArrayTable, patterns: Sequence[str]) -> Summary:
+def _survey_arrays(path: File, file: ArrayTable, patterns: Sequence[str]) -> Summary:
     names = match_all(patterns, file.columns, "--column", file.name) if patterns else list(file.columns)
     return Summary(
         path=file.name,

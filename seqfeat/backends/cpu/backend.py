@@ -37,6 +37,9 @@ class CpuBackend:
     def where_true(self, mask: Array) -> Array:
         return np.flatnonzero(mask)
 
+    def sort(self, values: Array) -> None:
+        values.sort()
+
     def pooler(self, table: Table | None) -> CpuPooler:
         return CpuPooler(table, self.threads)
 

@@ -17,16 +17,19 @@ from seqfeat.backends.interface import Operand
 from seqfeat.errors import SeqfeatError
 from seqfeat.table import Table
 
+_SORT_BYTES = 32 << 10  # of counters, beside a copy of the values
+
 
 class CudaBackend:
     threads = 1
     xp: ModuleType = cupy
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, memory: int | None = None) -> None:
         count = device_count()
         if number >= count:
             raise SeqfeatError(f"this machine has only {count} visible GPU(s), numbered from 0")
-        self._card = card(number)
+        self._card = card(number, memory)
+        self.budget = self._card.free_bytes()
         self.device, self.model = f"cuda:{number}", self._card.model
 
     def active(self) -> AbstractContextManager[object]:
@@ -45,6 +48,24 @@ class CudaBackend:
         places: Array = cupy.searchsorted(so_far, cupy.arange(1, count + 1))
         return places
 
+    def free_bytes(self) -> int:
+        return self._card.free_bytes()
+
+    def free_memory(self) -> None:
+        self._card.free_memory()
+
+    def sort(self, values: Array) -> None:
+        """Thrust does not survive a failed allocation, so its room is taken beforehand."""
+        with self.active():
+            allocate = cupy.cuda.get_allocator()
+            room = [allocate(values.nbytes * 9 // 8 + _SORT_BYTES)]
+
+            def from_room(size: int) -> cupy.cuda.MemoryPointer:
+                return room.pop() if room and size <= room[0].mem.size else allocate(size)
+
+            with cupy.cuda.using_allocator(from_room):
+                values.sort()
+
     def pooler(self, table: Table | None) -> CudaPooler:
         return CudaPooler(self._card, table)
 
@@ -52,7 +73,8 @@ class CudaBackend:
         return KeyIndex(self._card, table).positions
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
-        return combine(self._card, operator, left, right, result_type)
+        with self.active():
+            return combine(self._card, operator, left, right, result_type)
 
 
 def device_count() -> int:

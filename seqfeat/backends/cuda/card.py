@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import cupy
@@ -16,19 +16,36 @@ from seqfeat.backends.cache import Loaded
 from seqfeat.backends.cuda.compiler import Definitions, load_module
 from seqfeat.backends.cuda.transfer import Channels, address_of
 from seqfeat.backends.cuda.tuning import Grid
-from seqfeat.errors import SeqfeatError
+from seqfeat.errors import GpuMemoryError, SeqfeatError
 
 Kernels = Callable[[str], cupy.cuda.Function]  # a compiled source's, by name
+_OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver
 
 
 class Card:
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, limit: int | None) -> None:
+        """With a `limit` it has a pool of its own, so that a caller's CuPy arrays are not held to it."""
         properties = runtime.getDeviceProperties(number)
         self.number = number
         self.model: str = properties["name"].decode()
         self.channels = Channels(number)
         self._architecture = properties["major"] * 10 + properties["minor"]
         self._modules: Loaded[Kernels] = Loaded()
+        self._limit = limit
+        self._pool = cupy.cuda.MemoryPool() if limit else cupy.get_default_memory_pool()
+        if limit:
+            with cupy.cuda.Device(number):
+                self._pool.set_limit(size=limit)
+
+    def free_bytes(self) -> int:
+        with self.active():
+            on_card = int(runtime.memGetInfo()[0] + self._pool.free_bytes())
+            return min(on_card, self._limit - int(self._pool.used_bytes())) if self._limit else on_card
+
+    def free_memory(self) -> None:
+        with self.active():
+            self.channels.free_idle()
+            self._pool.free_all_blocks()
 
     def kernels(self, source: str, definitions: Definitions) -> Kernels:
         def load() -> Kernels:
@@ -63,22 +80,29 @@ class Card:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        allocator = cupy.cuda.using_allocator(self._pool.malloc) if self._limit else nullcontext()
         try:
-            with cupy.cuda.Device(self.number), cupy.cuda.Stream.null:
+            with cupy.cuda.Device(self.number), cupy.cuda.Stream.null, allocator:
                 yield
         except cupy.cuda.memory.OutOfMemoryError as error:
-            raise SeqfeatError(
-                f"cuda:{self.number} ({self.model}) is out of memory: {error} --device cpu runs without it."
-            ) from error
+            raise self._out_of_memory(error) from error
         except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise self._out_of_memory(error) from error
             raise SeqfeatError(
                 f"cuda:{self.number} ({self.model}) failed with {error}. --device cpu runs without it."
             ) from error
 
+    def _out_of_memory(self, error: Exception) -> GpuMemoryError:
+        remedy = (
+            "Raise --gpu-memory, or use --device cpu." if self._limit else "--device cpu runs without it."
+        )
+        return GpuMemoryError(f"cuda:{self.number} ({self.model}) is out of memory: {error} {remedy}")
+
 
 @functools.cache
-def card(number: int) -> Card:
-    return Card(number)
+def card(number: int, limit: int | None) -> Card:
+    return Card(number, limit)
 
 
 def launch(

@@ -1,6 +1,5 @@
 """A table's key index on the card."""
 
-import cupy
 import numpy as np
 from cupy.cuda import runtime
 
@@ -28,10 +27,10 @@ class KeyIndex:
         keys = card.to_device(table.keys)
         self._kernels = card.kernels("key_index.cu", {})
         any_repeated = np.zeros(1, np.int64)
-        with card.channels.borrow() as channel:
-            self._buckets = cupy.cuda.Memory(buckets * _BUCKET_BYTES)
-            self.record = np.array([(self._buckets.ptr, buckets - 1)], _RECORD)
-            runtime.memsetAsync(self._buckets.ptr, 0, self._buckets.size, channel.stream.ptr)
+        self._buckets = card.empty((buckets * _BUCKET_BYTES,), np.uint8)
+        with card.active(), card.channels.borrow() as channel:
+            self.record = np.array([(address_of(self._buckets), buckets - 1)], _RECORD)
+            runtime.memsetAsync(address_of(self._buckets), 0, self._buckets.nbytes, channel.stream.ptr)
             channel.reset(1024, 1024)
             flag = channel.stage(any_repeated)
             channel.send()

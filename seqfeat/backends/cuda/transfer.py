@@ -42,8 +42,11 @@ class Channel:
         self.stream = cupy.cuda.Stream()
         self.urgent_stream = cupy.cuda.Stream(priority=-1)  # for a slow, narrow kernel beside a wide one
         self._pinned: Array = np.empty(0, np.uint8)
-        self._device = cupy.cuda.Memory(0)
         self._used = 0
+        self.free()
+
+    def free(self) -> None:
+        self._device, self._device_bytes = cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0), 0
 
     def reset(self, pinned_bytes: int, device_bytes: int) -> None:
         """Makes room, with a margin so that a slightly larger chunk does not allocate again."""
@@ -51,15 +54,15 @@ class Channel:
         if len(self._pinned) < pinned_bytes:
             memory = cupy.cuda.PinnedMemory(pinned_bytes * 5 // 4)
             self._pinned = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, memory.size)
-        if self._device.size < device_bytes:
-            self._device = cupy.cuda.Memory(0)  # free the old one first
-            self._device = cupy.cuda.Memory(device_bytes * 5 // 4)
+        if self._device_bytes < device_bytes:
+            self.free()
+            self._device, self._device_bytes = cupy.cuda.alloc(device_bytes * 5 // 4), device_bytes * 5 // 4
 
     def scratch(self, size: int) -> int:
         """The address of `size` unused bytes on the device."""
         address = int(self._device.ptr) + self._used
         self._used += room_for([size])
-        assert self._used <= self._device.size, "reset() was told too little"
+        assert self._used <= self._device_bytes, "reset() was told too little"
         return address
 
     def stage(self, array: Array) -> int:
@@ -115,6 +118,11 @@ class Channels:
                     channel.stream.synchronize()
         finally:
             self._idle.put(channel)
+
+    def free_idle(self) -> None:
+        with self._idle.mutex:
+            for channel in self._idle.queue:
+                channel.free()
 
     def upload(self, array: Array, address: int) -> None:
         """Copies a contiguous array of any size to the card."""

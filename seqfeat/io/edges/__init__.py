@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from seqfeat.io.content import Format, format_of
 from seqfeat.io.edges import text
 from seqfeat.io.edges.ends import choose_ends, is_named_as_value
 from seqfeat.io.edges.npy import read_array
+from seqfeat.io.files import File, file_at
 from seqfeat.io.names import match_one
 from seqfeat.io.rows import Rows
 from seqfeat.io.tables import OpenTable
@@ -46,11 +46,12 @@ class OpenEdges:
     name: str
     length: int
     columns: tuple[str, str]
+    held_bytes: int = 0  # before it is read
     value_width: int | None = None  # None for plain numbers, or no values
     has_float_values: bool = False
     read: Callable[[], Edges]
     locate: Callable[[int], tuple[str, int]]  # an edge's file, and its row there
-    files: Sequence[Path] = ()
+    files: Sequence[File] = ()
     warnings: Sequence[str] = ()
 
     @functools.cached_property
@@ -62,7 +63,7 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
     tables = (senders, receivers)
     if options.edges == "-":
         raise UsageError("--edges needs a file or folder, not standard input.")
-    rows = open_own_format(Path(options.edges))
+    rows = open_own_format(file_at(options.edges))
     rows = rows or Rows.open([options.edges], text.text_options(options, tables)).counted()
     with rows.doubting_header():
         values = [_value_column(rows, options.edge_value)] if options.edge_value else []
@@ -87,6 +88,7 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
         name=rows.name,
         length=rows.count(),
         columns=ends,
+        held_bytes=rows.held_bytes,
         value_width=values[0].matrix.shape[1] if values and values[0].shape else None,
         has_float_values=any(not np.can_cast(column.matrix.dtype, np.int64) for column in values),
         read=read,
@@ -96,7 +98,7 @@ def open_edges(options: EdgeOptions, senders: OpenTable, receivers: OpenTable) -
     )
 
 
-def open_own_format(path: Path) -> Rows | None:
+def open_own_format(path: File) -> Rows | None:
     """Where the file is in one of the formats that edges have and rows do not."""
     format_ = format_of(path) if path.is_file() else None
     if format_ == Format.MATRIX_MARKET:

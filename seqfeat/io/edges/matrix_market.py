@@ -1,7 +1,6 @@
 """Edges as the entries of a Matrix Market file. Its row sends to its column, and both count from 1."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow as pa
 from seqfeat.arrays import Array, numbers, present, to_arrow
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.io.content import Format
+from seqfeat.io.files import File
 from seqfeat.io.packed import damaged, reading
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
@@ -23,7 +23,7 @@ _SIZES = re.compile(rb"(?:[ \t\r]*+(?:%.*+)?\n)*+[ \t]*(\d{1,18})[ \t]+(\d{1,18}
 _DIALECT = Dialect(BLANKS, quoting="none", comments=rb"%")
 
 
-def read_matrix_market(path: Path) -> Rows:
+def read_matrix_market(path: File) -> Rows:
     text = TextFile(path)
     head = text.head()[0]
     first_line = head.strip().partition(b"\n")[0].decode(errors="replace").strip()

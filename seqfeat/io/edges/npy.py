@@ -1,19 +1,18 @@
 """Edges as a NumPy array: PyG's two rows, two columns, or the fields of a structured array."""
 
-from pathlib import Path
-
 import pyarrow as pa
 
 from seqfeat.arrays import Array, Texts, contiguous, to_arrow
 from seqfeat.errors import DataError, listed
 from seqfeat.io.content import Format
+from seqfeat.io.files import File
 from seqfeat.io.names import numbered
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader
 from seqfeat.io.tables.npy import load_npy, open_npz
 
 
-def read_array(path: Path, format_: Format) -> Rows:
+def read_array(path: File, format_: Format) -> Rows:
     array = load_npy(path) if format_ == Format.NPY else _only_array(path)
     if array.dtype.names and array.ndim == 1:
         columns = {name: array[name] for name in array.dtype.names if array[name].ndim == 1}
@@ -28,7 +27,7 @@ def read_array(path: Path, format_: Format) -> Rows:
     return Rows.of_file(path, format_.value, MemoryReader.of(str(path), batch.schema, [batch]))
 
 
-def _only_array(path: Path) -> Array:
+def _only_array(path: File) -> Array:
     file = open_npz(path)
     names = ["edge_index"] if "edge_index" in file.arrays else list(file.arrays)
     if len(names) != 1:
@@ -38,7 +37,7 @@ def _only_array(path: Path) -> Array:
     return file.load(names[0])
 
 
-def _column(path: Path, values: Array) -> pa.Array:
+def _column(path: File, values: Array) -> pa.Array:
     if values.dtype.kind in "US":
         return Texts.of_numpy(values, str(path)).to_arrow()
     if values.dtype.kind not in "iuf" or values.itemsize > 8:

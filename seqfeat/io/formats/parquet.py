@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from seqfeat import __version__
 from seqfeat.arrays import buffer_view
 from seqfeat.errors import SeqfeatError, UsageError
+from seqfeat.io.files import File, arrow_file
 from seqfeat.io.formats import thrift
 from seqfeat.io.formats.layout import Layout, conform
 from seqfeat.io.formats.pages import Buffer, ResultPages
@@ -111,14 +111,25 @@ class ParquetWriter:
         write_all(self._file, [footer, len(footer).to_bytes(4, "little"), _MAGIC])
 
 
-def is_written_by_seqfeat(path: Path) -> bool:
+def is_written_by_seqfeat(path: File) -> bool:
     """By `created_by`, which unlike key-value metadata does not survive a user's read and rewrite."""
-    try:
-        return path.is_file() and (pq.read_metadata(pa.OSFile(str(path))).created_by or "").startswith(
-            _SIGNATURE
-        )
-    except (OSError, pa.ArrowException):
+    if not path.is_file():
         return False
+    with arrow_file(path) as file:
+        try:
+            return bool((pq.read_metadata(file).created_by or "").startswith(_SIGNATURE))
+        except (OSError, pa.ArrowException):
+            return False
+
+
+def is_cut_short(path: File) -> bool:
+    """As a power cut can leave a Parquet file."""
+    if not path.is_file():
+        return False
+    with arrow_file(path) as file:
+        length = min(file.size(), len(_MAGIC))
+        first, last = file.read_at(length, 0), file.read_at(length, file.size() - length)
+        return _MAGIC.startswith(first) and (last != _MAGIC or file.size() == length)
 
 
 def _through_pyarrow(schema: pa.Schema, table: pa.Table | None = None) -> tuple[memoryview, Struct]:

@@ -17,6 +17,7 @@ import pyarrow as pa
 from seqfeat.arrays import leaf_type, map_leaves
 from seqfeat.errors import DataError, UsageError, listed
 from seqfeat.io.content import Format
+from seqfeat.io.files import File, shown_name
 from seqfeat.io.names import NoColumnError
 from seqfeat.io.packed import reading
 from seqfeat.io.rows import ipc
@@ -34,7 +35,7 @@ __all__ = ["Place", "Rows", "Span"]
 class Rows:
     is_filtered = False
 
-    def __init__(self, name: str, opened: Opened, files: list[Path], options: TextOptions) -> None:
+    def __init__(self, name: str, opened: Opened, files: list[File], options: TextOptions) -> None:
         self.name, self._opened, self.files, self.options = name, opened, files, options
         self.parts, self._readers, self.formats, self.warnings = opened
         # Parts nearly always share one schema, so each is looked at once.
@@ -60,7 +61,7 @@ class Rows:
         """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
         if "-" not in inputs:
             parts = find_parts(inputs)
-            name = inputs[0] if len(inputs) == 1 else f"{inputs[0]} and {len(inputs) - 1} more"
+            name = shown_name(inputs[0]) + (f" and {len(inputs) - 1} more" if inputs[1:] else "")
             # Where none is wanted, one still gives the schema.
             wanted = list(filter(is_wanted, parts))
             if len(wanted) < len(parts) and all(map(is_side_file, wanted)):
@@ -80,7 +81,7 @@ class Rows:
 
     @classmethod
     def of_file(
-        cls, path: Path, format_: str, reader: MemoryReader, options: TextOptions | None = None
+        cls, path: File, format_: str, reader: MemoryReader, options: TextOptions | None = None
     ) -> Self:
         """For a format that is read whole."""
         opened = Opened([Part(path, Path(path.name))], [reader], [format_], list(reader.warnings))
@@ -100,6 +101,15 @@ class Rows:
     def row_groups(self) -> int | None:
         counts = [reader.row_groups for reader in self._readers if reader.row_groups is not None]
         return sum(counts) if counts else None
+
+    @property
+    def is_one_batch(self) -> bool:
+        """That is in memory or mapped, so that a whole column can be used without a copy."""
+        return len(self._readers) == 1 and self._readers[0].is_one_batch and not self.is_filtered
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(reader.held_bytes for reader in self._readers)
 
     @property
     def lacks_header(self) -> bool:

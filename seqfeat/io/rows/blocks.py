@@ -134,4 +134,5 @@ def scan(readers: Sequence[BlockReader[Finding]]) -> None:
         reader.note(finding)
         held = batch if reader._holds_rows else None
         reader._extents.append(_Extent(block.offset, len(block.data), reader.rows, batch.num_rows, held))
+        reader.held_bytes += 0 if held is None else held.get_total_buffer_size()
         reader.rows += batch.num_rows

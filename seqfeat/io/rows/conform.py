@@ -17,7 +17,11 @@ from seqfeat.io.rows.reader import Span
 def without_columns(span: Span) -> Span:
     """Where only reading tells the number of rows, some column must still be read."""
     rows = span.rows
-    return span if rows is None else replace(span, size=0, values=0, read=lambda *_: iter([bare_rows(rows)]))
+    return (
+        span
+        if rows is None
+        else replace(span, size=0, values=0, overhead=0, read=lambda *_: iter([bare_rows(rows)]))
+    )
 
 
 def read_conformed(

@@ -4,7 +4,6 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from seqfeat.arrays import Array, flags, present
 from seqfeat.errors import listed
+from seqfeat.io.files import File
 from seqfeat.io.rows.blocks import BlockReader, scan
 from seqfeat.io.rows.reader import AS_WRITTEN, Typing
 from seqfeat.io.text.file import TextFile
@@ -28,7 +28,7 @@ class _Finding(NamedTuple):
 
 
 class DelimitedReader(BlockReader[_Finding]):
-    def __init__(self, path: Path, options: TextOptions) -> None:
+    def __init__(self, path: File, options: TextOptions) -> None:
         text = TextFile(path)
         self._options, self._outline = options, outline_of(text, options)
         super().__init__(text, self._outline.start, holds_rows=options.is_read_whole)
@@ -124,7 +124,7 @@ def _is_blank(columns: list[pa.Array]) -> Array:
     return ~functools.reduce(operator.or_, map(present, columns))
 
 
-def open_delimited(paths: Sequence[Path], options: TextOptions) -> list[DelimitedReader]:
+def open_delimited(paths: Sequence[File], options: TextOptions) -> list[DelimitedReader]:
     """A column has one type in all parts, so that a key is not a number in some and text in others."""
     readers = [DelimitedReader(path, options) for path in paths]
     scan([reader for reader in readers if reader.evidence])

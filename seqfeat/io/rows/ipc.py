@@ -3,23 +3,23 @@
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from seqfeat.errors import DataError
 from seqfeat.io.content import ARROW_STREAM_MAGIC
+from seqfeat.io.files import File, Remote
 from seqfeat.io.rows.reader import Reader, Span
 
 _END_OF_STREAM = ARROW_STREAM_MAGIC + bytes(4)
 
 
 class IpcFileReader(Reader):
-    """Memory-mapped, so uncompressed columns are never copied."""
+    """A local one is memory-mapped, so uncompressed columns are never copied."""
 
-    def __init__(self, path: Path, is_stream: bool) -> None:
-        self.name, self._is_stream = str(path), is_stream
+    def __init__(self, path: File, is_stream: bool) -> None:
+        self.name, self._path, self._is_stream = str(path), path, is_stream
         self._size = path.stat().st_size
         self.schema = self._open().schema
 
@@ -27,7 +27,7 @@ class IpcFileReader(Reader):
         return [Span(self.name, 0, None, self._size, self._size // 8, lambda *_: self._batches(columns))]
 
     def _open(self) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
-        file = pa.memory_map(self.name)
+        file = self._path.arrow_file() if isinstance(self._path, Remote) else pa.memory_map(self.name)
         if not self._is_stream:
             return pa.ipc.open_file(file)
         _check_end(self.name, file.read_at(len(_END_OF_STREAM), max(0, self._size - len(_END_OF_STREAM))))

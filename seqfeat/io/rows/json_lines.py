@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.json
 
 from seqfeat.arrays import is_list, map_leaves, numbers, present
 from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.files import File
 from seqfeat.io.limits import MOST_JSON_KEYS, MOST_NESTING
 from seqfeat.io.rows.blocks import BlockReader, scan
 from seqfeat.io.rows.drift import common_field
@@ -27,7 +27,7 @@ _KEYS_SAMPLE = 1 << 20
 
 
 class JsonLinesReader(BlockReader[pa.Schema]):
-    def __init__(self, path: Path, options: TextOptions) -> None:
+    def __init__(self, path: File, options: TextOptions) -> None:
         text = TextFile(path)
         super().__init__(text, text.start, holds_rows=options.is_read_whole)
         self.schemas: list[pa.Schema] = []
@@ -59,7 +59,7 @@ class JsonLinesReader(BlockReader[pa.Schema]):
             )
 
 
-def open_json_lines(paths: Sequence[Path], options: TextOptions) -> list[JsonLinesReader]:
+def open_json_lines(paths: Sequence[File], options: TextOptions) -> list[JsonLinesReader]:
     """All parts get one schema, because Spark leaves out a key whose value is null."""
     readers = [JsonLinesReader(path, options) for path in paths]
     scan(readers)

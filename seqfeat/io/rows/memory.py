@@ -21,6 +21,8 @@ class MemoryReader(Reader):
     @classmethod
     def of(cls, name: str, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Self:
         reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
+        reader.is_one_batch = len(batches) == 1
+        reader.held_bytes = sum(map(unmapped_bytes, batches))
         for index, column in enumerate(schema.names):
             reader._values[column] = sum(leaf_count(batch.column(index)) for batch in batches)
         return reader
@@ -31,6 +33,13 @@ class MemoryReader(Reader):
 
         values = sum(self._values[name] for name in columns)
         return [Span(self.name, 0, self._rows, 8 * values, values, read)] if self._rows else []
+
+
+def unmapped_bytes(batch: pa.RecordBatch) -> int:
+    """Files are mapped read-only."""
+    return sum(
+        buffer.size for column in batch.columns for buffer in column.buffers() if buffer and buffer.is_mutable
+    )
 
 
 def bare_rows(count: int) -> pa.RecordBatch:

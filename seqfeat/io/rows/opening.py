@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from seqfeat.errors import DataError
 from seqfeat.io.content import Format, binary_format, format_of
+from seqfeat.io.files import File, for_each
 from seqfeat.io.packed import leading_bytes, reading
 from seqfeat.io.rows.ipc import IpcFileReader
 from seqfeat.io.rows.memory import MemoryReader
@@ -37,7 +37,8 @@ class Opened(NamedTuple):
 
 
 def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool) -> Opened:
-    formats = {part.path: format_of(part.path) for part in parts if not is_side_file(part)}
+    files = [part.path for part in parts if not is_side_file(part)]
+    formats = dict(zip(files, for_each(format_of, files, near=files), strict=True))
     warnings = _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
     if not set(formats.values()).intersection(_BINARY):  # text may be data under any name
         doubtful = (
@@ -52,7 +53,7 @@ def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool)
     for path, format_ in formats.items():
         by_format[format_].append(path)
     empty = by_format.pop(Format.EMPTY, [])
-    readers: dict[Path, Reader] = {}
+    readers: dict[File, Reader] = {}
     for format_, paths in by_format.items():
         readers |= zip(paths, _open(format_, paths, options, unnamed_index), strict=True)
     if empty and (not readers or not set(by_format) <= set(_TEXT)):
@@ -75,10 +76,10 @@ def is_side_file(part: Part) -> bool:
     return bool(part.folder and _NEVER_DATA.fullmatch(path.name) and not binary_format(leading_bytes(path)))
 
 
-def _pass_over_strays(parts: list[Part], formats: dict[Path, Format]) -> list[str]:
+def _pass_over_strays(parts: list[Part], formats: dict[File, Format]) -> list[str]:
     """Takes them out of `formats`. Any other mix is refused: data must be neither lost nor made up."""
     binary = {part.folder: part.path for part in parts if formats[part.path] in _BINARY}
-    first: dict[Path | None, Path] = {}
+    first: dict[File | None, File] = {}
     warnings = []
     for part in parts:
         path, format_ = part.path, formats[part.path]
@@ -99,7 +100,7 @@ def _pass_over_strays(parts: list[Part], formats: dict[Path, Format]) -> list[st
     return warnings
 
 
-def _open(format_: Format, paths: list[Path], options: TextOptions, unnamed_index: bool) -> Sequence[Reader]:
+def _open(format_: Format, paths: list[File], options: TextOptions, unnamed_index: bool) -> Sequence[Reader]:
     if format_ == Format.DELIMITED:
         from seqfeat.io.rows.delimited import open_delimited
 
@@ -111,17 +112,17 @@ def _open(format_: Format, paths: list[Path], options: TextOptions, unnamed_inde
     if format_ not in _BINARY:
         use = "--edges" if format_ == Format.MATRIX_MARKET else "--table, or as the nodes of a graph"
         raise DataError(f"{paths[0]} is {format_.value}, which has no rows. One such file serves as {use}.")
-    return [_open_binary(format_, path, unnamed_index) for path in paths]
+    return for_each(lambda path: _open_binary(format_, path, unnamed_index), paths, near=paths)
 
 
-def _open_binary(format_: Format, path: Path, unnamed_index: bool) -> Reader:
+def _open_binary(format_: Format, path: File, unnamed_index: bool) -> Reader:
     with reading(str(path)):
         if format_ == Format.PARQUET:
             return with_range_index(ParquetReader(path), unnamed_index)
         return with_range_index(IpcFileReader(path, is_stream=format_ == Format.ARROW_STREAM), unnamed_index)
 
 
-def _without_rows(path: Path, like: Reader) -> Reader:
+def _without_rows(path: File, like: Reader) -> Reader:
     reader = MemoryReader.of(str(path), like.schema, [])
     reader.typing = like.typing
     return reader

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,16 +11,22 @@ import pyarrow.parquet as pq
 
 from seqfeat.arrays import is_text, map_leaves, plain_type
 from seqfeat.errors import DataError
+from seqfeat.io.files import File, Remote, arrow_file
 from seqfeat.io.rows.reader import Reader, Span
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
+_PAGE_BYTES = 1 << 20  # as most writers cut them
+_BUFFER_BYTES = 8 << 20  # for all of a row group's columns together
+_REMOTE_BUFFER_BYTES = 32 << 20  # as each request waits long
+_PROBED_ROWS = 256
 _NANOSECONDS = {"days": 86_400 * 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 
 
 class ParquetReader(Reader):
-    def __init__(self, path: Path) -> None:
-        self.name = str(path)
+    def __init__(self, path: File) -> None:
+        self.name, self._path = str(path), path
         self._metadata: pq.FileMetaData | None = None
+        self._coded_row_bytes: dict[tuple[str, ...], float] = {}
         with self._open() as file:
             self._metadata, self.row_groups = file.metadata, file.num_row_groups
             self._leaves = [file.schema.column(index) for index in range(len(file.schema))]
@@ -35,22 +41,37 @@ class ParquetReader(Reader):
         for index in range(self._metadata.num_row_groups):
             group = self._metadata.row_group(index)
             if group.num_rows:
-                chunks = [group.column(leaf) for leaf in leaves]
-                size, values = sum(map(_decoded_size, chunks)), sum(chunk.num_values for chunk in chunks)
-                read = functools.partial(self._read, index, group.num_rows, list(columns))
-                spans.append(
-                    Span(
-                        self.name,
-                        first_row,
-                        group.num_rows,
-                        size,
-                        values,
-                        read,
-                        functools.partial(self._extremes, index),
-                    )
-                )
+                spans.append(self._span(index, first_row, group, list(columns), leaves))
             first_row += group.num_rows
         return spans
+
+    def _span(self, index: int, first_row: int, group: Any, columns: list[str], leaves: list[int]) -> Span:
+        chunks = [group.column(leaf) for leaf in leaves]
+        sizes = [chunk.total_uncompressed_size for chunk in chunks]
+        is_remote = isinstance(self._path, Remote)
+        room = _REMOTE_BUFFER_BYTES if is_remote else _BUFFER_BYTES
+        buffer = max(1 << 16, room // max(8, len(leaves)))
+        # Without `pre_buffer`, a giant row group is never loaded whole.
+        settings = {"pre_buffer": True} if is_remote and sum(sizes) <= room else {"buffer_size": buffer}
+        coded = dict.fromkeys(
+            self._owners[leaf]
+            for leaf, chunk in zip(leaves, chunks, strict=True)
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        )
+        decoded = sum(map(_decoded_size, chunks))
+        return Span(
+            self.name,
+            first_row,
+            group.num_rows,
+            size=decoded,
+            values=sum(chunk.num_values for chunk in chunks),
+            read=functools.partial(
+                self._read, index, group.num_rows, columns, decoded, tuple(coded), settings
+            ),
+            extremes=functools.partial(self._extremes, index),
+            # Each column has a buffer, a dictionary, and a page before and after it is unpacked.
+            overhead=sum(min(size, buffer) + 3 * min(size, _PAGE_BYTES) for size in sizes),
+        )
 
     def _extremes(self, group: int, name: str) -> tuple[Any, Any] | None:
         assert self._metadata is not None
@@ -68,22 +89,36 @@ class ParquetReader(Reader):
         is_plain = is_text(type_) or type_ in (pa.float32(), pa.float64())
         return (found.min_raw, found.max_raw) if is_plain and found.min_raw <= found.max_raw else None
 
-    def _open(self) -> pq.ParquetFile:
+    def _open(self, pre_buffer: bool = False, buffer_size: int = 0) -> pq.ParquetFile:
         return pq.ParquetFile(
-            pa.OSFile(self.name),
+            arrow_file(self._path),
             metadata=self._metadata,
-            # Together these keep a giant row group from being loaded whole.
-            pre_buffer=False,
-            buffer_size=1 << 20,
+            pre_buffer=pre_buffer,
+            buffer_size=buffer_size,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         )
 
     def _read(
-        self, group: int, rows: int, columns: list[str], batch_rows: int, threaded: bool
+        self,
+        group: int,
+        rows: int,
+        columns: list[str],
+        size: int,
+        coded: tuple[str, ...],
+        settings: dict[str, Any],
+        batch_rows: int,
+        threaded: bool,
     ) -> Iterator[pa.RecordBatch]:
-        seen = 0
-        for batch in self._open().iter_batches(batch_rows, [group], columns, use_threads=threaded):
+        """`coded` columns have strings in a dictionary, which may decode to far more than `size`."""
+        file, seen = self._open(**settings), 0
+        if coded and rows > _PROBED_ROWS:
+            if coded not in self._coded_row_bytes:
+                first = islice(file.iter_batches(_PROBED_ROWS, [group], list(coded), use_threads=False), 1)
+                self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
+            if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
+                batch_rows = max(1, int(batch_rows / excess))
+        for batch in file.iter_batches(batch_rows, [group], columns, use_threads=threaded):
             seen += batch.num_rows
             yield batch
         if seen != rows:
@@ -103,6 +138,11 @@ class ParquetReader(Reader):
             return pa.timestamp("us", type_.tz or "UTC") if is_int96 else type_
 
         return pa.schema([map_leaves(field, zoned) for field in schema])
+
+
+def _own_bytes(batch: pa.RecordBatch) -> int:
+    """A column that stays a dictionary does not grow with the rows."""
+    return sum(each.get_total_buffer_size() for each in batch.columns if "dictionary<" not in str(each.type))
 
 
 def _is_int96(leaf: Any) -> bool:

@@ -26,6 +26,7 @@ class Span:
     # A column's least and largest value, where the file says: text as bytes, and times in nanoseconds.
     extremes: Callable[[str], tuple[Any, Any] | None] = lambda name: None
     picked: Callable[[int], int] | None = None  # where rows are left out: which of all each is
+    overhead: int = 0  # the bytes that its decoder holds, beside the batches
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Of about `BATCH_BYTES` each, decoded on the caller's thread."""
@@ -51,6 +52,8 @@ class Reader(Protocol):
     warnings: Sequence[str] = ()
     absent: Collection[str] = ()  # columns of the schema that no line has a key for
     row_groups: int | None = None  # of Parquet
+    is_one_batch: bool = False
+    held_bytes: int = 0  # of rows that it keeps in memory
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
         """Their batches hold at least `columns`, which are all in the schema."""

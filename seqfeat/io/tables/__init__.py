@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from seqfeat.arrays import Array, Texts, computable, is_text, texts, to_arrow, type_name
 from seqfeat.errors import DataError, RowError, UsageError, listed
 from seqfeat.io.content import Format, format_of
+from seqfeat.io.files import File, file_at
 from seqfeat.io.filters import filtered, open_rows
 from seqfeat.io.tables import choice
 from seqfeat.io.tables.arrays import NAMELESS, as_matrix
@@ -28,6 +29,7 @@ from seqfeat.table import Table
 __all__ = ["FOR_GRAPH", "FOR_LOOKUP", "OpenTable", "TableFile"]
 
 _ARRAY_OPENERS = {Format.NPY: open_npy, Format.NPZ: open_npz, Format.SAFETENSORS: open_safetensors}
+_BYTES_PER_TEXT_KEY = 32
 _NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
 
 
@@ -49,7 +51,7 @@ def open_inputs(
     names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
 ) -> TableFile:
     """`width_if_empty` stands in for a width that no row tells, because there are no rows."""
-    path = Path(names[0])
+    path = file_at(names[0])
     if len(names) == 1 and names[0] != "-" and (file := open_own_format(path, text)):
         if where and not file.rows:
             raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
@@ -57,7 +59,7 @@ def open_inputs(
     return ColumnarTable(open_rows(names, text, where, unnamed_index=True).counted(), width_if_empty)
 
 
-def open_own_format(path: Path, text: TextOptions) -> TableFile | None:
+def open_own_format(path: File, text: TextOptions) -> TableFile | None:
     """Where the file is in one of the formats that only tables have."""
     format_ = format_of(path) if path.is_file() else None
     if format_ in _ARRAY_OPENERS:
@@ -118,6 +120,7 @@ def open_table(
         width=blank.shape[1],
         dtype=type_name(blank.dtype),
         read=read,
+        held_bytes=_held_bytes(file, length, key_type, _copied_row_bytes(file, blanks, blank, options)),
         key_name=key,
         key_type=key_type,
         has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
@@ -141,6 +144,7 @@ def open_keys(file: TableFile, key: str | None, taken: Collection[str], flag: st
     named = file.columns.get(key or "") or next(iter(file.columns.values()), None)
     length = named.rows if named else 0
     chosen = choice.choose_key(file, key, length, taken, flag)
+    key_type = None if chosen is None else file.key_type(chosen)
 
     def read() -> Table:
         keys = None if chosen is None else file.read(chosen, [])[0]
@@ -153,13 +157,24 @@ def open_keys(file: TableFile, key: str | None, taken: Collection[str], flag: st
         width=0,
         dtype="float32",
         read=read,
+        held_bytes=_held_bytes(file, length, key_type, 0),
         key_name=chosen,
-        key_type=None if chosen is None else file.key_type(chosen),
+        key_type=key_type,
         has_untyped_keys=bool(chosen and file.rows and file.rows.is_untyped(chosen)),
         rows=file.rows,
         files=file.files,
         warnings=[*file.warnings, *choice.doubts_about_position(file, key, length, taken, flag)],
     )
+
+
+def _copied_row_bytes(file: TableFile, stored: Sequence[Array], used: Array, options: TableOptions) -> int:
+    own = 0 if file.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in stored)
+    return own + int(used.shape[1]) * used.itemsize * (len(stored) > 1 or options.normalize is not None)
+
+
+def _held_bytes(file: TableFile, length: int, key_type: pa.DataType | None, row_bytes: int) -> int:
+    key_bytes = 0 if key_type is None else _BYTES_PER_TEXT_KEY if is_text(key_type) else 8
+    return length * (row_bytes + key_bytes) + (file.rows.held_bytes if file.rows else 0)
 
 
 def _compound(parts: Sequence[Array | Texts | None], file: TableFile) -> Texts:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from seqfeat.arrays import (
     wide_integers,
 )
 from seqfeat.errors import RowError, in_column
+from seqfeat.io.files import File
 from seqfeat.io.limits import check_width
 from seqfeat.io.tables.source import Kind, Stored, TableFile
 from seqfeat.io.whole_numbers import whole_numbers
@@ -30,14 +30,15 @@ NAMELESS = "array"  # what a plain .npy file's one column is called
 class ArrayTable(TableFile):
     def __init__(
         self,
-        path: Path,
+        path: File,
         arrays: dict[str, Array],
+        load: Callable[[str], Array],
         unusable: dict[str, Stored] | None = None,
-        load: Callable[[str], Array] | None = None,
+        is_mapped: bool = False,
     ) -> None:
-        """With `load`, `arrays` only stand in for the types and shapes of what it gives."""
+        """`arrays` only stand in for the types and shapes of what `load` gives."""
         self.name, self.files, self.arrays = str(path), [path], arrays
-        self.load = load or arrays.__getitem__
+        self.load, self.is_mapped = load, is_mapped
         self.columns = {name: _describe(array) for name, array in arrays.items()} | (unusable or {})
 
     def blank(self, name: str) -> Array:

@@ -30,7 +30,7 @@ class ColumnarTable(TableFile):
         self.columns = {
             name: Stored(self._kind(view), str(view.type), rows.count()) for name, view in self._views.items()
         }
-        self.own_key, self.is_bare = own_key, rows.lacks_header
+        self.own_key, self.is_bare, self.is_mapped = own_key, rows.lacks_header, rows.is_one_batch
         if self.is_bare:
             self._take_as_matrix()
 

@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.lib import format as npy_format
 from seqfeat.arrays import Array
 from seqfeat.errors import DataError, SeqfeatError
 from seqfeat.io.content import never_unpickled
+from seqfeat.io.files import File, mapped
 from seqfeat.io.limits import MOST_NPY_HEADER_BYTES, check_fits
 from seqfeat.io.packed import damaged, members, open_zip
 from seqfeat.io.tables.arrays import NAMELESS, ArrayTable
@@ -22,27 +22,42 @@ from seqfeat.io.tables.source import Kind, Stored
 _OBJECTS = "Python objects, which are never unpickled"
 
 
-def load_npy(path: Path) -> Array:
-    with _parsing(path), path.open("rb") as file:
-        if _header(file, path.stat().st_size).dtype.hasobject:
+class _Npy:
+    def __init__(self, path: File) -> None:
+        with _parsing(path), path.open("rb") as file:
+            self.like, self.is_by_column = _header(file, path.stat().st_size)
+            self._path, self._start = path, file.tell()
+        if self.like.dtype.hasobject:
             raise never_unpickled(path, b"")
-        return np.asarray(np.load(path, "r", allow_pickle=False, max_header_size=MOST_NPY_HEADER_BYTES))
+
+    @functools.cached_property
+    def array(self) -> Array:
+        order: Any = "F" if self.is_by_column else "C"
+        with _parsing(self._path):
+            return np.ndarray(self.like.shape, self.like.dtype, mapped(self._path), self._start, order=order)
 
 
-def open_npy(path: Path) -> ArrayTable:
+def load_npy(path: File) -> Array:
+    return _Npy(path).array
+
+
+def open_npy(path: File) -> ArrayTable:
     """The fields of a structured array are its columns."""
-    array = load_npy(path)
-    names = array.dtype.names
-    return ArrayTable(path, {name: array[name] for name in names} if names else {NAMELESS: array})
+    file = _Npy(path)
+    if names := file.like.dtype.names:
+        return ArrayTable(path, {name: file.like[name] for name in names}, lambda name: file.array[name])
+    is_mapped = file.like.dtype.isnative and not file.is_by_column
+    return ArrayTable(path, {NAMELESS: file.like}, lambda _: file.array, is_mapped=is_mapped)
 
 
-def open_npz(path: Path) -> ArrayTable:
+def open_npz(path: File) -> ArrayTable:
     """Only the arrays that are used are unpacked."""
     arrays, unusable = {}, {}
     with open_zip(path) as archive, _parsing(path):
         for member in members(archive):
             with archive.open(member) as file:
-                array, name = _header(file, archive.getinfo(member).file_size), member.removesuffix(".npy")
+                array, _ = _header(file, archive.getinfo(member).file_size)
+            name = member.removesuffix(".npy")
             if array.dtype.hasobject:
                 unusable[name] = Stored(Kind.PICKLED, _OBJECTS, len(array) if array.ndim else 0)
             else:
@@ -52,10 +67,10 @@ def open_npz(path: Path) -> ArrayTable:
             f"{path} is a sparse matrix of SciPy. For a table, numpy.save its .toarray(); "
             "for edges, write it with scipy.io.mmwrite."
         )
-    return ArrayTable(path, arrays, unusable, functools.partial(_unpack, path, arrays))
+    return ArrayTable(path, arrays, functools.partial(_unpack, path, arrays), unusable)
 
 
-def _unpack(path: Path, arrays: dict[str, Array], name: str) -> Array:
+def _unpack(path: File, arrays: dict[str, Array], name: str) -> Array:
     check_fits(f"{path}, array {name!r},", arrays[name].nbytes)
     with open_zip(path) as archive, _parsing(path), archive.open(f"{name}.npy") as file:
         array = npy_format.read_array(file, allow_pickle=False, max_header_size=MOST_NPY_HEADER_BYTES)
@@ -63,8 +78,8 @@ def _unpack(path: Path, arrays: dict[str, Array], name: str) -> Array:
     return array
 
 
-def _header(file: IO[bytes], size: int) -> Any:
-    """An array of the declared type and shape, which takes no memory."""
+def _header(file: IO[bytes], size: int) -> tuple[Array, bool]:
+    """An array of the declared type and shape, which takes no memory; and whether it lies by column."""
     is_short = npy_format.read_magic(file) == (1, 0)
     start = file.tell()
     if (length := int.from_bytes(file.read(2 if is_short else 4), "little")) > MOST_NPY_HEADER_BYTES:
@@ -72,16 +87,16 @@ def _header(file: IO[bytes], size: int) -> Any:
     file.seek(start)
     read = npy_format.read_array_header_1_0 if is_short else npy_format.read_array_header_2_0
     try:
-        shape, _, dtype = read(file, max_header_size=MOST_NPY_HEADER_BYTES)
+        shape, is_by_column, dtype = read(file, max_header_size=MOST_NPY_HEADER_BYTES)
     except Exception as error:  # of any type, and in the words of Python's own parser
         raise ValueError("its header does not describe an array") from error
     if not dtype.hasobject and max(1, math.prod(shape)) * dtype.itemsize > size - file.tell() and all(shape):
         raise ValueError(f"it declares {dtype}{list(shape)}, and holds {size - file.tell():,} bytes")
-    return np.broadcast_to(np.empty((), dtype), shape)
+    return np.broadcast_to(np.empty((), dtype), shape), is_by_column
 
 
 @contextmanager
-def _parsing(path: Path) -> Iterator[None]:
+def _parsing(path: File) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

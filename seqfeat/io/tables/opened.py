@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 
 from seqfeat.arrays import Texts, is_text, to_arrow, type_name
 from seqfeat.errors import DataError
+from seqfeat.io.files import File
 from seqfeat.io.rows import Rows
 from seqfeat.io.rows.memory import MemoryReader, bare_rows
 from seqfeat.io.views import Keys, compound
@@ -23,6 +23,7 @@ class OpenTable:
     width: int
     dtype: str
     read: Callable[[], Table]
+    held_bytes: int = 0  # about how much memory it takes once read; a mapped file takes none
     key_name: str | None = None
     key_type: pa.DataType | None = None
     has_untyped_keys: bool = False  # from text, which does not tell numbers from strings
@@ -32,7 +33,7 @@ class OpenTable:
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
     rows: Rows | None = None
-    files: Sequence[Path] = ()
+    files: Sequence[File] = ()
     warnings: Sequence[str] = ()
 
     @classmethod

@@ -1,14 +1,16 @@
 """Tables in safetensors. Its own package copies each tensor, and gives NumPy no bfloat16."""
 
+import functools
 import json
 import math
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from seqfeat.arrays import BFLOAT16
+from seqfeat.arrays import BFLOAT16, Array
+from seqfeat.io.files import File, arrow_file, mapped
 from seqfeat.io.limits import MOST_HEADER_BYTES
-from seqfeat.io.packed import damaged
+from seqfeat.io.packed import damaged, reading
 from seqfeat.io.tables.arrays import ArrayTable
 from seqfeat.io.tables.source import Kind, Stored
 
@@ -19,27 +21,38 @@ _TYPES = {
 }
 
 
-def open_safetensors(path: Path) -> ArrayTable:
-    file = np.asarray(np.memmap(path, np.uint8, "r"))
-    data_start = 8 + int.from_bytes(file[:8].tobytes(), "little")
-    arrays, unusable = {}, {}
+def open_safetensors(path: File) -> ArrayTable:
+    arrays, unusable, places = {}, {}, {}
     try:
-        if data_start > MOST_HEADER_BYTES:
-            raise ValueError(f"its header of {data_start:,} bytes is over the limit of {MOST_HEADER_BYTES:,}")
-        if data_start > len(file):
-            raise ValueError("the header runs past the end of the file")
-        header = json.loads(file[8:data_start].tobytes())
+        header, data_start, data_size = _header(path)
         header.pop("__metadata__", None)
         for name, entry in header.items():
             dtype, shape, (start, end) = _TYPES.get(entry["dtype"]), entry["shape"], entry["data_offsets"]
             if dtype is None:
                 unusable[name] = Stored(Kind.OTHER, f"{entry['dtype']}{shape}")
-            elif not all(type(size) is int and size >= 0 for size in shape):
-                raise ValueError(f"tensor {name!r} has no proper shape")
-            elif 0 <= start <= start + math.prod(shape) * dtype.itemsize == end <= len(file) - data_start:
-                arrays[name] = file[data_start + start : data_start + end].view(dtype).reshape(shape)
+            elif not all(type(size) is int and size >= 0 for size in (*shape, start, end)):
+                raise ValueError(f"tensor {name!r} has no proper shape or place")
+            elif start + math.prod(shape) * dtype.itemsize == end <= data_size:
+                arrays[name] = np.broadcast_to(np.empty((), dtype), shape)
+                places[name] = slice(data_start + start, data_start + end)
             else:
                 raise ValueError(f"tensor {name!r} does not lie where the header says")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, error) from error
-    return ArrayTable(path, arrays, unusable)
+    whole = functools.cache(lambda: mapped(path))
+
+    def load(name: str) -> Array:
+        return whole()[places[name]].view(arrays[name].dtype).reshape(arrays[name].shape)
+
+    return ArrayTable(path, arrays, load, unusable, is_mapped=True)
+
+
+def _header(path: File) -> tuple[Any, int, int]:
+    """And where the tensors start, and how many bytes follow."""
+    with reading(str(path)), arrow_file(path) as file:
+        data_start = 8 + int.from_bytes(file.read(8), "little")
+        if data_start > MOST_HEADER_BYTES:
+            raise ValueError(f"its header of {data_start:,} bytes is over the limit of {MOST_HEADER_BYTES:,}")
+        if data_start > file.size():
+            raise ValueError("the header runs past the end of the file")
+        return json.loads(file.read(data_start - 8)), data_start, file.size() - data_start

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
-from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
 
 from seqfeat.arrays import Array, Texts
+from seqfeat.io.files import File
 from seqfeat.io.rows import Rows
 
 
@@ -41,11 +41,12 @@ class Stored:
 
 class TableFile(Protocol):
     name: str
-    files: list[Path]
+    files: list[File]
     columns: dict[str, Stored]
     rows: Rows | None = None  # where the format can also be read as rows
     own_key: str | None = None  # where the format leaves no doubt
     is_bare: bool = False  # whether its columns have no names, and so are all one matrix
+    is_mapped: bool = False  # whether a column can be used as it lies in the file
     warnings: Sequence[str] = ()
 
     def blank(self, name: str) -> Array:

@@ -2,7 +2,6 @@
 
 import re
 from itertools import takewhile
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from seqfeat.arrays import Texts, flags, numbers, text_bytes, to_arrow
 from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.files import File
 from seqfeat.io.limits import check_fits, check_width
 from seqfeat.io.packed import damaged, unpacked
 from seqfeat.io.rows import Rows
@@ -29,7 +29,7 @@ _MOST_WORD_BYTES = 1 << 16
 _Piece = tuple[pa.Array, np.ndarray]  # words, and their numbers end to end
 
 
-def read_word_vectors(path: Path, options: TextOptions) -> Rows | None:
+def read_word_vectors(path: File, options: TextOptions) -> Rows | None:
     """None where the file is not of this kind."""
     with unpacked(path) as file:
         start = file.read(1 << 16)
@@ -111,7 +111,7 @@ def _parse_lines(lines: pa.Array, width: int) -> _Piece:
     return pc.ascii_ltrim(words, " "), numbers(values)
 
 
-def _binary(path: Path, sizes: re.Match[bytes]) -> list[_Piece]:
+def _binary(path: File, sizes: re.Match[bytes]) -> list[_Piece]:
     count, width = int(sizes[1]), int(sizes[2])
     check_width(str(path), width)
     check_fits(str(path), count * (4 * width + 8))
@@ -138,7 +138,7 @@ def _binary(path: Path, sizes: re.Match[bytes]) -> list[_Piece]:
 
 
 def _as_rows(
-    path: Path, format_: str, width: int, pieces: list[_Piece], warnings: list[str], options: TextOptions
+    path: File, format_: str, width: int, pieces: list[_Piece], warnings: list[str], options: TextOptions
 ) -> Rows:
     if not width:
         raise DataError(f"{path}: the table's vectors hold no values.")

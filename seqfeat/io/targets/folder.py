@@ -1,101 +1,272 @@
-"""A folder of Parquet parts that mirrors the input's."""
+"""A folder of Parquet parts that mirrors the input's.
 
-import re
-import shutil
-from collections.abc import Iterable, Sequence
+Files are staged out of readers' sight, and move into place when all are complete. Every step of that can be
+done again, so a run that is killed at any point can be resumed.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
-from seqfeat.errors import UsageError
+from seqfeat.errors import SeqfeatError, UsageError, listed
+from seqfeat.io.files import File, for_each, size_and_time
 from seqfeat.io.formats.parquet import is_written_by_seqfeat
-from seqfeat.io.rows.parts import Part, data_files, is_passed_over
-from seqfeat.io.targets.target import TEMPORARY_PREFIX, already_there, refuse_if_holding, temporary_in
+from seqfeat.io.rows.parts import Part
+from seqfeat.io.targets.contents import SUCCESS, Contents, covering, origin
+from seqfeat.io.targets.draft import TEMPORARY_PREFIX, flush_folders, move
+from seqfeat.io.targets.lease import Lease
+from seqfeat.io.targets.mirror import Mirror
+from seqfeat.io.targets.record import FOLDER, Key, Record, digest, entry_name
+from seqfeat.io.targets.staging import Portion, Staging
+from seqfeat.io.targets.target import Target, already_there, busy, refuse_if_holding
+from seqfeat.options.run import RunOptions
 
-SUCCESS = "_SUCCESS"
-_REPLACED_SUFFIX = re.compile(
-    r"(?<=.)\.(parquet|parq|pq|arrows?|feather|ipc|(csv|tsv|txt|jsonl?|ndjson)(\.(gz|bz2|xz|zst|lz4|zip|deflate))?)$"
-)
+_COMMITTING = "commit"
 
 
-class FolderTarget:
-    """Parts are written to a hidden folder, and move into place when all are complete."""
+def job_digest(settings: Mapping[str, str]) -> str:
+    return digest(*sorted(settings.items()))
 
-    def __init__(self, path: Path, parts: Sequence[Part], inputs: Iterable[Path], overwrite: bool) -> None:
+
+class FolderTarget(Target):
+    """Once it is claimed, its parts are `pending`."""
+
+    def __init__(
+        self,
+        path: File,
+        parts: Sequence[Part],
+        portions: Sequence[Portion],
+        settings: Mapping[str, str],
+        inputs: Iterable[File],
+        options: RunOptions,
+    ) -> None:
+        """`portions` are those of all shards. `settings` are digests of all that the job's rows depend on."""
         refuse_if_holding(path, inputs)
         if path.exists() and not path.is_dir():
             raise UsageError(
                 f"{path} is a file, but only names in .parquet, .arrow and .npy are written as one."
             )
-        self._path, self._overwrite = path, overwrite
-        self._names = _without_repeated_partitions(_mirrored_names(parts), path)
-        self._old_parts()
-        # Inside a folder that exists, which may be a mount point or have a read-only parent.
-        self._staging = temporary_in(path if path.exists() else path.resolve().parent)
+        self._path, self._portions, self._options = path, portions, options
+        self._settings, self._job = settings, job_digest(settings)
+        self._mirror = Mirror(path, parts)
+        self._names = {self._mirror.name_of(each.part, each.key) for each in portions}
+        self._begun = (self._job, digest(*self._mirror.names))
+        self._share, self._shares = options.share
+        self._own = [each for each in portions if each.share == self._share]
+        self._lease = Lease(path / FOLDER, f"{self._share}-{self._shares}-{self._job}")
+        self._staging = Staging(path, [], options.fsync)
+        self._has_begun = self._keeps_staged = self._is_placing = False
+        self.pending: list[Portion] = []
+        self.skipped = 0  # files of this share that were finished already
+        self.kept = 0  # files that a failed run leaves for the next
+        self.awaited: list[int] = []  # shards
+        self.warnings: list[str] = []
+
+    def check(self) -> None:
+        self._admit(self._contents())
+
+    def claim(self) -> None:
+        if not self._lease.take(self._is_rival):
+            raise busy(self._path)
+        self._admit(found := self._contents())
+        self._remove_left_overs(found.record)
+        finished, whole = self._finished(found) if self._options.resume else (set(), {})
+        self.pending = [each for each in self._own if each.part not in whole and each.key not in finished]
+        self.skipped = len(self._own) - len(self.pending)
+        self._staging = Staging(self._path, self.pending, self._options.fsync)
+        self._keeps_staged = self._options.resume or not found.is_finished
+        self._has_begun = self._begun not in found.record.begun
+        if self.pending or not found.is_finished:
+            self._begin(found.record)
 
     def open(self, part: int) -> BinaryIO:
-        file = self._staging / self._names[part]
-        file.parent.mkdir(parents=True, exist_ok=True)
-        return file.open("xb")
+        return self._staging.open(part)
+
+    def finish(self, part: int) -> None:
+        self._staging.finish(part)
 
     def commit(self) -> None:
-        if not self._path.exists():
-            self._staging.mkdir(parents=True, exist_ok=True)  # where no part was written
-            (self._staging / SUCCESS).touch()
-            self._staging.rename(self._path.resolve())
+        if not self._lease.is_held():
+            raise busy(self._path)
+        _uninterrupted(self._commit_all if self._shares == 1 else self._commit_share)
+
+    def release(self) -> None:
+        self._staging.release()
+        with contextlib.suppress(OSError):
+            if self._lease.is_held():
+                self._tidy(Record(self._path))
+        self._lease.release()
+
+    def _contents(self) -> Contents:
+        return Contents(self._path, self._mirror)
+
+    def _is_rival(self, label: str) -> bool:
+        share, _, job = label.partition("-")
+        return label != _COMMITTING and (share == str(self._share) or job != f"{self._shares}-{self._job}")
+
+    def _admit(self, found: Contents) -> None:
+        options, was_admitted = self._options, self._begun in found.record.begun
+        if options.overwrite or (options.resume and was_admitted):
+            pass
+        elif options.resume:
+            found.refuse_other_jobs(self._job, self._settings)
+            found.refuse_foreign_files()
+            found.refuse_losing_files(self._job, self._settings)
+        elif self._shares > 1:
+            # A shard with nothing to do may start after the others have finished.
+            is_taken = found.is_finished or (found.files and not was_admitted)
+            if not (was_admitted or (found.is_finished and self._own)):
+                found.refuse_other_jobs(self._job, self._settings)
+            if is_taken and self._own:
+                raise already_there(self._path, may_resume=True)
+        elif self._path.exists() and not all(_is_hidden_by_us(each.name) for each in self._path.iterdir()):
+            raise already_there(self._path, may_resume=True)
+        found.refuse_foreign_files()
+
+    def _remove_left_overs(self, record: Record) -> None:
+        """Those of other shards of this job stay."""
+        own = {each.key for each in self._own}
+
+        def is_own(key: Key) -> bool:
+            return key.job != self._job or self._shares == 1 or key in own
+
+        def is_useless(key: Key) -> bool:
+            is_wanted = self._options.resume and key.job == self._job
+            return not (is_wanted and is_written_by_seqfeat(record.staged[key]))  # a power cut may empty one
+
+        keys = list(filter(is_own, record.staged))
+        useless = [
+            key for key, is_so in zip(keys, for_each(is_useless, keys, [self._path]), strict=True) if is_so
+        ]
+        record.remove(
+            [
+                *(file for file, key in record.drafts.items() if is_own(key)),
+                *(file for (job, _), file in record.begun.items() if job != self._job),
+                *map(record.staged.pop, useless),
+            ]
+        )
+
+    def _begin(self, record: Record) -> None:
+        settings = [entry_name("setting", self._job, value, name) for name, value in self._settings.items()]
+        if record.settings.get(self._job) != self._settings:
+            record.add(settings)
+        if self._begun not in record.begun:
+            record.add([entry_name("begun", *self._begun)])
+
+    def _finished(self, found: Contents) -> tuple[set[Key], dict[int, list[Key]]]:
+        """The files that are finished, and those of each part that is whole."""
+        finished = set(found.record.staged)
+        if self._options.resume or not found.is_finished or not self._own:
+            finished.update(placed.key for placed in found.intact.values())
+        by_source, wanted = defaultdict(list), defaultdict(list)
+        for key in finished:
+            by_source[key.job, key.source].append(key)
+        for each in self._portions:
+            wanted[each.part].append(each.key)
+        whole = {part: covering(keys, finished, by_source[keys[0][:2]]) for part, keys in wanted.items()}
+        return finished, {part: keys for part, keys in whole.items() if keys}
+
+    def _commit_share(self) -> None:
+        """The last shard commits for all. In a new folder each shows its own files at once."""
+        found = self._contents()
+        is_new = not found.is_finished and self._names.issuperset(found.files)
+        if is_new and found.record.jobs == {self._job}:
+            self._begin(found.record)
+            self._place(found, [each[:2] for each in self._own if each.key in found.record.staged])
+        turn = Lease(self._path / FOLDER, _COMMITTING)
+        try:
+            if self._is_whole(self._contents()) and (self._own or not self._portions):
+                turn.take(lambda label: label == _COMMITTING, waits=True)
+                self._commit_all()
+        finally:
+            turn.release()
+
+    def _is_whole(self, found: Contents) -> bool:
+        finished, whole = self._finished(found)
+        lacking = [each for each in self._portions if each.part not in whole and each.key not in finished]
+        was_committed = found.is_finished and self.pending and self.pending[0].key not in finished
+        self.awaited = [] if was_committed else sorted({each.share for each in lacking})
+        return not lacking
+
+    def _commit_all(self) -> None:
+        found = self._contents()
+        record = found.record
+        if not self._is_whole(found):
+            if self._shares == 1:
+                raise SeqfeatError(f"files of this run were removed from {record.folder} before it ended.")
             return
-        stale = self._old_parts() - set(self._names)
-        (self._path / SUCCESS).unlink(missing_ok=True)
-        for name in self._names:
-            (self._path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._staging / name).replace(self._path / name)
-        for name in stale:
-            (self._path / name).unlink()
-        self.discard()
-        (self._path / SUCCESS).touch()
+        found.refuse_foreign_files()
+        files = [(part, key) for part, keys in self._finished(found)[1].items() for key in keys]
+        moving = [(part, key) for part, key in files if key in record.staged]
+        names = {self._mirror.name_of(*each) for each in files}
+        stale = [name for name in found.own if name not in names]
+        if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
+            self.warnings.append(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
+        if moving or stale or not found.is_finished:
+            self._begin(record)
+            self._place(found, moving, stale)
+        record = Record(self._path)
+        unused = record.unused_settings({self._job, *(placed.key.job for placed in record.placed)})
+        left_over = [*record.drafts, *record.staged.values(), *record.begun.values()]
+        record.remove([*left_over, *unused, *record.of_other_versions])
+        if self._is_placing or not found.is_finished:
+            (self._path / SUCCESS).touch()
+            self._flush([self._path, self._path.resolve().parent])
+        self._is_placing = False
 
-    def discard(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+    def _place(self, found: Contents, files: Sequence[tuple[int, Key]], stale: Sequence[Path] = ()) -> None:
+        """An entry goes before its file does, and comes after it, so the record never vouches wrongly."""
+        record, names = found.record, [self._mirror.name_of(*each) for each in files]
+        folders = {self._path / folder for name in names for folder in name.parents}
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        origins = {part: origin(self._mirror.parts[part].path.parent) for part, _ in files}
 
-    def _old_parts(self) -> set[Path]:
-        """The files that this run replaces. Raises if there is one that it may not."""
-        if not self._path.exists():
-            return set()
-        if not self._overwrite and any(not e.name.startswith(TEMPORARY_PREFIX) for e in self._path.iterdir()):
-            raise already_there(self._path)
-        written = {name.parent for name in self._names}
-        above_written = {parent for name in self._names for parent in name.parents}
-        old = set()
-        for file in data_files(self._path):
-            name = file.relative_to(self._path)
-            if name.parent in written:
-                if not is_written_by_seqfeat(file):
-                    raise UsageError(
-                        f"{file} was not written by seqfeat. Move it, or write to another folder."
-                    )
-                old.add(name)
-            elif name.parent in above_written or not written.isdisjoint(name.parents):
-                raise UsageError(
-                    f"{file} is partitioned differently from this run's parts, and would be read along with "
-                    "them. Move it, or write to another folder."
-                )
-        return old
+        def place(index: int) -> None:
+            (part, key), file = files[index], self._path / names[index]
+            try:
+                move(record.staged[key], file)
+            except FileNotFoundError:
+                if self._shares == 1:
+                    raise
+                return  # another shard has just moved it
+            record.add([entry_name("placed", *key, digest(names[index]), origins[part], size_and_time(file))])
+
+        self._is_placing = True
+        if found.is_finished:
+            (self._path / SUCCESS).unlink(missing_ok=True)
+        self._flush([self._path, record.folder])
+        record.remove(record.placed[each] for name in (*stale, *names) for each in found.entries_of(name))
+        record.remove(found.files[name] for name in stale)
+        for_each(place, range(len(files)), near=[self._path])
+        self._flush([*folders, *(self._path / name.parent for name in stale), record.folder])
+
+    def _flush(self, folders: Iterable[File]) -> None:
+        if self._options.fsync:
+            flush_folders(folders)
+
+    def _tidy(self, record: Record) -> None:
+        """A failed run leaves its finished files for the next, unless they were to replace an output."""
+        pending = {each.key for each in self.pending}
+        record.remove(file for file, key in record.drafts.items() if key in pending)
+        has_staged_all = pending.issubset(record.staged) and self.awaited
+        if not (self._keeps_staged or self._is_placing or has_staged_all):
+            record.remove([record.staged.pop(key) for key in pending.intersection(record.staged)])
+        self.kept = sum(each.key in record.staged for each in self._own) if pending else 0
+        is_unfinished = self._is_placing or (record.placed and not (self._path / SUCCESS).exists())
+        if self._has_begun and not (record.staged or is_unfinished or self._lease.others()):
+            begun = [file for each, file in record.begun.items() if each == self._begun]
+            record.remove([*begun, *record.unused_settings(record.jobs)])
 
 
-def _mirrored_names(parts: Sequence[Part]) -> list[Path]:
-    names: dict[Path, Part] = {}
-    for part in parts:
-        stem = _REPLACED_SUFFIX.sub("", part.relative.name)
-        # A file named outright may have a name that readers of the output would pass over.
-        pieces = [*part.relative.parts[:-1], f"{stem}.parquet"]
-        name = Path(*(f"part{piece}" if is_passed_over(piece) else piece for piece in pieces))
-        if name in names:
-            raise UsageError(f"{names[name].path} and {part.path} would both be written to {name}.")
-        names[name] = part
-    return list(names)
+def _is_hidden_by_us(name: str) -> bool:
+    return name == FOLDER or name.startswith(TEMPORARY_PREFIX)
 
 
-def _without_repeated_partitions(names: list[Path], output: Path) -> list[Path]:
-    """The input `in/day=1` with the output `out/day=1` must not make `out/day=1/day=1`."""
-    named = {folder for folder in output.resolve().parts if "=" in folder}
-    shared = named.intersection(*(name.parts[:-1] for name in names))
-    return [Path(*(piece for piece in name.parts if piece not in shared)) for name in names]
+def _uninterrupted(work: Callable[[], None]) -> None:
+    """Signals reach only the main thread, which waits for this one on its way out."""
+    with ThreadPoolExecutor(1) as aside:
+        aside.submit(work).result()

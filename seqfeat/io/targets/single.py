@@ -4,58 +4,89 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import BinaryIO
 
 from seqfeat.errors import UsageError
-from seqfeat.io.targets.target import already_there, refuse_if_holding, temporary_in
+from seqfeat.io.files import File
+from seqfeat.io.targets.draft import TEMPORARY_PREFIX, Draft, flush_folders
+from seqfeat.io.targets.lease import Lease
+from seqfeat.io.targets.record import digest
+from seqfeat.io.targets.target import Target, already_there, busy, refuse_if_holding
 
 
-class FileTarget:
-    def __init__(self, path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+class FileTarget(Target):
+    """Written in a hidden folder beside it, which the next run finds again if this one is killed."""
+
+    def __init__(self, path: File, inputs: Iterable[File], overwrite: bool, fsync: bool) -> None:
         refuse_if_holding(path, inputs)
         if path.is_dir():
             raise UsageError(f"{path} is a folder. End the name with '/' to write parts into it.")
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a regular file.")
-        self._name, self._path, self._overwrite = path, path.resolve(), overwrite
-        self._refuse_existing()
-        self._temporary = temporary_in(self._path.parent)
+        self._name, self._path, self._overwrite, self._fsync = path, path.resolve(), overwrite, fsync
+        self._hidden = self._path.with_name(TEMPORARY_PREFIX + digest(self._path.name))
+        self._lease = Lease(self._hidden, "run")
+        self._draft: Draft | None = None
 
-    def open(self, part: int = 0) -> BinaryIO:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        return self._temporary.open("xb")
-
-    def commit(self) -> None:
-        self._refuse_existing()  # another run may have finished meanwhile
-        self._temporary.replace(self._path)
-
-    def discard(self) -> None:
-        with contextlib.suppress(OSError):
-            self._temporary.unlink()
-
-    def _refuse_existing(self) -> None:
+    def check(self) -> None:
         if self._path.exists() and not self._overwrite:
             raise already_there(self._name)
 
+    def claim(self, waits: bool = False) -> None:
+        """`waits` for another run to end, in place of refusing."""
+        self.check()
+        if not self._lease.take(lambda label: True, waits):
+            raise busy(self._name)
+        for left_over in self._hidden.iterdir():
+            if left_over.suffix == ".tmp":
+                left_over.unlink(missing_ok=True)
 
-class PipeTarget:
+    def open(self, part: int) -> BinaryIO:
+        self._draft = Draft(self._hidden / f"_{os.urandom(6).hex()}.tmp", self._fsync)
+        return self._draft.file
+
+    def finish(self, part: int) -> None:
+        assert self._draft
+        self._draft.flush()
+
+    def commit(self) -> None:
+        assert self._draft
+        self.check()  # something else may have written it meanwhile
+        if not self._lease.is_held():
+            raise busy(self._name)
+        self._draft.save_as(self._path)
+        if self._fsync:
+            flush_folders([self._path.parent])
+
+    def release(self) -> None:
+        if self._draft:
+            self._draft.discard()
+        self._lease.release()
+
+
+class PipeTarget(Target):
     # The start of an Arrow message that never comes, so that the next program fails too.
     _CUT_SHORT = b"\xff\xff\xff\xff\x08\x00\x00\x00"
 
     def __init__(self) -> None:
         if sys.stdout.isatty():
             raise UsageError("'-o -' writes an Arrow IPC stream, and standard output is a terminal. Pipe it.")
-        self._is_unfinished = False
+        self._unfinished: BinaryIO | None = None
 
     def open(self, part: int) -> BinaryIO:
-        self._is_unfinished = True
-        return os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        self._unfinished = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        return self._unfinished
+
+    def finish(self, part: int) -> None:
+        assert self._unfinished
+        self._unfinished.close()
 
     def commit(self) -> None:
-        self._is_unfinished = False
+        self._unfinished = None
 
-    def discard(self) -> None:
-        if self._is_unfinished:
+    def release(self) -> None:
+        if self._unfinished:
+            with contextlib.suppress(OSError):
+                self._unfinished.close()
             with contextlib.suppress(OSError):
                 os.write(sys.stdout.fileno(), self._CUT_SHORT)

@@ -4,12 +4,12 @@ import codecs
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from seqfeat.errors import DataError, RowError, shown
+from seqfeat.io.files import File
 from seqfeat.io.limits import MOST_LINE_BYTES
 from seqfeat.io.packed import leading_bytes, packing, reading, unpacked
 
@@ -38,7 +38,7 @@ def whole_lines(data: bytes) -> int:
 class TextFile:
     """Offsets count from the start of the unpacked text, as `blocks` gives it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: File) -> None:
         self.path, self.name = path, str(path)
         self.warnings: list[str] = []
         with unpacked(path) as file:

@@ -12,12 +12,12 @@ from seqfeat.errors import DataError, RowError
 from seqfeat.io.formats.layout import ResultColumn
 from seqfeat.io.tables import OpenTable
 from seqfeat.ops.columns import Column, Frame
-from seqfeat.ops.feature import Counts, Device, Feature, Result, Running, cast
+from seqfeat.ops.feature import Counts, Device, Feature, Need, Result, Running, cast
 from seqfeat.ops.graph.gradient import Gradient
 from seqfeat.ops.graph.hops import propagate
 from seqfeat.ops.graph.network import Network
 from seqfeat.ops.graph.sources import Sources, on_device
-from seqfeat.ops.lookup import row_finder, shown_id
+from seqfeat.ops.lookup import needs_of, row_finder, shown_id
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
 from seqfeat.ragged import Values
 
@@ -58,6 +58,11 @@ class Graph(_OnGraph):
         columns += [ResultColumn("in_degree", "int64")] * options.count
         self.results = [Result(column, sources.vector_name) for column in columns]
 
+    def needs(self) -> list[Need]:
+        options = self._options
+        hops = min(2, options.hops) if options.last_hop else options.hops
+        return self.sources.needs(self._work_type, hops * len(options.reduce), sorts=1)
+
     def workload(self, count: Callable[[Column], float]) -> Workload:
         return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
 
@@ -91,6 +96,11 @@ class GraphGrad(_OnGraph):
     def load(self) -> None:
         super().load()
         _ = self._grad.loaded
+
+    def needs(self) -> list[Need]:
+        matrices = 1 + (self._options.reduce != "sum") + (self._grad.key_type is not None)
+        grad = needs_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
+        return [*self.sources.needs(self._work_type, matrices, sorts=2), grad]
 
     def workload(self, count: Callable[[Column], float]) -> Workload:
         return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)

@@ -10,6 +10,7 @@ from seqfeat.backends.ids import UNKNOWN
 from seqfeat.backends.interface import Backend
 from seqfeat.errors import DataError, RowError
 from seqfeat.io.edges import End
+from seqfeat.ops.feature import cast
 from seqfeat.ops.graph.sources import Sources, on_device
 from seqfeat.ops.grouping import Groups, stable_sort
 from seqfeat.ops.lookup import RowFinder, row_finder, shown_id
@@ -124,7 +125,7 @@ class Network:
         if self.values is None:
             out = self._xp.bincount(self.senders).astype(np.float64)
             self.degrees = out, self.backend.to_device(self.by_receiver.sizes.astype(np.float64))
-            self.values = self.scales().astype(dtype)
+            self.values = cast(self.backend, self.scales(), dtype)
             return
         out, into = (
             groups.sums(self.backend, self.values)[:, 0] for groups in (self.by_sender, self.by_receiver)
@@ -137,7 +138,7 @@ class Network:
                     "to less than 0, and --norm sym takes the root of that."
                 )
         self.degrees = out, into
-        self.values = (self.values * self.scales()).astype(dtype)
+        self.values = cast(self.backend, self.values * self.scales(), dtype)
 
     def _keep(self, edges: Array) -> None:
         self.senders, self.receivers = self.senders[edges], self.receivers[edges]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,13 +11,17 @@ from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, work_type
 from seqfeat.errors import DataError, UsageError
 from seqfeat.io.edges import OpenEdges, open_edges
+from seqfeat.io.files import File
 from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.limits import physical_memory
 from seqfeat.io.tables import OpenTable, open_file, open_keys
+from seqfeat.machine import available_memory
+from seqfeat.ops.feature import Need
+from seqfeat.ops.lookup import needs_of
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.table import Table
 
 _BYTES_PER_RECEIVER = 64  # offsets and counts
+_BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its place in a route; its key and its order
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Sources:
             raise UsageError(f"--norm needs one weight for each edge, and {column!r} holds vectors.")
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> list[File]:
         return [*self.edges.files, *self.receivers.files]
 
     @property
@@ -65,6 +68,20 @@ class Sources:
     def workload(self, hops: int, sorts: int) -> Workload:
         edges = self.edges.length * (1 + self.options.undirected)
         return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
+
+    def needs(self, dtype: str, matrices: int, sorts: int) -> list[Need]:
+        """`matrices` have a vector for each node, in `dtype`, beside the nodes' own."""
+        options, nodes, number = self.options, self.nodes, np.dtype(dtype).itemsize
+        value_bytes = number * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
+        edges = self.edges.length * (1 + options.undirected) + nodes.length * options.self_loops
+        each_edge = _BYTES_PER_EDGE + _BYTES_PER_SORT * (sorts + options.dedupe) + 2 * value_bytes
+        as_read = self.edges.held_bytes + self.edges.length * (16 + value_bytes)
+        rows, copies = max(nodes.length, self.receivers.length), matrices + (nodes.dtype != dtype)
+        return [
+            *map(needs_of, dict.fromkeys([nodes, self.receivers])),
+            Need(f"the edges of {self.edges.name}", as_read, edges * each_edge),
+            Need("the graph's results", 0, rows * (_BYTES_PER_RECEIVER + copies * nodes.width * number)),
+        ]
 
     def load(self) -> None:
         _ = self.edges.loaded, self.nodes.loaded, self.receivers.loaded
@@ -88,7 +105,7 @@ class Sources:
 
 def numbered_receivers(count: int, width: int) -> OpenTable:
     size = count * (4 * width + _BYTES_PER_RECEIVER)
-    if size > physical_memory():
+    if size > available_memory():
         raise UsageError(
             f"--out-size {count} needs {size / 2**30:,.0f} GB, more than this machine has. If the "
             "receivers' ids are not row numbers, list them in --receivers."

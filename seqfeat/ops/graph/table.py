@@ -5,7 +5,7 @@ from dataclasses import replace
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
 from seqfeat.io.tables import FOR_GRAPH, TableFile, open_table
-from seqfeat.ops.feature import Counts, cast
+from seqfeat.ops.feature import Counts, Need, cast
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.ops.lookup import Vectors
@@ -42,6 +42,9 @@ class PropagatedVectors(Vectors):
 
     def load(self) -> None:
         self._graph.load()
+
+    def needs(self) -> list[Need]:
+        return self._graph.needs()
 
     def workload(self) -> Workload:
         return self._graph.workload(lambda _: 0)

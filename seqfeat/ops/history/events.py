@@ -14,7 +14,7 @@ from seqfeat.io.tables import OpenTable
 from seqfeat.io.views import View
 from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
 from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device
+from seqfeat.ops.feature import Counts, Device, Need
 from seqfeat.ops.history.entries import Cells, Entries, Rules
 from seqfeat.ops.history.log import EventLog
 from seqfeat.ops.history.reading import Read, comparable, read_of, single, times_of
@@ -24,6 +24,7 @@ from seqfeat.ops.sequences import IDS_NEED_TABLE
 from seqfeat.options.pool import PoolOptions
 
 Kept = TypeVar("Kept")
+_BYTES_PER_SORTED_EVENT = 40  # its key, its time, its place, and room to sort them
 
 
 class Events:
@@ -86,6 +87,15 @@ class EventHistories(Source):
         if not self._prepared:
             _ = self._cells
 
+    def needs(self) -> list[Need]:
+        """Each column is held as it was read, and again in order of time."""
+        rows, numbers = self._events.rows, int(self._weights is not None)
+        for read, width in zip(self.columns, self.widths, strict=True):
+            numbers += bool(read.ids) + ((width or 1) if read.values else 0)
+        name = f"the events of {rows.name}"
+        on_host = rows.held_bytes + rows.count() * (_BYTES_PER_SORTED_EVENT + 8 * numbers)
+        return [Need(name, on_host, rows.count() * 8 * numbers)]
+
     def some_times(self) -> Array:
         times = self._log.sorted.times
         return times[:: 1 + len(times) // 1000]
@@ -98,8 +108,11 @@ class EventHistories(Source):
                 for cells, own in zip(self._cells, rules, strict=True)
             ]
             del self._cells
-        counts.add_skipped(events=self._events.rows.count() - len(log.order))
+        counts.skipped[0] = self._events.rows.count() - len(log.order)
         return functools.partial(self._histories, self._prepared[key])
+
+    def leave_device(self) -> None:
+        self._prepared.clear()
 
     def _histories(self, entries: list[Entries], frame: Frame) -> list[tuple[Timeline, Entries]]:
         timeline = self._log.sorted.timeline(self._key.of(frame))

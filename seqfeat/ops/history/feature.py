@@ -15,7 +15,7 @@ from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.interface import Backend, Decay, Pooler, Slot
 from seqfeat.errors import in_column
 from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Running
+from seqfeat.ops.feature import Counts, Device, Feature, Need, Running
 from seqfeat.ops.history.clock import Clock
 from seqfeat.ops.history.doubts import doubts, first_times
 from seqfeat.ops.history.entries import Entries, Rules
@@ -78,6 +78,12 @@ class HistoryPool(Feature):
             samples = (first_times(self._times), source.some_times())
             self.warnings = [*self.warnings, *doubts(self._options, self._times, source.times, samples)]
 
+    def needs(self) -> list[Need]:
+        return self._source.needs()
+
+    def leave_device(self) -> None:
+        self._source.leave_device()
+
     def workload(self, count: Callable[[Column], float]) -> Workload:
         options, columns = self._options, self._source.columns
         if options.events and self._time:
@@ -124,7 +130,7 @@ class HistoryPool(Feature):
             results += [
                 own[name] for name in (*options.reduce, *["count"] * options.count) for own in by_window
             ]
-        self.counts.add(counts)
+        self.counts.add(frame, counts)
         return results
 
     def _windows(self, timeline: Timeline, now: Array, has_time: Array) -> list[_Ranges]:
@@ -166,7 +172,7 @@ class HistoryPool(Feature):
             row = int((rows == UNKNOWN).argmax())
             with in_column(read.target.name):
                 raise unknown_id_error(row, shown_id(ids(targets), row), self._table.header.name)
-        self.counts.add_skipped(targets=int((rows < 0).sum()) if is_counted else 0)
+        self.counts.add_skipped(frame, targets=int((rows < 0).sum()) if is_counted else 0)
         return rows
 
     def _reduce(

@@ -47,7 +47,7 @@ class StoredHistories(Source):
             entries_of(column, frame) if column else None for column in (self._weights, self._times)
         )
         timeline, order = _in_order_of_time(times) if times else (None, None)
-        counts.add_skipped(events=times.entries.null_count if times else 0)
+        counts.add_skipped(frame, events=times.entries.null_count if times else 0)
         histories = []
         for read, values, own_rules in zip(self.columns, self._values, rules, strict=True):
             with in_column(read.name):

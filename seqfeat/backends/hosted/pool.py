@@ -1,0 +1,149 @@
+"""Pooling in steps. The card gets the whole table, some of its columns, or the rows that a step reads."""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqfeat.arrays import Array, Positions, allocate, contiguous
+from seqfeat.backends.hosted.steps import Steps, runs
+from seqfeat.backends.ids import PADDING
+from seqfeat.backends.interface import Backend, Compared, Pooled, Pooler, Reduction, Slot
+from seqfeat.errors import GpuMemoryError
+from seqfeat.table import Table
+
+_ALIGNED_COLUMNS = 4  # keeps the kernels' loads wide
+_ALL = slice(None)
+
+
+class HostedPooler:
+    def __init__(self, steps: Steps, host: Backend, table: Table | None, is_alone: bool) -> None:
+        """One that `is_alone` on the card may fill it for a call."""
+        self._steps, self._table, self._is_alone = steps, table, is_alone
+        self._finder = host.pooler(table)
+        self._whole: Pooler | None = None
+        if table and table.values.nbytes <= steps.spare_bytes():
+            with contextlib.suppress(GpuMemoryError):
+                self._whole = self._on_card(table.values)
+
+    def rows(self, ids: Array) -> Positions:
+        return self._finder.rows(ids)
+
+    def by_row(self) -> "HostedPooler":
+        twin = copy.copy(self)
+        twin._finder = self._finder.by_row()
+        return twin
+
+    def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
+        stride = self._table.width if self._table else slots[0].entries.shape[1]
+        shape, width = (len(slots), len(slots[0].starts)), stride - reduction.first_column
+        results = {name: allocate((*shape, width), reduction.result_type) for name in reduction.reducers}
+        pooled = Pooled(results, allocate(shape, np.int64), allocate(shape, np.int64))
+
+        def fill(step: int) -> None:
+            if not (columns := self._columns_at_once(reduction, slots)):
+                self._fill(pooled, reduction, slots, step, self._whole, _ALL)
+                return
+            assert self._table
+            for some in (slice(first, first + columns) for first in range(0, width, columns)):
+                self._fill(pooled, reduction, slots, step, self._on_card(self._table.values[:, some]), some)
+
+        self._steps.run(fill)
+        return pooled
+
+    def compare(self, slot: Slot, targets: Positions) -> Compared:
+        results = allocate((len(Compared._fields), len(targets)), np.float64)
+
+        def fill(step: int) -> None:
+            sizes = (slot.ends - slot.starts + 2) * self._entry_bytes(slot, self._whole, _ALL)
+            for some in runs(sizes, step):
+                with self._steps.turn:
+                    results[:, some] = self._compare(_packed(slot, some, _ALL), targets[some])
+
+        self._steps.run(fill)
+        return Compared(*results)
+
+    def _compare(self, slot: Slot, targets: Positions) -> Compared:
+        if self._whole or not self._table:
+            return (self._whole or self._steps.gpu.pooler(None)).compare(slot, targets)
+        pooler, rows = self._gathered(np.concatenate([targets, slot.entries]))
+        return pooler.compare(replace(slot, entries=rows[len(targets) :]), rows[: len(targets)])
+
+    def _columns_at_once(self, reduction: Reduction, slots: Sequence[Slot]) -> int:
+        """0 unless the table goes in slices, which pays where a call reads each row several times."""
+        table = self._table
+        if self._whole or not (table and self._is_alone) or reduction.cvm or reduction.first_column:
+            return 0
+        if sum(int((slot.ends - slot.starts).sum()) for slot in slots) <= len(table.values):
+            return 0
+        self._steps.gpu.free_memory()
+        columns = max(0, self._steps.spare_bytes()) // max(1, table.values[:, 0].nbytes)
+        return columns if columns < _ALIGNED_COLUMNS else columns - columns % _ALIGNED_COLUMNS
+
+    def _fill(
+        self,
+        into: Pooled,
+        reduction: Reduction,
+        slots: Sequence[Slot],
+        step: int,
+        pooler: Pooler | None,
+        columns: slice,
+    ) -> None:
+        """`pooler` has those columns of every row, if there is one."""
+        width = into.results[reduction.reducers[0]][..., columns].shape[-1]
+        for index, slot in enumerate(slots):
+            entry_bytes = self._entry_bytes(slot, pooler, columns) + width * len(reduction.reducers) // 4
+            row_bytes = 64 + 8 * width * (len(reduction.reducers) + (slot.carried is not None))
+            for some in runs((slot.ends - slot.starts).astype(np.int64) * entry_bytes + row_bytes, step):
+                with self._steps.turn:
+                    own = self._pool(reduction, _packed(slot, some, columns), pooler)
+                into.counts[index, some], into.unknown[index, some] = own.counts[0], own.unknown[0]
+                for name, values in own.results.items():
+                    into.results[name][index, some, columns] = values[0]
+
+    def _pool(self, reduction: Reduction, slot: Slot, pooler: Pooler | None) -> Pooled:
+        if not self._table:
+            return self._steps.gpu.pooler(None).pool(reduction, [slot])
+        rows = self.rows(slot.entries)
+        if pooler is None:
+            pooler, rows = self._gathered(rows)
+        return pooler.pool(reduction, [replace(slot, entries=rows)])
+
+    def _entry_bytes(self, slot: Slot, pooler: Pooler | None, columns: slice) -> int:
+        vector = self._table.values[:1].nbytes if self._table and not pooler else 0
+        weights = 0 if slot.weights is None else 8 * _columns_of(slot.weights[:1], columns).size
+        return slot.entries[:1].nbytes + vector + weights + 8 * (slot.decay is not None)
+
+    def _gathered(self, rows: Positions) -> tuple[Pooler, Positions]:
+        """A table of only those rows, and their places in it. Negative ones stay as they are."""
+        assert self._table
+        distinct, places = np.unique(rows, return_inverse=True)
+        negatives = int(np.searchsorted(distinct, 0))
+        values = self._table.values.take(distinct[negatives:], axis=0)
+        return self._on_card(values), np.where(rows < 0, rows, places - negatives)
+
+    def _on_card(self, values: Array) -> Pooler:
+        return self._steps.gpu.pooler(Table("a step", contiguous(values), padding_id=PADDING))
+
+
+def _columns_of(weights: Array, columns: slice) -> Array:
+    return weights[:, columns] if weights.ndim == 2 else weights
+
+
+def _packed(slot: Slot, rows: slice, columns: slice) -> Slot:
+    """Those rows, with no entries but their own."""
+    own = slot.rows(rows)
+    offsets = np.concatenate([[0], np.cumsum(own.ends - own.starts)])
+    places: slice | Positions = slice(int(own.starts[0]), int(own.ends[-1]))
+    if not np.array_equal(own.starts[1:], own.ends[:-1]):
+        places = np.arange(offsets[-1]) + np.repeat(own.starts - offsets[:-1], np.diff(offsets))
+    return Slot(
+        offsets[:-1],
+        offsets[1:],
+        slot.entries[places],
+        weights=None if slot.weights is None else _columns_of(slot.weights[places], columns),
+        carried=None if slot.carried is None else slot.carried[rows, columns],
+        decay=own.decay and own.decay._replace(times=own.decay.times[places]),
+    )

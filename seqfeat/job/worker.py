@@ -1,0 +1,161 @@
+"""What a cluster's workers run. They are told the job and its row groups, and read the data themselves."""
+
+import asyncio
+import gc
+import os
+import socket
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from seqfeat import __version__
+from seqfeat.arrays import Array
+from seqfeat.backends import devices
+from seqfeat.errors import DataError, SeqfeatError
+from seqfeat.io.files import absolute, file_at
+from seqfeat.io.output import Output
+from seqfeat.io.targets.folder import job_digest
+from seqfeat.io.targets.record import FOLDER
+from seqfeat.io.targets.staging import Portion, Staging
+from seqfeat.job import identity, outputs
+from seqfeat.job.features import Opened
+from seqfeat.job.plan import Plan
+from seqfeat.job.report import Outcome, Stopwatch
+from seqfeat.job.runner import Runner, arrow_threads
+from seqfeat.job.start import Starter
+from seqfeat.machine import available_threads
+from seqfeat.options.job import JobSpec
+
+_SECONDS_UNTIL_ABANDONED = 600  # by a client that was killed
+
+
+class Order(NamedTuple):
+    """The same for all of a job's tasks."""
+
+    token: str
+    job: JobSpec  # with absolute paths
+    ranks: Mapping[Any, int]  # by a worker's name: its place among those that see the same GPUs
+    threads: int | None  # for each worker, where the client decides
+    memory: int | None
+
+
+class Receipt(NamedTuple):
+    worker: str
+    outcome: Outcome
+    stages: dict[str, float]
+    counts_at_start: list[Array]  # every worker has these, so they count once
+    counts: list[Array]
+
+
+class Survey(NamedTuple):
+    name: Any
+    version: str
+    gpus: tuple[str, str | None]  # workers for which this is equal see the same ones
+
+
+class _Session:
+    """One job on one worker. It does a task at a time, on all its threads, so that its budgets hold."""
+
+    def __init__(self, order: Order) -> None:
+        self._order, self.lock = order, threading.Lock()
+        self._started: tuple[Plan, Runner] | None = None
+        self._clock = Stopwatch()
+        self._counts_at_start: list[Array] = []
+        self._is_cancelled, self.last_used = False, time.monotonic()
+
+    def do(self, portions: Sequence[Portion], worker: Any) -> Receipt:
+        threads = self._order.threads or min(worker.state.nthreads, available_threads())
+        with self.lock, arrow_threads(threads):
+            self._stop_if_cancelled()
+            plan, runner = self._started = self._started or self._start(portions, worker, threads)
+            portions, options = _as_seen_here(plan, portions), plan.options
+            assert options.output
+            before = [each.numbers.copy() for each in plan.counts]
+            staging = Staging(file_at(options.output), portions, options.fsync)
+            with Output(options.output, plan.layout, options.compression, staging) as output:
+                rows = runner.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
+            counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
+            outcome, self.last_used = runner.outcome(rows), time.monotonic()
+            outcome.warnings.extend(plan.warnings)
+            return Receipt(str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts)
+
+    def end(self) -> None:
+        """It stays listed, so that a task which was already on its way does nothing."""
+        self._is_cancelled = True
+        with self.lock:
+            self._started = None
+        gc.collect()
+
+    def _stop_if_cancelled(self, *_: object) -> None:
+        if self._is_cancelled:
+            raise SeqfeatError("the job was cancelled.")
+
+    def _start(self, portions: Sequence[Portion], worker: Any, threads: int) -> tuple[Plan, Runner]:
+        order, job = self._order, self._order.job
+        assert job.run.output
+        if not (file_at(job.run.output) / FOLDER).exists():
+            raise SeqfeatError(f"{file_at(job.run.output)} is not on a disk or store that the workers share.")
+        gpu = order.ranks.get(worker.name, 0) % max(1, devices.gpu_count() if job.run.device != "cpu" else 0)
+        starter = Starter(job.run, threads, self._clock, gpu)
+        try:
+            with self._clock.stage("plan"):
+                plan = Plan(job, Opened())
+                if job_digest(identity.job_settings(job)) != portions[0].key.job:
+                    raise DataError(
+                        "a table, edge list or event log differs from the one that the job began with."
+                    )
+            runner = Runner(
+                plan, starter, threads, self._clock, order.memory or worker.memory_manager.memory_limit
+            )
+            runner.start(outputs.spans_of(plan, _as_seen_here(plan, portions)))
+            _ = runner.engine
+        finally:
+            starter.close()
+        self._counts_at_start = [each.numbers.copy() for each in plan.counts]
+        return plan, runner
+
+
+_sessions: dict[str, _Session] = {}
+_sessions_lock = threading.Lock()
+
+
+def do(order: Order, portions: Sequence[Portion]) -> Receipt | SeqfeatError:
+    """An error is returned, because Dask would log one that is raised."""
+    from distributed import get_worker
+
+    with _sessions_lock:
+        for token, each in list(_sessions.items()):
+            is_idle = time.monotonic() - each.last_used > _SECONDS_UNTIL_ABANDONED and not each.lock.locked()
+            if is_idle and token != order.token:
+                del _sessions[token]
+        session = _sessions.setdefault(order.token, _Session(order))
+    try:
+        return session.do(portions, get_worker())
+    except SeqfeatError as error:
+        return SeqfeatError(str(error)) if error.exit_status == 1 else error
+
+
+def survey(dask_worker: Any) -> Survey:
+    return Survey(
+        dask_worker.name, __version__, (socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    )
+
+
+async def end(token: str) -> None:
+    """Stops the job's task, if one is running, and frees its tables."""
+    if session := _sessions.get(token):
+        await asyncio.to_thread(session.end)
+
+
+def _as_seen_here(plan: Plan, portions: Sequence[Portion]) -> list[Portion]:
+    """A part that has landed since the client planned may have moved the others' numbers."""
+    parts, own = plan.rows.output_parts, []
+    numbers = {absolute(part.path): number for number, part in enumerate(parts)}
+    for portion in portions:
+        assert portion.watched
+        number = numbers.get(file := portion.watched[0])
+        if number is None or identity.sources(plan, [parts[number]]) != [portion.key.source]:
+            raise DataError(f"{file}, or the input's schema, has changed since the job began.")
+        own.append(portion._replace(part=number))
+    return own
