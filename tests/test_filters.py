@@ -129,7 +129,7 @@ def test_only_the_chosen_partitions_are_replaced(on_cpu):
         save(f"in/day={day}/a.parquet", {"x": [1.0]})
     on_cpu.ok("in", "-c", "x", "-o", "out", "--where", "day is not null")
     on_cpu.ok("in", "-c", "x", "-o", "out", "--where", "day = 2", "--overwrite", "--name", "new")
-    assert [pq.read_schema(path).names for path in sorted(Path("out").glob("*/*"))] == [
+    assert [pq.read_schema(path).names for path in sorted(Path("out").glob("day=*/*"))] == [
         ["x", "x_sum"],
         ["x", "new"],
     ]

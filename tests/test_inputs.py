@@ -144,7 +144,10 @@ def test_a_damaged_part_is_named_and_leaves_no_output(on_cpu, damage, output):
     part("in/0.parquet", 1)
     path = part("in/1.parquet", 2)
     path.write_bytes(damage(path.read_bytes()))
-    assert "in/1.parquet" in on_cpu.refuses(1, "in", "-c", "x", "--threads", 1, output=output)
+    assert on_cpu.run("pool", "in", "-c", "x", "--threads", 1, "-o", output) == 1
+    assert ("in/1.parquet" in on_cpu.stderr, "unexpected" in on_cpu.stderr) == (True, False)
+    left = {path.parts[:2] for path in Path().rglob("*") if path.is_file() and path.parts[0] != "in"}
+    assert left == ({("out", "_seqfeat")} if "kept out of readers' sight" in on_cpu.stderr else set())
 
 
 def test_page_checksums_are_verified(on_cpu):

@@ -35,7 +35,7 @@ DECLARED = {
     "npy header": (b"\x93NUMPY\x02\0\0\0\0\x7f{", "header of 2,130,706,432 bytes is over the limit"),
     "safetensors header": (b"\0\0\0\x7f\0\0\0\0{}", "is over the limit of 104,857,600"),
     "word2vec width": (b"1 999999999\na \0\0\0\0", "over the limit of 16,777,216"),
-    "word2vec count": (b"999999999999 300\na \0\0\0\0", "more than this machine has"),
+    "word2vec count": (b"999999999999 300\na \0\0\0\0", "more than this machine or container has"),
     "word2vec count in text": (b"99999999 2\na 1 2\n", "declares 99,999,999 vectors, and it holds 1"),
     "columns": (b"0.5," * limits.MOST_COLUMNS + b"1\n", "more columns than the limit"),
     "JSON keys": (b"".join(b'{"m": {"%d": 1}}\n' % key for key in range(30_000)), "more different keys"),

@@ -11,13 +11,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.conftest import save
+from tests.nightly import left_overs
 
 ROWS = {"id": [7, 8], "x": pa.array([[[1, 2], [3, 4]], []], pa.list_(pa.list_(pa.float32())))}
 OVERWRITE = ("-c", "x", "--overwrite")
 
 
 def files(folder):
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file())
+    """But for its record."""
+    found = (path for path in Path(folder).rglob("*") if path.is_file() and path.parent.name != "_seqfeat")
+    return sorted(str(path.relative_to(folder)) for path in found)
 
 
 def test_parquet_and_arrow_files_hold_the_same(seqfeat):
@@ -111,7 +114,7 @@ def test_overwrite_replaces_only_this_runs_partitions(on_cpu):
     on_cpu.ok("new", "-o", "out", *OVERWRITE)
     assert files("out") == ["_SUCCESS", "_notes", "day=1/a.parquet", "day=2/a.parquet"]
     assert pq.read_table("out")["x_sum"].to_pylist() == [2, 1]
-    assert sorted(path.name for path in Path("out").iterdir()) == ["_SUCCESS", "_notes", "day=1", "day=2"]
+    assert left_overs("out") == []
 
 
 def test_overwrite_refuses_what_seqfeat_did_not_write(on_cpu):

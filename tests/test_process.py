@@ -78,16 +78,21 @@ def test_output_is_hidden_until_complete_and_removed_on_a_signal(signal_number, 
     def heed_interrupts():  # a shell's background jobs ignore them
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
+    def is_written(path):
+        return path.suffix == ".tmp" or ".draft." in path.name
+
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_interrupts
     ) as process:
         process.stdin.write(stream(pa.concat_tables([ROWS] * 20))[:-END_OF_STREAM_BYTES])
         process.stdin.flush()
-        while not (names := [path.name for path in Path().iterdir()]) and process.poll() is None:
+        while (
+            not (files := [path for path in Path().rglob("*") if is_written(path)]) and process.poll() is None
+        ):
             time.sleep(0.01)
         process.send_signal(signal_number)
         assert (process.wait(60), process.stderr.read()) == (128 + signal_number, b"")
-    assert [name[0] for name in names] == ["."]
+    assert [(file.parent.name[0] in "._", file.name[0]) for file in files] == [(True, "_")]
     assert not list(Path().iterdir())
 
 
@@ -158,10 +163,11 @@ def test_a_table_too_large_for_the_card(on_cpu, tmp_path_factory):
             file, {"descr": "<f4", "fortran_order": False, "shape": (2**32, 64)}
         )
         file.truncate(file.tell() + 2**40)
-    message = on_cpu.refuses(1, {"x": [[0]]}, "-c", "x", "--table", table, "--device", "cuda")
+    np.load(table, mmap_mode="r+")[[0, -1]] = [[1], [20]]
+    on_cpu.device = "cuda"
+    out = on_cpu.pool({"x": [[0, 2**32 - 1, 5]]}, "-c", "x", "--table", table)
     table.unlink()
-    assert "out of memory" in message
-    assert "--device cpu" in message
+    assert (out["x_sum"].to_pylist(), on_cpu.report["served_from_host"]) == ([[21] * 64], True)
 
 
 @pytest.mark.parametrize("cuda", [12, 13])

@@ -65,7 +65,7 @@ class Cluster:
                 futures.append(
                     client.submit(functools.partial(worker.do, order, bundle), key=key, priority=-number)
                 )
-            for future in as_completed(futures):
+            for future in as_completed(futures, loop=client.loop):
                 if isinstance(receipt := future.result(), SeqfeatError):
                     raise receipt
                 receipts.append(receipt)

@@ -1,0 +1,131 @@
+"""Shards give the rows, bits and order of one run."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqfeat.io.rows import Span
+from seqfeat.stream import shares
+from tests import nightly
+from tests.conftest import write
+from tests.nightly import FLAGS, ended, is_finished, left_overs, rows_of, run, save_part, seen, start
+
+
+@pytest.fixture(autouse=True)
+def inputs(on_cpu):
+    nightly.save_inputs()
+    save_part("in/day=2/part-3.parquet", seed=9, rows=3000)  # large enough to be cut
+
+
+def test_three_at_once(seqfeat):
+    whole = run(seqfeat, "single")
+    flags = [("--shard", f"{n}/3", "--device", seqfeat.device, "--report", f"{n}.json") for n in range(3)]
+    assert list(map(ended, [start("out", *own) for own in flags])) == [(0, "")] * 3
+    assert (rows_of("out").equals(rows_of("single")), is_finished("out"), left_overs("out")) == (
+        True,
+        True,
+        [],
+    )
+    assert any(".piece-" in name for name in seen("out"))
+    assert pq.read_table("out").equals(pq.read_table("single"))
+    assert pl.read_parquet("out").equals(pl.read_parquet("single"))
+    reports = [json.loads(Path(f"{n}.json").read_text()) for n in range(3)]
+    assert sum(report["ids"] for report in reports) == whole["ids"]
+    assert max(report["rows"] for report in reports) <= 1.5 * whole["rows"] / 3
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_success_appears_with_the_last(on_cpu, order):
+    for done, share in enumerate(order, start=1):
+        report = run(on_cpu, "out", "--shard", f"{share}/3")
+        assert report["awaited_shards"] == sorted(order[done:])
+        assert report["complete"] == is_finished("out") == (done == 3)
+    assert "already exists" in on_cpu.refuses(2, "in", *FLAGS, "--shard", "0/3", output="out")
+    assert run(on_cpu, "out", "--shard", "0/3", "--resume")["parts"] == 0
+
+
+def test_more_shards_than_row_groups(on_cpu):
+    rows = save_part("small.parquet", seed=1, rows=150)
+    run(on_cpu, "single", rows=rows)
+    assert sum(run(on_cpu, "out", "--shard", f"{n}/5", rows=rows)["rows"] for n in (4, 0, 1, 3, 2)) == 150
+    assert (rows_of("out").equals(rows_of("single")), is_finished("out"), left_overs("out")) == (
+        True,
+        True,
+        [],
+    )
+
+
+def test_an_old_output_stays_whole_until_the_last_shard_replaces_it(on_cpu):
+    run(on_cpu, "out")
+    old = seen("out")
+    nightly.save_table(seed=1)
+    for share in range(3):
+        assert (seen("out") == old, is_finished("out")) == (True, True)
+        run(on_cpu, "out", "--shard", f"{share}/3", "--overwrite")
+    run(on_cpu, "single")
+    assert (rows_of("out").equals(rows_of("single")), left_overs("out")) == (True, [])
+
+
+@pytest.mark.parametrize("ways", [1, 2, 4])
+def test_another_number_of_shards_goes_on_without_doubling_a_row(on_cpu, ways):
+    run(on_cpu, "single")
+    for share in (0, 2):
+        run(on_cpu, "out", "--shard", f"{share}/3")
+    for share in range(ways):
+        run(on_cpu, "out", "--shard", f"{share}/{ways}", "--resume")
+    assert (rows_of("out").equals(rows_of("single")), is_finished("out"), left_overs("out")) == (
+        True,
+        True,
+        [],
+    )
+
+
+def test_the_next_night(on_cpu):
+    for share in range(3):
+        run(on_cpu, "out", "--shard", f"{share}/3", "--resume")
+    save_part("in/day=3/part-0.parquet", seed=12, rows=6000)
+    assert sum(run(on_cpu, "out", "--shard", f"{n}/3", "--resume")["rows"] for n in range(3)) == 6000
+    run(on_cpu, "single")
+    assert (rows_of("out").equals(rows_of("single")), is_finished("out")) == (True, True)
+
+
+def test_a_shard_of_another_job_is_refused(on_cpu):
+    run(on_cpu, "out", "--shard", "0/2")
+    assert "'--last' changed" in on_cpu.refuses(2, "in", *FLAGS, "--shard", "1/2", "--last", 3, output="out")
+
+
+def test_text_parts(on_cpu):
+    shutil.rmtree("in")
+    for number in range(4):
+        write(f"in/{number}.csv", "row,ids\n" + f"{number},[1 2 {number}]\n" * 5)
+    run(on_cpu, "single")
+    assert [run(on_cpu, "out", "--shard", f"{share}/2")["rows"] for share in range(2)] == [10, 10]
+    assert seen("out") == seen("single")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--shard 3/3", "--shard 1", "--shard -1/2", "--shard 0/2 --cluster local", "--workers 2"]
+)
+def test_wrong_calls(on_cpu, flags):
+    assert flags.split()[0] in on_cpu.refuses(2, "in", *FLAGS, *flags.split(), output="out")
+
+
+def test_what_needs_all_rows_cannot_be_shared_out(on_cpu):
+    flags = ("--edges", write("edges.csv", "src,dst\n0,0\n"), "--shard", "0/2")
+    assert "all rows at once" in on_cpu.refuses(2, {"x": [[1.0]]}, *flags, output="out", command="graph")
+
+
+@given(st.lists(st.lists(st.integers(0, 1000), max_size=8), max_size=6), st.integers(1, 9))
+def test_pieces_hold_each_row_group_once_and_in_order(counts, ways):
+    parts = [[Span("", 0, rows, rows * 8, 0, None) for rows in part] for part in counts]
+    pieces = shares.cut(parts, ways)
+    assert [part for part, _ in itertools.groupby(part for part, _ in pieces)] == list(range(len(parts)))
+    groups = [(part, group) for part, own in pieces for group in own]
+    assert groups == [(part, group) for part, own in enumerate(counts) for group in range(len(own))]
