@@ -34,7 +34,7 @@ class Times:
         return statistics.median(self.seconds)
 
 
-def _timed(command: list[str], output: Path, cache: Path) -> tuple[float, int]:
+def timed(command: list[str], output: Path, cache: Path) -> tuple[float, int]:
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir()
     environment = os.environ | {"SEQFEAT_CACHE_DIR": str(cache)}
@@ -52,12 +52,12 @@ def race(
     expected, cache = output.with_name("expected"), output.with_name("kernels")
     times = {name: Times() for name in contenders}
     for name in (name for name in contenders if "seqfeat" in name):
-        times[name].first_run = _timed(contenders[name], output, cache)[0]
+        times[name].first_run = timed(contenders[name], output, cache)[0]
     output.rename(expected)
     os.sync()
     for run in range(runs):  # in turns, so that a slow minute falls on all alike
         for name, command in contenders.items():
-            seconds, peak = _timed(command, output, cache)
+            seconds, peak = timed(command, output, cache)
             times[name].seconds.append(seconds)
             times[name].peak_bytes = max(times[name].peak_bytes, peak)
             if run == 0:
@@ -66,12 +66,17 @@ def race(
     return times
 
 
+def machine(gpu: bool) -> str:
+    card = f"{devices.start_cuda('cuda').model}, " if gpu else ""
+    return (
+        f"{card}{len(os.sched_getaffinity(0))} cores ({devices.start_cpu(1).model}); pyarrow {pa.__version__}"
+    )
+
+
 def print_table(title: str, times: dict[str, Times], gpu: bool, peers: tuple[str, ...]) -> None:
     """Speed is against the fastest contender whose name holds one of `peers`."""
-    machine = [devices.start_cuda("cuda").model] if gpu else []
-    machine.append(f"{len(os.sched_getaffinity(0))} cores ({devices.start_cpu(1).model})")
     runs = len(next(iter(times.values())).seconds)
-    click.echo(f"\n{title}; {', '.join(machine)}; pyarrow {pa.__version__}; median of {runs}\n")
+    click.echo(f"\n{title}; {machine(gpu)}; median of {runs}\n")
     medians = (own.median for name, own in times.items() if any(peer in name for peer in peers))
     fastest = min(medians, default=None)
     click.echo("| | seconds | range | speed | peak memory, GB | first run |\n" + "| --- " * 6 + "|")

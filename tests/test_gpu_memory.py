@@ -180,6 +180,42 @@ def test_chunks_shrink_to_what_the_table_leaves(on_gpu, data):
     assert "served_from_host" not in limited
 
 
+@pytest.fixture
+def sparse_table(tmp_path_factory):
+    """Makes one of that many rows, which takes no room on the disk, with numbers in the rows given."""
+    path = tmp_path_factory.mktemp("sparse") / "table.npy"
+
+    def make(count, rows):
+        matrix = np.lib.format.open_memmap(path, "w+", np.float16, (count, WIDTH))
+        matrix[rows] = np.arange(len(rows) * WIDTH).reshape(-1, WIDTH)
+        return path, matrix[rows].astype(np.float32)
+
+    yield make
+    path.unlink()
+
+
+def test_a_table_of_over_two_billion_values(seqfeat, sparse_table):
+    rows = [0, 2**25 - 1, 2**25, 2**25 + 999]
+    table, values = sparse_table(2**25 + 1000, rows)
+    ids = {"x": [rows, rows[2:] * 300, [5]]}
+    out = seqfeat.pool(ids, "-c", "x", "--table", table, "--reduce", "sum,last", "--dtype", "float32")
+    assert out["x_sum"].to_pylist() == [
+        values.sum(0).tolist(),
+        (300 * values[2:].sum(0)).tolist(),
+        [0] * WIDTH,
+    ]
+    assert out["x_last"].to_pylist()[0] == values[-1].tolist()
+    assert "served_from_host" not in seqfeat.report
+
+
+@pytest.mark.gpu
+def test_a_table_too_large_for_the_card(on_cpu, sparse_table):
+    table, values = sparse_table(2**33, [0, 2**33 - 1])
+    on_cpu.device = "cuda"
+    out = on_cpu.pool({"x": [[0, 2**33 - 1, 5]]}, "-c", "x", "--table", table)
+    assert (out["x_sum"].to_pylist(), on_cpu.report["served_from_host"]) == ([values.sum(0).tolist()], True)
+
+
 def test_a_row_that_no_step_can_hold(on_gpu):
     rows = {"x": [[1.0], np.ones(BUDGET // 4).tolist()]}
     message = on_gpu.refuses(1, rows, "-c", "x", "--gpu-memory", BUDGET)

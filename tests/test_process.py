@@ -155,21 +155,6 @@ def test_cuda_never_falls_back_but_auto_does_and_says_so(on_cpu, monkeypatch):
     assert "Warning: ran on the CPU" in on_cpu.stderr
 
 
-@pytest.mark.gpu
-def test_a_table_too_large_for_the_card(on_cpu, tmp_path_factory):
-    table = tmp_path_factory.mktemp("sparse") / "table.npy"
-    with table.open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": (2**32, 64)}
-        )
-        file.truncate(file.tell() + 2**40)
-    np.load(table, mmap_mode="r+")[[0, -1]] = [[1], [20]]
-    on_cpu.device = "cuda"
-    out = on_cpu.pool({"x": [[0, 2**32 - 1, 5]]}, "-c", "x", "--table", table)
-    table.unlink()
-    assert (out["x_sum"].to_pylist(), on_cpu.report["served_from_host"]) == ([[21] * 64], True)
-
-
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_doctor_gives_the_install_command_for_an_unusable_gpu(on_cpu, monkeypatch, cuda):
     monkeypatch.setattr(devices, "driver_cuda_version", lambda: cuda)

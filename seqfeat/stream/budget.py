@@ -37,8 +37,8 @@ class Budget:
         limit, all_held = memory or available or available_memory(), sum(size for _, size in held)
         ideal, chunks = max(CHUNK_BYTES, columns * CHUNK_BYTES_PER_COLUMN), threads * CHUNKS_PER_THREAD
         room = max(limit - all_held, min(limit, NEGLIGIBLE_BYTES))
-        if memory is None:
-            room = min(room // 2, ideal * chunks + threads * decoder_bytes)
+        # More than this would only let results pile up before a slow disk.
+        room = min(room if memory else room // 2, ideal * chunks + threads * decoder_bytes)
         decoders = min(threads, max(1, max(room // 2, room - ideal * chunks) // max(1, decoder_bytes)))
         room = max(room // 2, room - decoders * decoder_bytes)
         budget = cls(

@@ -1,0 +1,111 @@
+"""Peak memory and time with `--memory 512MB`, on inputs of awkward shapes. Needs 25 GB of disk."""
+
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.timing import machine, timed
+
+BUDGET_MB, ALLOWANCE_MB = 512, 300
+TABLE_ROWS = 10_000
+_BLOCK_IDS = 2_000_000  # a file repeats one block of random ids, so that making it takes little memory
+
+
+class Case(NamedTuple):
+    name: str
+    rows: int  # in each file, which is one row group
+    ids: int = 20
+    width: int = 256
+    files: int = 1
+    slots: int = 1
+
+
+CASES = {
+    "giant": Case("2 million rows", 2_000_000),
+    "tenfold": Case("20 million rows", 20_000_000),
+    "long": Case("2.2 billion ids", 2_200_000, ids=1000, width=8),
+    "wide": Case("300 slots", 100_000, ids=4, width=11, slots=300),
+    "tiny": Case("5,000 files", 100, files=5000),
+}
+
+
+def make(case: Case, folder: Path) -> Any:
+    """Gives the sums of one block of rows."""
+    rng = np.random.default_rng(0)
+    table = rng.integers(-8, 9, (TABLE_ROWS, case.width)).astype(np.float32)  # which add up exactly
+    ids = rng.integers(TABLE_ROWS, size=(min(case.rows, _BLOCK_IDS // case.ids), case.ids))
+    block = pa.ListArray.from_arrays(np.arange(len(ids) + 1, dtype=np.int32) * case.ids, ids.ravel())
+    column = pa.chunked_array([block] * (case.rows // len(ids)))
+    (folder / "rows").mkdir()
+    first = folder / "rows" / "0.parquet"
+    pq.write_table(pa.table({f"slot_{n}": column for n in range(case.slots)}), first, case.rows)
+    for number in range(1, case.files):
+        shutil.copy(first, first.with_stem(str(number)))
+    np.save(folder / "table.npy", table)
+    return sum(table[each] for each in ids.T)
+
+
+def check(case: Case, output: Path, sums: Any) -> None:
+    rows = 0
+    for part in output.glob("*.parquet"):
+        file = pq.ParquetFile(part)
+        last = file.read_row_group(file.num_row_groups - 1).column(case.slots - 1)
+        found = last.combine_chunks().flatten().to_numpy().reshape(-1, case.width)
+        if not np.array_equal(found, sums[np.arange(-len(found), 0) % len(sums)]):
+            raise click.ClickException(f"{case.name}: the last rows of {part.name} are wrong")
+        rows += file.metadata.num_rows
+    if rows != case.rows * case.files:
+        raise click.ClickException(f"{case.name}: {rows:,} rows were written")
+
+
+def measure(case: Case, device: str, runs: int, cache: Path) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory(prefix="seqfeat-memory-") as scratch:
+        folder, output = Path(scratch), Path(scratch, "output")
+        sums = make(case, folder)
+        words = ["pool", folder / "rows", "-o", output, "-c", "slot_*", "--table", folder / "table.npy"]
+        words += ["--memory", f"{BUDGET_MB}MB", "--device", device, "--quiet"]
+        command = [sys.executable, "-m", "seqfeat", *map(str, words)]
+        timed([*command[:4], str(_one_row(folder)), *command[5:]], output, cache)  # compiles the kernel
+        measured = []
+        for _ in range(runs):
+            os.sync()
+            measured.append(timed(command, output, cache))
+        check(case, output, sums)
+    return statistics.median(seconds for seconds, _ in measured), max(peak for _, peak in measured)
+
+
+def _one_row(folder: Path) -> Path:
+    pq.write_table(pa.table({"slot_0": [[0]]}), folder / "one.parquet")
+    return folder / "one.parquet"
+
+
+@click.command(help=__doc__)
+@click.argument("cases", type=click.Choice(list(CASES)), nargs=-1)
+@click.option("--device", default="cpu", show_default=True)
+@click.option("--runs", default=3, show_default=True)
+def main(cases: tuple[str, ...], device: str, runs: int) -> None:
+    click.echo(f"{machine(device != 'cpu')}; median of {runs}\n")
+    click.echo("| input | ids in a row | width | seconds | peak memory, MB |\n" + "| --- " * 5 + "|")
+    peaks = []
+    with tempfile.TemporaryDirectory() as cache:
+        for case in (CASES[name] for name in cases or CASES):
+            seconds, peak = measure(case, device, runs, Path(cache))
+            peaks.append(peak >> 20)
+            click.echo(
+                f"| {case.name} | {case.ids * case.slots:,} | {case.width} | {seconds:.2f} | {peaks[-1]} |"
+            )
+    if max(peaks) > BUDGET_MB + ALLOWANCE_MB:
+        raise click.ClickException(f"a peak is more than {ALLOWANCE_MB} MB over the budget")
+
+
+if __name__ == "__main__":
+    main()
