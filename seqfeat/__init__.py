@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from seqfeat.api.table import Table
     from seqfeat.errors import DataError, SeqfeatError, SeqfeatWarning, UsageError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "DataError",
     "Job",

@@ -1,5 +1,6 @@
 """The manual's commands run, and it leaves out no flag or report field."""
 
+import dataclasses
 import doctest
 import re
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 import seqfeat
 from seqfeat.commands import COMMANDS, load
+from seqfeat.job import report
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,8 +67,8 @@ def test_every_flag_is_documented():
 
 def test_every_report_field_is_documented(on_cpu):
     on_cpu.pool({"x": [1.0]}, "-c", "x")
-    report = on_cpu.report
-    fields = [*report, *report["stages"], *report["features"][0], *report["results"][0]]
+    kinds = (report.Report, report.FeatureReport, report.ResultReport)
+    fields = [*on_cpu.report["stages"], *(field.name for kind in kinds for field in dataclasses.fields(kind))]
     assert [field for field in fields if f"`{field}`" not in MANUAL] == []
 
 

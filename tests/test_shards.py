@@ -5,7 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -35,7 +34,6 @@ def test_three_at_once(seqfeat):
     )
     assert any(".piece-" in name for name in seen("out"))
     assert pq.read_table("out").equals(pq.read_table("single"))
-    assert pl.read_parquet("out").equals(pl.read_parquet("single"))
     reports = [json.loads(Path(f"{n}.json").read_text()) for n in range(3)]
     assert sum(report["ids"] for report in reports) == whole["ids"]
     assert max(report["rows"] for report in reports) <= 1.5 * whole["rows"] / 3
@@ -49,6 +47,20 @@ def test_success_appears_with_the_last(on_cpu, order):
         assert report["complete"] == is_finished("out") == (done == 3)
     assert "already exists" in on_cpu.refuses(2, "in", *FLAGS, "--shard", "0/3", output="out")
     assert run(on_cpu, "out", "--shard", "0/3", "--resume")["parts"] == 0
+
+
+def test_other_readers_pass_over_the_record_and_unfinished_files(on_cpu):
+    polars, duckdb = pytest.importorskip("polars"), pytest.importorskip("duckdb")
+    run(on_cpu, "single")
+    for share in range(3):
+        run(on_cpu, "out", "--shard", f"{share}/3")
+    rows = rows_of("single")["row"].to_pylist()
+    assert polars.read_parquet("out")["row"].to_list() == rows
+    run(on_cpu, "out", "--shard", "0/3", "--overwrite", "--last", 1)
+    assert any(".staged." in name for name in left_overs("out"))
+    assert pq.read_table("out")["row"].to_pylist() == rows
+    assert polars.read_parquet("out/**/*.parquet")["row"].to_list() == rows
+    assert duckdb.sql("select row from 'out/**/*.parquet'").fetchall() == [(row,) for row in rows]
 
 
 def test_more_shards_than_row_groups(on_cpu):
