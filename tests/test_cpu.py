@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqfeat.arrays import Texts
-from seqfeat.backends import cache
-from seqfeat.backends.cpu import backend, keys, native, ordering, pool
+from seqfeat.backends.cpu import backend, keys, ordering, pool
 from seqfeat.backends.interface import Slot
+from seqfeat.native import cache, loader
 from seqfeat.table import Table
 from tests.test_kernels import every_16_bit_value
 
 
 def test_float16_without_instructions_for_it(monkeypatch):
-    monkeypatch.setattr(native, "has_half_instructions", lambda: False)
+    monkeypatch.setattr(loader, "has_half_instructions", lambda: False)
     bits, got = every_16_bit_value(backend.CpuBackend(), np.float16)
     np.testing.assert_array_equal(got, bits.view(np.float16).astype(np.float32))
 

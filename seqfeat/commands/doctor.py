@@ -15,8 +15,8 @@ def doctor() -> None:
     from importlib.metadata import version
 
     from seqfeat.backends import devices
-    from seqfeat.backends.cache import cache_folder
     from seqfeat.machine import available_memory, available_threads
+    from seqfeat.native.cache import cache_folder
 
     lines = [("seqfeat", __version__), ("Python", platform.python_version())]
     lines += [(package, version(package)) for package in ("pyarrow", "numpy", "numba")]

@@ -8,12 +8,12 @@ from types import ModuleType
 import numpy as np
 
 from seqfeat.arrays import Array, allocate
-from seqfeat.backends.cpu import native
 from seqfeat.backends.cpu.combine import BLOCK_VALUES, combine_block
 from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.keys import KeyIndex
 from seqfeat.backends.cpu.pool import CpuPooler
 from seqfeat.backends.interface import Operand
+from seqfeat.native.loader import processor
 from seqfeat.table import Table
 
 
@@ -22,7 +22,7 @@ class CpuBackend:
     xp: ModuleType = np
 
     def __init__(self, threads: int = 1) -> None:
-        self.model = native.processor()[0]
+        self.model = processor()[0]
         self.threads = threads
 
     def active(self) -> AbstractContextManager[object]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from seqfeat.arrays import Array, Positions, Texts, allocate
-from seqfeat.backends.cpu.native import address, kernel
+from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.backends.ids import PADDING, UNKNOWN, IdRule, bucket_count
+from seqfeat.native.loader import address
 from seqfeat.table import Table
 
 

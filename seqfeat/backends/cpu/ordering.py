@@ -7,7 +7,8 @@ import numpy as np
 
 from seqfeat.arrays import Array, Positions, allocate, contiguous
 from seqfeat.backends.cpu.helpers import share_out
-from seqfeat.backends.cpu.native import address, kernel
+from seqfeat.backends.cpu.kernels import kernel
+from seqfeat.native.loader import address
 
 STEP = 1 << 17  # values whose temporaries stay in the cache
 _LEAST_SORTING_THREADS = 4  # sharing a sort doubles its work

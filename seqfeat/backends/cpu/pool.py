@@ -9,13 +9,14 @@ import numpy as np
 
 from seqfeat.arrays import Array, Positions, allocate
 from seqfeat.backends.comparison import Comparison
-from seqfeat.backends.cpu import native
+from seqfeat.backends.cpu import kernels
 from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.keys import KeyIndex
-from seqfeat.backends.cpu.native import address
 from seqfeat.backends.ids import IdRule
 from seqfeat.backends.interface import Compared, Pooled, Reduction, Slot
 from seqfeat.backends.launch import Call
+from seqfeat.native import loader
+from seqfeat.native.loader import address
 from seqfeat.table import Table
 
 TILE_BYTES = 256  # half of AVX2's registers
@@ -44,7 +45,7 @@ class CpuPooler:
         call.direct_output(launch, address(results), address(tallies))
 
         lanes = tile_lanes(call.width, variant.sum_type)
-        kernel = native.kernel("pool", "build", variant, lanes, native.has_half_instructions())
+        kernel = kernels.kernel("pool", "build", variant, lanes, loader.has_half_instructions())
         if call.starts.size:
             runs = list(pairwise(thread_cuts(call.lengths, call.width, self._threads)))
             share_out(self._threads, lambda run: kernel(address(launch), *run), runs)
@@ -63,7 +64,7 @@ class CpuPooler:
         record = call.describe(address, address(self._table.values) if self._table else 0)
         results = allocate(call.result_shape, np.float64)
         record["results"] = address(results)
-        kernel = native.kernel("compare", "build", call.variant, call.width, native.has_half_instructions())
+        kernel = kernels.kernel("compare", "build", call.variant, call.width, loader.has_half_instructions())
         runs = list(pairwise(thread_cuts(call.ends - call.starts, max(1, call.width), self._threads)))
         share_out(self._threads, lambda run: kernel(address(record), *run), runs)
         return Compared(*results)

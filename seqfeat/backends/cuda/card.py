@@ -12,11 +12,11 @@ from cupy.cuda import runtime
 from numpy.typing import DTypeLike
 
 from seqfeat.arrays import BFLOAT16, Array, allocate, contiguous, is_on_host
-from seqfeat.backends.cache import Loaded
 from seqfeat.backends.cuda.compiler import Definitions, load_module
 from seqfeat.backends.cuda.transfer import Channels, address_of
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.errors import GpuMemoryError, SeqfeatError
+from seqfeat.native.cache import Loaded
 
 Kernels = Callable[[str], cupy.cuda.Function]  # a compiled source's, by name
 _OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 import cupy
 from cupy.cuda import nvrtc
 
-from seqfeat.backends.cache import cached_binary, digest
 from seqfeat.bundled import bundled
 from seqfeat.errors import SeqfeatError
+from seqfeat.native.cache import cached_binary, digest
 
 Definitions = Mapping[str, str | int]
 

@@ -2,8 +2,10 @@
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +21,9 @@ _PAGE_BYTES = 1 << 20  # as most writers cut them
 _BUFFER_BYTES = 8 << 20  # for all of a row group's columns together
 _REMOTE_BUFFER_BYTES = 32 << 20  # as each request waits long
 _PROBED_ROWS = 256
+# Below these, loading our own decoder and calling it for each column cost more than it saves.
+OWN_DECODER_FILE_BYTES = 4 << 20
+OWN_DECODER_BATCH_VALUES = 1 << 15
 _NANOSECONDS = {"days": 86_400 * 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 
 
@@ -27,6 +32,7 @@ class ParquetReader(Reader):
         self.name, self._path = str(path), path
         self._metadata: pq.FileMetaData | None = None
         self._coded_row_bytes: dict[tuple[str, ...], float] = {}
+        self._unusual: set[str] = set()  # columns that our own decoder gave up on
         with self._open() as file:
             self._metadata, self.row_groups = file.metadata, file.num_row_groups
             self._leaves = [file.schema.column(index) for index in range(len(file.schema))]
@@ -75,9 +81,9 @@ class ParquetReader(Reader):
 
     def _extremes(self, group: int, name: str) -> tuple[Any, Any] | None:
         assert self._metadata is not None
-        if self._owners.count(name) != 1:
+        if (leaf := self._only_leaf.get(name)) is None:
             return None
-        leaf, type_ = self._owners.index(name), plain_type(self.schema.field(name).type)
+        type_ = plain_type(self.schema.field(name).type)
         found = self._metadata.row_group(group).column(leaf).statistics
         if found is None or not found.has_min_max or _is_int96(self._leaves[leaf]):
             return None
@@ -118,13 +124,50 @@ class ParquetReader(Reader):
                 self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
             if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
                 batch_rows = max(1, int(batch_rows / excess))
-        for batch in file.iter_batches(batch_rows, [group], columns, use_threads=threaded):
+        for batch in self._batches(file, group, rows, columns, batch_rows, threaded):
             seen += batch.num_rows
             yield batch
         if seen != rows:
             raise DataError(
                 f"{self.name} is damaged: row group {group} declares {rows} rows and holds {seen}."
             )
+
+    def _batches(
+        self, file: pq.ParquetFile, group: int, rows: int, columns: list[str], batch_rows: int, threaded: bool
+    ) -> Iterator[pa.RecordBatch]:
+        def by_pyarrow(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+            yield from file.iter_batches(batch_rows, [group], names, use_threads=threaded)
+
+        chunks = self._worth_decoding(group, columns, min(1, batch_rows / rows))
+        if not chunks or not isinstance(self._path, Path):
+            return by_pyarrow(columns)
+        from seqfeat.io.decoding.row_group import read_row_group
+
+        schema = pa.schema(map(self.schema.field, columns))
+        return read_row_group(
+            self._path, schema, chunks, rows, batch_rows, threaded, by_pyarrow, self._unusual
+        )
+
+    def _worth_decoding(self, group: int, columns: list[str], share_in_batch: float) -> dict[str, Any]:
+        """The column chunks that our own decoder takes."""
+        assert self._metadata is not None
+        metadata, chunks = self._metadata.row_group(group), {}
+        if metadata.total_byte_size * self._metadata.num_row_groups < OWN_DECODER_FILE_BYTES:
+            return {}
+        from seqfeat.io.decoding.column import is_usual
+
+        for name in columns:
+            if (leaf := self._only_leaf.get(name)) is not None and name not in self._unusual:
+                chunk = metadata.column(leaf)
+                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES
+                if is_large and is_usual(self.schema.field(name), self._leaves[leaf], chunk):
+                    chunks[name] = chunk
+        return chunks
+
+    @functools.cached_property
+    def _only_leaf(self) -> dict[str, int]:
+        counts = Counter(self._owners)
+        return {name: leaf for leaf, name in enumerate(self._owners) if counts[name] == 1}
 
     def _with_int96_in_utc(self, schema: pa.Schema) -> pa.Schema:
         """Spark's INT96 times are instants, but pyarrow reads them with no zone."""

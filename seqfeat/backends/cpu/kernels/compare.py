@@ -9,7 +9,8 @@ import numpy as np
 from seqfeat.backends.comparison import COMPARISON, ComparisonVariant
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
-from seqfeat.backends.cpu.kernels.memory import (
+from seqfeat.backends.cpu.kernels.simd import Vector, total
+from seqfeat.native.memory import (
     BYTES,
     SEGMENTS_AHEAD,
     inlined,
@@ -18,7 +19,6 @@ from seqfeat.backends.cpu.kernels.memory import (
     prefetcher,
     untyped,
 )
-from seqfeat.backends.cpu.kernels.simd import Vector, total
 
 _LANES = 8
 _PREFETCH_DISTANCE = 12  # in entries

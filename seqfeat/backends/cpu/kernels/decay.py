@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.backends.cpu.kernels.memory import inlined
+from seqfeat.native.memory import inlined
 
 
 @inlined

@@ -15,7 +15,10 @@ import numpy as np
 
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
-from seqfeat.backends.cpu.kernels.memory import (
+from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
+from seqfeat.backends.interface import REDUCERS
+from seqfeat.backends.launch import LAUNCH, SLOT, Variant
+from seqfeat.native.memory import (
     BYTES,
     PREFETCH_DISTANCE,
     SEGMENTS_AHEAD,
@@ -25,9 +28,6 @@ from seqfeat.backends.cpu.kernels.memory import (
     prefetcher,
     untyped,
 )
-from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
-from seqfeat.backends.interface import REDUCERS
-from seqfeat.backends.launch import LAUNCH, SLOT, Variant
 
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 

@@ -36,6 +36,46 @@ def untyped(_: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+def unaligned(bits: int) -> Any:
+    """An intrinsic that loads an unsigned little-endian integer from any address, as an int64."""
+
+    @intrinsic
+    def load(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.int64(types.int64), generate
+
+    return load
+
+
+load_8, load_16, load_32, load_64 = map(unaligned, (8, 16, 32, 64))
+
+
+@intrinsic
+def move(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """`memmove`. With a constant size it is one load and one store."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, from_ = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memmove(builder, to, from_, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def choose(_: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
+    """Of two int64s, with no branch to mispredict."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
 def prefetcher(size: int) -> Any:
     """An intrinsic that asks for the `size` bytes at an address. No address can make it fault."""
 

@@ -16,7 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from seqfeat.arrays import Array
-from seqfeat.backends.cache import Loaded, cached_binary, digest
+from seqfeat.native.cache import Loaded, cached_binary, digest
 
 Kernel = Callable[..., None]
 _ENTRY = "seqfeat_kernel"
@@ -27,10 +27,12 @@ def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def kernel(module: str, builder: str, *variant: Hashable) -> Kernel:
-    """The kernel that `kernels.<module>.<builder>(*variant)` defines. It takes int64s and returns nothing."""
-    key = (module, builder, variant)
-    return _loaded.get(key, lambda: _load(cached_binary((key, _environment()), lambda: _compile(*key))))
+def kernel(package: str, module: str, builder: str, *variant: Hashable) -> Kernel:
+    """The kernel that `package.module.builder(*variant)` defines. It takes int64s and returns nothing."""
+    key = (f"{package}.{module}", builder, variant)
+    return _loaded.get(
+        key, lambda: _load(cached_binary((key, _environment(package)), lambda: _compile(*key)))
+    )
 
 
 @functools.cache
@@ -47,9 +49,11 @@ def has_half_instructions() -> bool:
 
 
 @functools.cache
-def _environment() -> tuple[str, ...]:
-    here = Path(__file__).parent
-    sources = digest([*here.rglob("*.py"), *here.parent.glob("*.py")])
+def _environment(package: str) -> tuple[str, ...]:
+    """Kernels may use what lies in this folder, in their own, and in the two above theirs."""
+    own = Path(importlib.import_module(package).__path__[0])
+    folders = (Path(__file__).parent, own, own.parent, own.parent.parent)
+    sources = digest(file for folder in folders for file in folder.glob("*.py"))
     return (sources, llvmlite.__version__, llvm.get_process_triple(), *processor())
 
 
@@ -65,7 +69,7 @@ def _target_machine() -> Any:
 def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
     import numba
 
-    function = getattr(importlib.import_module(f"{__package__}.kernels.{module}"), builder)(*variant)
+    function = getattr(importlib.import_module(module), builder)(*variant)
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
     compiled = numba.cfunc(signature, error_model="numpy")(function)
     code = llvm.parse_assembly(compiled.inspect_llvm())

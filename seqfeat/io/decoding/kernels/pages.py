@@ -1,0 +1,95 @@
+"""Appends pages to a column's rows and values."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from seqfeat.io.decoding.kernels import runs, snappy
+from seqfeat.io.decoding.records import (
+    COLUMN,
+    DATA_PAGE,
+    DICTIONARY_PAGE,
+    PAGE,
+    PLAIN,
+    PLAIN_DICTIONARY,
+    RLE_DICTIONARY,
+)
+from seqfeat.native.memory import inlined, load_32, move, pointer, untyped
+
+
+@inlined
+def _levels(at: int, end: int, is_there: bool) -> Any:
+    """Their start and end. In version 1 they follow their length, which may point past `end`."""
+    if not is_there:
+        return at, at
+    return at + 4, at + 4 + (load_32(at) if at + 4 <= end else 0)
+
+
+@inlined
+def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
+    """Gives the address of the values, and their number or -1."""
+    repetitions, repetitions_end = page.body, page.body + page.repetition_bytes
+    definitions, definitions_end = repetitions_end, repetitions_end + page.definition_bytes
+    if page.kind == DATA_PAGE:
+        repetitions, repetitions_end = _levels(data, end, column.is_list != 0)
+        definitions, definitions_end = _levels(repetitions_end, end, column.value_level > 0)
+        data = definitions_end
+        if data > end or page.repetition_bytes * column.is_list or page.definition_bytes * column.value_level:
+            return data, -1
+    starts, rows = pointer(column.starts + 8 * column.row_count, np.int64), 0
+    if column.is_list:
+        rows = runs.find_rows(
+            repetitions, repetitions_end, page.count, starts, column.row_room - column.row_count
+        )
+        if rows < 0:
+            return data, -1
+        # A row may go on from the page before, if it began with a value.
+        goes_on = page.count > 0 and (rows == 0 or starts[0] > 0)
+        if goes_on and (column.row_count == 0 or starts[-1] == column.value_count):
+            return data, -1
+    count = runs.place_rows(definitions, definitions_end, page.count, column, starts, rows)
+    column.row_count += rows
+    return data, count
+
+
+def build(value_bytes: int) -> Any:
+    word = np.int64 if value_bytes == 8 else np.int32
+
+    @inlined
+    def add_page(column: Any, page: Any) -> bool:
+        data = column.scratch if page.is_packed else page.data
+        if page.is_packed:
+            if not snappy.unpack(page.data, page.data + page.stored_bytes, data, page.data_bytes):
+                return False
+        elif page.stored_bytes != page.data_bytes:
+            return False
+        end = data + page.data_bytes
+        if page.kind == DICTIONARY_PAGE:
+            is_plain = page.encoding == PLAIN or page.encoding == PLAIN_DICTIONARY
+            if not is_plain or page.count * value_bytes != page.data_bytes:
+                return False
+            move(column.dictionary, data, page.data_bytes)
+            return True
+        data, count = _add_rows(column, page, data, end)
+        values = column.values + column.value_count * value_bytes
+        column.value_count += count
+        if page.encoding == PLAIN and 0 <= count * value_bytes <= end - data:
+            move(values, data, count * value_bytes)
+            return True
+        if count < 0 or (page.encoding != RLE_DICTIONARY and page.encoding != PLAIN_DICTIONARY):
+            return False
+        dictionary, size = pointer(column.dictionary, word), column.dictionary_count
+        return bool(runs.look_up(data, end, count, dictionary, size, pointer(values, word)))
+
+    def add_pages(column_address: int, pages_address: int, count: int) -> None:
+        column = numba.carray(untyped(column_address), 1, COLUMN)[0]
+        pages = numba.carray(untyped(pages_address), 1, PAGE)
+        for index in range(count):
+            if not add_page(column, pages[index]):
+                column.has_failed = 1
+                return
+        if column.is_list:
+            pointer(column.starts, np.int64)[column.row_count] = column.value_count
+
+    return add_pages

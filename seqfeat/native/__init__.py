@@ -1,0 +1,1 @@
+"""Machine code: compiled once, kept on disk, and loaded without its compiler."""
