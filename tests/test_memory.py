@@ -106,6 +106,10 @@ def test_the_default_is_within_the_container(on_cpu, large, monkeypatch):
     assert budget.Budget.of(threads=64, memory=None, columns=1).memory <= 17 * MB / 2
 
 
+def test_a_budget_with_no_unit(on_cpu):
+    assert "2000MB" in on_cpu.refuses(2, {"x": [1.0]}, "-c", "x", "--memory", "2000")
+
+
 def test_a_row_larger_than_the_budget(on_cpu):
     rows = {"x": pa.ListArray.from_arrays([0, 1, 3_000_000], np.zeros(3_000_000))}
     assert "row 1" in on_cpu.refuses(1, rows, "-c", "x", "--memory", "8MB")

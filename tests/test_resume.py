@@ -82,7 +82,10 @@ def test_a_partition_that_the_input_no_longer_has_stays(on_cpu):
     before = seen("out")
     shutil.rmtree("in/day=1")
     assert done(run(on_cpu, "out", "--resume")) == (0, 3, 0)
-    assert seen("out") == before
+    assert (seen("out") == before, "Warning" in on_cpu.stderr) == (True, False)
+    nightly.save_table(seed=1)
+    (warning,) = run(on_cpu, "out", "--resume", "--overwrite")["warnings"]
+    assert "still holds 'day=1', from before '--table' changed" in warning
 
 
 def test_a_part_that_widens_a_column_has_all_written_again(on_cpu):

@@ -59,7 +59,8 @@ def test_other_readers_pass_over_the_record_and_unfinished_files(on_cpu):
     run(on_cpu, "out", "--shard", "0/3", "--overwrite", "--last", 1)
     assert any(".staged." in name for name in left_overs("out"))
     assert pq.read_table("out")["row"].to_pylist() == rows
-    assert polars.read_parquet("out/**/*.parquet")["row"].to_list() == rows
+    through_glob = polars.read_parquet("out/**/*.parquet", hive_partitioning=True)
+    assert (through_glob["row"].to_list(), set(through_glob["day"])) == (rows, {1, 2})
     assert duckdb.sql("select row from 'out/**/*.parquet'").fetchall() == [(row,) for row in rows]
 
 
@@ -111,6 +112,19 @@ def test_the_next_night(on_cpu):
 def test_a_shard_of_another_job_is_refused(on_cpu):
     run(on_cpu, "out", "--shard", "0/2")
     assert "'--last' changed" in on_cpu.refuses(2, "in", *FLAGS, "--shard", "1/2", "--last", 3, output="out")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda: save_part("in/day=3/a.parquet", 7, 9000), lambda: nightly.save_table(1)]
+)
+def test_a_shard_says_when_an_earlier_one_saw_another_job(on_cpu, change):
+    assert run(on_cpu, "out", "--shard", "0/2", "--resume")["warnings"] == []
+    assert "not complete until shard 1 has run" in on_cpu.stderr
+    change()
+    assert "must run again" in run(on_cpu, "out", "--shard", "1/2", "--resume", "--overwrite")["warnings"][0]
+    assert run(on_cpu, "out", "--shard", "0/2", "--resume", "--overwrite")["warnings"] == []
+    run(on_cpu, "single")
+    assert (rows_of("out").equals(rows_of("single")), is_finished("out")) == (True, True)
 
 
 def test_text_parts(on_cpu):

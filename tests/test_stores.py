@@ -220,7 +220,9 @@ def test_wrong_names(on_cpu, bucket):
     rows = bucket.put("in")
     assert f"{rows}/gone does not exist" in on_cpu.refuses(2, f"{rows}/gone", *FLAGS)
     assert "holds the input" in on_cpu.refuses(2, rows, *FLAGS, "--overwrite", output=bucket.uri)
-    assert "s3://no-such-bucket" in on_cpu.refuses(1, rows, *FLAGS, output="s3://no-such-bucket/out")
+    assert "no-such-bucket/out: the bucket does not exist" in on_cpu.refuses(
+        1, rows, *FLAGS, output="s3://no-such-bucket/out"
+    )
     assert "not a bucket" in on_cpu.refuses(2, "ftp://127.0.0.1/rows.parquet", *FLAGS)
     message = on_cpu.refuses(2, f"s3://dummy:hush@{bucket.name}/in", *FLAGS)
     assert ("password" in message, "hush" in message) == (True, False)

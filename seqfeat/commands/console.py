@@ -93,8 +93,9 @@ def _progress_of_folder(report: "Report") -> Iterator[str]:
     if report.parts_skipped:
         yield f"  parts: {report.parts:,} written, {report.parts_skipped:,} finished already"
     if awaited := report.awaited_shards:
+        named = f"shard{'s' * bool(awaited[1:])} {', '.join(map(str, awaited[:10]))}"
         more = f" and {len(awaited) - 10} more" if awaited[10:] else ""
-        yield f"  the output is not complete yet. Shards awaited: {', '.join(map(str, awaited[:10]))}{more}"
+        yield f"  the output is not complete until {named}{more} {'have' if awaited[1:] else 'has'} run"
 
 
 def _print_summary(report: "Report") -> None:

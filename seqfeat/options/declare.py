@@ -88,6 +88,8 @@ class Option:
         found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([KMGT])I?)?B?", str(value).strip().upper())
         if not found or (size := int(float(found[1]) * _UNITS[found[2] or ""])) < 1024:
             raise UsageError(f"{self.flag} {value!r} is not a size of at least 1KB, such as 512MB or 4GB.")
+        if isinstance(value, str) and value.strip().isdigit() and size < _UNITS["M"]:
+            raise UsageError(f"{self.flag} {value} would be so many bytes. Give a unit, as in {value}MB.")
         return size
 
 

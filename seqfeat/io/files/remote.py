@@ -224,4 +224,6 @@ def _named(error: Exception, file: str) -> OSError:
     """pyarrow's errors have neither a number nor a file."""
     number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
     cause = os.strerror(number) if number else " ".join(str(error).split()).rstrip(".")
+    if "NO_SUCH_BUCKET" in cause:
+        cause = "the bucket does not exist"
     return OSError(number or errno.EIO, cause, file)

@@ -83,9 +83,24 @@ class Contents:
                     "Give its whole partition as the input, or pass --overwrite to remove it."
                 )
 
+    def doubts_about_other_partitions(self, job: str, settings: Mapping[str, str]) -> list[str]:
+        """Readers take them along with this job's."""
+        jobs_by_folder = defaultdict(set)
+        for name in self.files.keys() - self.own:
+            jobs_by_folder[str(name.parent)].update({each.key.job for each in self.entries_of(name)} - {job})
+        if not (folders := sorted(folder for folder, jobs in jobs_by_folder.items() if jobs)):
+            return []
+        changes = self.record.changes(settings, set().union(*jobs_by_folder.values()))
+        return [
+            f"{self._folder} still holds {listed(folders)}, from before {listed(changes)} changed. "
+            "Readers will mix the two, unless those are computed again or removed."
+        ]
+
     def _other_job(self, file: File, jobs: Iterable[str], settings: Mapping[str, str]) -> UsageError:
         changes = self.record.changes(settings, jobs)
         cause = f"{listed(changes)} changed since {file} was written"
+        if any(name.endswith(("table", "edges", "events")) for name in changes):
+            cause += " (a file counts as changed if only its time has)"
         return UsageError(
             f"{cause if changes else f'there is no record of the job that wrote {file}'}, "
             "so its rows might not match this run's. Pass --overwrite to replace it."

@@ -58,7 +58,7 @@ class FolderTarget(Target):
         self._own = [each for each in portions if each.share == self._share]
         self._lease = Lease(path / FOLDER, f"{self._share}-{self._shares}-{self._job}")
         self._staging = Staging(path, [], options.fsync)
-        self._has_begun = self._keeps_staged = self._is_placing = False
+        self._has_begun = self._follows_another = self._keeps_staged = self._is_placing = False
         self.pending: list[Portion] = []
         self.skipped = 0  # files of this share that were finished already
         self.kept = 0  # files that a failed run leaves for the next
@@ -72,6 +72,7 @@ class FolderTarget(Target):
         if not self._lease.take(self._is_rival):
             raise busy(self._path)
         self._admit(found := self._contents())
+        self._follows_another = any(each != self._begun for each in found.record.begun)
         self._remove_left_overs(found.record)
         finished, whole = self._finished(found) if self._options.resume else (set(), {})
         self.pending = [each for each in self._own if each.part not in whole and each.key not in finished]
@@ -183,6 +184,11 @@ class FolderTarget(Target):
                 self._commit_all()
         finally:
             turn.release()
+        if self.awaited and self._follows_another:
+            self.warnings.append(
+                f"an unfinished run on {self._path} had other parts, options or tables. "
+                "If that was another shard of this job, it must run again."
+            )
 
     def _is_whole(self, found: Contents) -> bool:
         finished, whole = self._finished(found)
@@ -205,6 +211,7 @@ class FolderTarget(Target):
         stale = [name for name in found.own if name not in names]
         if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
             self.warnings.append(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
+        self.warnings += found.doubts_about_other_partitions(self._job, self._settings)
         if moving or stale or not found.is_finished:
             self._begin(record)
             self._place(found, moving, stale)
