@@ -25,8 +25,7 @@ lint: $(call installed,lint)
 	$(BIN)/lint-imports
 
 bench: $(call installed,bench)
-	$(BIN)/python -m benchmarks.ctr
-	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks
 
 sanitize: $(call installed,test)
 	PYTHON=$(BIN)/python tests/sanitize.sh

@@ -1,8 +1,7 @@
-"""Times the CUDA pooling kernels alone, beside `torch.embedding_bag`, with all data already on the card."""
+"""Times the CUDA pooling kernels alone, beside PyTorch, with all data already on the card."""
 
-import itertools
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -11,17 +10,19 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
+from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
 from seqfeat.backends.cuda.card import card
 from seqfeat.backends.cuda.pool import CudaPooler
 from seqfeat.backends.interface import Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
 
-ROWS = 1 << 20
 REPEATS = 15
+STREAMED = "4M x 128, float32"  # with uniform ids, no cache helps it
+SLOTS, SLOT_ROWS, SLOT_WIDTH, MOST_SLOT_IDS = 300, 4096, 11, 5  # about one chunk
 
 
-def milliseconds(launch: Callable[[], object], stream: Any) -> float:
+def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.null) -> float:
     times = []
     for _ in range(REPEATS):
         start = stream.record()
@@ -32,8 +33,10 @@ def milliseconds(launch: Callable[[], object], stream: Any) -> float:
     return float(statistics.median(times))
 
 
-def time_seqfeat(pooler: CudaPooler, table: Table, slot: Slot) -> tuple[float, Any]:
-    call = Call(Reduction(("sum",), table.values.dtype.name, operator="mul"), [slot], table)
+def time_seqfeat(
+    pooler: CudaPooler, table: Table, slots: Sequence[Slot], cvm: bool = False
+) -> tuple[float, Any]:
+    call = Call(Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm), slots, table)
     outputs: list[Any] = [
         np.empty(call.result_shape, table.values.dtype),
         np.empty(call.tally_shape, np.int64),
@@ -42,51 +45,60 @@ def time_seqfeat(pooler: CudaPooler, table: Table, slot: Slot) -> tuple[float, A
         launch, awaited = pooler.send(channel, call, outputs)
         time = milliseconds(launch, channel.stream)
         channel.receive(awaited)
-    return time, outputs[0][0, 0]
+    return time, outputs[0][0]
 
 
-def time_torch(table: Table, slot: Slot) -> tuple[float, Any]:
-    ids, values, starts = (
-        torch.from_numpy(array).cuda() for array in (slot.entries, table.values, slot.starts)
-    )
+def race(table: Table, slots: Sequence[Slot], cvm: bool = False) -> tuple[float, float]:
+    values = torch.from_numpy(table.values).cuda()
+    bags = [[torch.from_numpy(array).cuda() for array in (slot.entries, slot.starts)] for slot in slots]
 
-    def launch() -> Any:
-        return torch.nn.functional.embedding_bag(ids, values, starts, mode="sum")
+    def pool(ids: Any, starts: Any) -> Any:
+        sums = torch.nn.functional.embedding_bag(ids, values, starts, mode="sum")
+        if cvm:
+            sums[:, :2].log1p_()
+            sums[:, 1].sub_(sums[:, 0])
+        return sums
 
-    return milliseconds(launch, cupy.cuda.Stream.null), launch().cpu().numpy()
+    def loop() -> list[Any]:
+        return [pool(*bag) for bag in bags]
+
+    ours, found = time_seqfeat(CudaPooler(card(0, None), table), table, slots, cvm)
+    check_close(table.name, found, torch.stack(loop()).cpu())
+    return ours, milliseconds(loop)
 
 
-def cases() -> Iterator[tuple[Table, dict[str, Slot]]]:
-    rng = np.random.default_rng(0)
-    offsets = workloads.offsets(rng, ROWS)
+def copied_bytes_per_millisecond() -> float:
+    """Read and written."""
+    source = torch.zeros(1 << 30, device="cuda")
+    target = torch.empty_like(source)
+    return float(2 * source.nbytes / milliseconds(lambda: target.copy_(source)))
 
-    def slot(ids: Any) -> Slot:
-        return Slot(offsets[:-1], offsets[1:], ids)
 
-    skewed = slot(workloads.skewed_ids(rng, offsets[-1]))
-    uniform = slot(rng.integers(workloads.VOCABULARY, size=offsets[-1]))
-    for width, dtype in itertools.product((8, 11, 32, 128), ("float32", "float16")):
-        values = (
-            torch.randn(workloads.VOCABULARY, width, device="cuda").to(getattr(torch, dtype)).cpu().numpy()
-        )
-        yield Table(f"4M x {width} {dtype}", values), {"skewed": skewed, "uniform": uniform}
-    yield (
-        Table("64 x 16 float32", rng.standard_normal((64, 16), np.float32)),
-        {"uniform": slot(uniform.entries % 64)},
-    )
+def many_slots() -> tuple[Table, list[Slot]]:
+    rng, slots = np.random.default_rng(0), []
+    for _ in range(SLOTS):
+        ends = np.cumsum(lengths := rng.integers(MOST_SLOT_IDS + 1, size=SLOT_ROWS))
+        slots.append(Slot(ends - lengths, ends, workloads.skewed_ids(rng, ends[-1])))
+    return Table("slots", rng.random((workloads.VOCABULARY, SLOT_WIDTH), np.float32)), slots
 
 
 @click.command(help=__doc__)
 def main() -> None:
-    click.echo(f"{card(0, None).model}; {ROWS:,} sequences; sum; median of {REPEATS}\n")
-    click.echo("| table | ids | seqfeat, ms | PyTorch, ms | ratio |\n" + "| --- " * 5 + "|")
+    click.echo(f"\n{ROWS:,} sums; {card(0, None).model}; PyTorch {torch.__version__}; median of {REPEATS}\n")
+    times, moved = {}, {}
     for table, slots in cases():
-        pooler = CudaPooler(card(0, None), table)
-        for ids, slot in slots.items():
-            (ours, got), (theirs, expected) = time_seqfeat(pooler, table, slot), time_torch(table, slot)
-            if not np.allclose(got, expected, rtol=2e-3, atol=2e-3):
-                raise click.ClickException(f"the results differ for {table.name}, {ids} ids")
-            click.echo(f"| {table.name} | {ids} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f}x |")
+        times[table.name] = {ids: race(table, [slot]) for ids, slot in slots.items()}
+        ids = slots["uniform"].entries
+        moved[table.name] = ids.nbytes + (len(ids) + ROWS) * table.values[0].nbytes
+    print_ratios(times)
+    rate, copy = moved[STREAMED] / times[STREAMED]["uniform"][0], copied_bytes_per_millisecond()
+    click.echo(
+        f"{STREAMED}, uniform ids: {rate / 1e6:,.0f} GB/s, {rate / copy:.0%} of a copy's {copy / 1e6:,.0f}."
+    )
+    ours, theirs = race(*many_slots(), cvm=True)
+    click.echo(
+        f"{SLOTS} slots with CVM: {ours:.3f} ms, and a PyTorch loop {theirs:.2f} ms: {theirs / ours:.0f}x."
+    )
 
 
 if __name__ == "__main__":

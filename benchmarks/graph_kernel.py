@@ -31,7 +31,7 @@ def time_cusparse(x: Any, slot: Slot, weights: Any) -> tuple[float, Any]:
         def launch(matrix: Any = matrix) -> None:
             torch.addmm(out, matrix, x, beta=0, out=out)
 
-        times.append(milliseconds(launch, cupy.cuda.Stream.null))
+        times.append(milliseconds(launch))
     return min(times), out.cpu().numpy()
 
 
@@ -47,7 +47,7 @@ def time_index_add(x: Any, senders: Any, receivers: Any, weights: Any) -> tuple[
                 0, receivers[edges], messages if weights is None else messages.mul_(weights[edges, None])
             )
 
-    return milliseconds(launch, cupy.cuda.Stream.null), out.cpu().numpy()
+    return milliseconds(launch), out.cpu().numpy()
 
 
 @click.command(help=__doc__)
@@ -57,7 +57,7 @@ def main() -> None:
     # Small integers add up exactly in any order, so the results can be compared to the bit.
     table = Table("nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32))
     pooler, x = CudaPooler(card(0, None), table), torch.as_tensor(table.values)
-    click.echo(f"{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
+    click.echo(f"\n{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
     click.echo(
         "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"
     )
@@ -66,7 +66,7 @@ def main() -> None:
         weights = cupy.asarray(rng.integers(1, 1 + 2**is_weighted, EDGES, np.int8), np.float32)
         order, offsets = Groups.of(backend, receivers, NODES)
         slot = Slot(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
-        ours, got = time_seqfeat(pooler, table, slot)
+        ours, (got,) = time_seqfeat(pooler, table, [slot])
         ends = map(torch.as_tensor, (senders, receivers))
         peers = [
             time_cusparse(x, slot, torch.as_tensor(weights[order])),

@@ -5,13 +5,9 @@ import tempfile
 from pathlib import Path
 
 import click
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from benchmarks.timing import print_table, race
+from benchmarks.timing import check_equal, has_gpu, print_table, race
 from benchmarks.workloads import LAST, make_history
-from seqfeat.backends import devices
 
 PEERS = {"DuckDB": "history_duckdb", "Polars": "history_polars", "PyTorch": "history_torch"}
 
@@ -25,29 +21,13 @@ def commands(data: Path, output: Path, gpu: bool, peers: list[str], last: int) -
     return {name: [sys.executable, "-m", *map(str, words)] for name, words in found.items()}
 
 
-def check_equal(name: str, output: Path, expected: Path) -> None:
-    """Every value, to the rounding of float32."""
-    got, wanted = (
-        pa.concat_tables(map(pq.read_table, sorted(each.glob("*.parquet")))) for each in (output, expected)
-    )
-    if got.column_names != wanted.column_names or got.num_rows != wanted.num_rows:
-        raise click.ClickException(f"{name}: the columns or the number of rows differ")
-    for column in wanted.column_names:
-        left, right = (table[column].combine_chunks() for table in (got, wanted))
-        if column == "item_id_mean":
-            left, right = left.flatten(), right.flatten()
-        is_result = pa.types.is_floating(right.type)
-        if not (np.allclose(left, right, atol=1e-4) if is_result else left == right):
-            raise click.ClickException(f"{name}: the values of {column} differ")
-
-
 @click.command(help=__doc__)
 @click.option("--events", type=int, help="A quarter as many rows.  [default: 20 million with a GPU, else 2]")
 @click.option("--runs", default=3, show_default=True)
 @click.option("--last", default=LAST, help="With another length, only seqfeat runs.", show_default=True)
 @click.option("--data", type=Path, help="Keep the workload in this folder, for the next time.")
 def main(events: int | None, runs: int, last: int, data: Path | None) -> None:
-    gpu = devices.driver_cuda_version() is not None
+    gpu = has_gpu()
     events = events or (20_000_000 if gpu else 2_000_000)
     peers = [] if last != LAST else ["PyTorch"] if gpu else ["DuckDB", "Polars"]
     with tempfile.TemporaryDirectory(prefix="seqfeat-history-") as scratch:

@@ -93,7 +93,7 @@ def _one_row(folder: Path) -> Path:
 @click.option("--device", default="cpu", show_default=True)
 @click.option("--runs", default=3, show_default=True)
 def main(cases: tuple[str, ...], device: str, runs: int) -> None:
-    click.echo(f"{machine(device != 'cpu')}; median of {runs}\n")
+    click.echo(f"\nmemory; {machine(device != 'cpu')}; median of {runs}\n")
     click.echo("| input | ids in a row | width | seconds | peak memory, MB |\n" + "| --- " * 5 + "|")
     peaks = []
     with tempfile.TemporaryDirectory() as cache:

@@ -1,19 +1,24 @@
 """Times programs as whole processes, in turns, once their outputs are seen to agree."""
 
+import itertools
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from seqfeat.backends import devices
 
+_CHECKED_ROWS = 1 << 14
 # A process starts with its parent's peak memory as its own, so each is run from a small one.
 _WATCHER = """
 import resource, subprocess, sys, time
@@ -29,15 +34,23 @@ class Times:
     peak_bytes: int = 0
     first_run: float | None = None  # with no compiled kernels
 
+    def add(self, seconds: float, peak_bytes: int) -> None:
+        self.seconds.append(seconds)
+        self.peak_bytes = max(self.peak_bytes, peak_bytes)
+
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
 
 
+def has_gpu() -> bool:
+    return devices.driver_cuda_version() is not None
+
+
 def timed(command: list[str], output: Path, cache: Path) -> tuple[float, int]:
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir()
-    environment = os.environ | {"SEQFEAT_CACHE_DIR": str(cache)}
+    environment = os.environ | {"SEQFEAT_CACHE_DIR": str(cache), "CUPY_CACHE_DIR": str(cache / "cupy")}
     watched = [sys.executable, "-c", _WATCHER, *command]
     *_, seconds, peak = subprocess.run(
         watched, env=environment, check=True, stdout=subprocess.PIPE
@@ -52,18 +65,41 @@ def race(
     expected, cache = output.with_name("expected"), output.with_name("kernels")
     times = {name: Times() for name in contenders}
     for name in (name for name in contenders if "seqfeat" in name):
-        times[name].first_run = timed(contenders[name], output, cache)[0]
+        times[name].first_run = timed(contenders[name], output, cache / name)[0]
     output.rename(expected)
     os.sync()
     for run in range(runs):  # in turns, so that a slow minute falls on all alike
         for name, command in contenders.items():
-            seconds, peak = timed(command, output, cache)
-            times[name].seconds.append(seconds)
-            times[name].peak_bytes = max(times[name].peak_bytes, peak)
+            seconds, peak = timed(command, output, cache / name)
+            times[name].add(seconds, peak)
             if run == 0:
                 check(name, output, expected)
             click.echo(f"run {run + 1}: {name} took {seconds:.2f} s", err=True)
     return times
+
+
+def check_equal(name: str, output: Path, expected: Path, tolerance: float = 1e-4) -> None:
+    """Every value: floats to the rounding of float32 sums that are taken in another order."""
+    got, wanted = map(_all_rows, (output, expected))
+    if got.column_names != wanted.column_names or not 0 < got.num_rows == wanted.num_rows:
+        raise click.ClickException(f"{name}: the columns or the number of rows differ")
+
+    def check(column: str, start: int) -> None:
+        left, right = (each[column].slice(start, _CHECKED_ROWS).combine_chunks() for each in (got, wanted))
+        if pa.types.is_fixed_size_list(right.type):
+            left, right = left.flatten(), right.flatten()
+        is_result = pa.types.is_floating(right.type)
+        if not (np.allclose(left, right, rtol=1e-4, atol=tolerance) if is_result else left == right):
+            raise click.ClickException(f"{name}: the values of {column} differ")
+
+    blocks = itertools.product(wanted.column_names, range(0, wanted.num_rows, _CHECKED_ROWS))
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        list(threads.map(check, *zip(*blocks, strict=True)))
+
+
+def _all_rows(folder: Path) -> pa.Table:
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        return pa.concat_tables(threads.map(pq.read_table, sorted(folder.glob("*.parquet"))))
 
 
 def machine(gpu: bool) -> str:

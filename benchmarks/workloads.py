@@ -1,6 +1,7 @@
 """Seeded data: a click log with skewed lengths and a few very common ids, an event log, and a graph."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 
 VOCABULARY, WIDTH = 4_000_000, 32
 SLOTS, PARTS, GROUP_ROWS = 8, 16, 32_768
-NODES, NODE_WIDTH, EDGES = 2_000_000, 128, 50_000_000
+NODES, NODE_WIDTH, EDGES, HOPS = 2_000_000, 128, 50_000_000, 3
 LAST, DAYS = 50, 90
 _SCATTER = 2_654_435_761
 
@@ -32,30 +33,55 @@ def graph_edges(rng: np.random.Generator, has_hubs: bool) -> tuple[Any, Any]:
     return rng.integers(NODES, size=EDGES), ranks * _SCATTER % NODES
 
 
-def make_ctr(folder: Path, rows: int) -> tuple[Path, Path]:
-    """The folder of parts, and the table. Made only if `folder` does not have them yet."""
-    parts, table = folder / f"ctr-{rows}", folder / f"ctr-{rows}.npy"
+def hashed(ids: Any) -> Any:
+    """Distinct ids stay distinct."""
+    bits = ids.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
+    return (bits ^ bits >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+
+
+def make_ctr(folder: Path, rows: int, is_keyed: bool = False) -> tuple[Path, Path]:
+    """The folder of parts, and the table. A keyed table is Parquet, and its ids are hashed to uint64."""
+    parts = folder / f"ctr-{rows}{'-keyed' * is_keyed}"
+    table = parts.with_suffix(".parquet" if is_keyed else ".npy")
 
     def make_part(number: int) -> None:
         rng = np.random.default_rng(number)
         columns = {}
         for slot in range(SLOTS):
             bounds = offsets(rng, rows // PARTS)
+            ids = skewed_ids(rng, bounds[-1])
             columns[f"slot_{slot}"] = pa.ListArray.from_arrays(
-                bounds.astype(np.int32), skewed_ids(rng, bounds[-1])
+                bounds.astype(np.int32), hashed(ids) if is_keyed else ids
             )
         pq.write_table(pa.table(columns), parts / f"part-{number:02}.parquet", row_group_size=GROUP_ROWS)
 
-    if not table.exists():
-        parts.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            list(threads.map(make_part, range(PARTS)))
-        np.save(table, np.random.default_rng(PARTS).standard_normal((VOCABULARY, WIDTH), np.float32))
-        os.sync()  # or the disk would be busy with these during the first runs
-    else:
-        for path in (table, *parts.iterdir()):
-            path.read_bytes()  # into the file cache, where new files already are
+    def make_table() -> None:
+        values = np.random.default_rng(PARTS).standard_normal((VOCABULARY, WIDTH), np.float32)
+        if is_keyed:
+            vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), WIDTH)
+            pq.write_table(pa.table({"id": hashed(np.arange(VOCABULARY)), "vector": vectors}), table)
+        else:
+            np.save(table, values)
+
+    _make(table, [parts], make_part, make_table)
     return parts, table
+
+
+def make_graph(folder: Path, nodes: int, edges: int) -> Path:
+    """The nodes' vectors as a matrix, and uniform edges in Parquet parts."""
+    folder = folder / f"graph-{edges}"
+
+    def make_part(number: int) -> None:
+        senders, receivers = np.random.default_rng(number).integers(nodes, size=(2, edges // PARTS))
+        pq.write_table(
+            pa.table({"src": senders, "dst": receivers}), folder / "edges" / f"part-{number:02}.parquet"
+        )
+
+    def make_nodes() -> None:
+        np.save(folder / "nodes.npy", np.random.default_rng(PARTS).random((nodes, NODE_WIDTH), np.float32))
+
+    _make(folder / "nodes.npy", [folder / "edges"], make_part, make_nodes)
+    return folder
 
 
 def make_history(folder: Path, events: int) -> Path:
@@ -73,12 +99,27 @@ def make_history(folder: Path, events: int) -> Path:
                 "item_id": skewed_ids(rng, count, size),
                 "time": pa.array(times, pa.timestamp("us", "UTC")),
             }
-            (folder / name).mkdir(parents=True, exist_ok=True)
             pq.write_table(pa.table(columns), folder / name / f"part-{number:02}.parquet")
 
-    if not (folder / "table.npy").exists():
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            list(threads.map(make_part, range(PARTS)))
+    def make_table() -> None:
         np.save(folder / "table.npy", np.random.default_rng(PARTS).standard_normal((size, WIDTH), np.float32))
-        os.sync()
+
+    _make(folder / "table.npy", [folder / "events", folder / "rows"], make_part, make_table)
     return folder
+
+
+def _make(
+    table: Path, folders: list[Path], make_part: Callable[[int], None], make_table: Callable[[], None]
+) -> None:
+    """Unless they are there. Either way they end up in the file cache."""
+    if table.exists():
+        for path in (table, *(part for folder in folders for part in folder.iterdir())):
+            path.read_bytes()
+        return
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        made = threads.submit(make_table)
+        list(threads.map(make_part, range(PARTS)))
+        made.result()
+    os.sync()  # or the disk would be busy with these during the first runs
