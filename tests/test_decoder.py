@@ -74,7 +74,7 @@ def lists(rng, rows, item, lengths, nulls=0.0, distinct=10**6, kind=pa.list_):
     nulls=st.sampled_from([0, 0.1, 0.9]),
     distinct=st.sampled_from([1, 2, 300, 10**6, 2**31]),
     batch_rows=st.sampled_from([7, 100, 10_000]),
-    stretch=st.sampled_from([2000, pages.STRETCH_BYTES]),
+    stretch=st.sampled_from([2000, pages.LEAST_STRETCH_BYTES]),
     options=st.fixed_dictionaries(
         {
             "compression": st.sampled_from(["none", "snappy", "zstd"]),
@@ -99,7 +99,7 @@ def test_every_layout(taken, number, shape, nullable, lengths, nulls, distinct, 
     save("rows.parquet", table, data_page_size=600, write_batch_size=50, **options)
     taken.clear()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pages, "STRETCH_BYTES", stretch)
+        patch.setattr(pages, "LEAST_STRETCH_BYTES", stretch)
         assert_same(read("rows.parquet", batch_rows), table)
     assert sum(taken) == 500
 

@@ -33,9 +33,9 @@ class CpuPooler:
         if self._index:
             slots = [replace(slot, entries=self._index.positions(slot.entries)) for slot in slots]
         call = Call(reduction, slots, self._table)
-        # Not every processor can round to float16, so NumPy does.
-        variant = call.variant
-        if variant.result_type == "float16":
+        variant, has_halves = call.variant, loader.has_half_instructions()
+        if variant.result_type == "float16" and not (has_halves and variant.sum_type == "float32"):
+            # NumPy rounds where the processor cannot.
             variant = replace(variant, result_type=variant.sum_type)
         results, tallies = (
             allocate(call.result_shape, variant.result_type),
@@ -45,7 +45,7 @@ class CpuPooler:
         call.direct_output(launch, address(results), address(tallies))
 
         lanes = tile_lanes(call.width, variant.sum_type)
-        kernel = kernels.kernel("pool", "build", variant, lanes, loader.has_half_instructions())
+        kernel = kernels.kernel("pool", "build", variant, lanes, has_halves)
         if call.starts.size:
             runs = list(pairwise(thread_cuts(call.lengths, call.width, self._threads)))
             share_out(self._threads, lambda run: kernel(address(launch), *run), runs)

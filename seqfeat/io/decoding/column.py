@@ -50,11 +50,16 @@ def _value_level(field: pa.Field) -> int:
 
 
 class Column:
-    def __init__(self, field: pa.Field, descriptor: int, chunk: Any, rows: int) -> None:
+    def __init__(self, field: pa.Field, descriptor: int, chunk: Any, rows: int, batch_rows: int) -> None:
         self._type, self._is_list = field.type, isinstance(field.type, _LISTS)
         self._item = field.type.value_type if self._is_list else field.type
-        self._pages, self._levels_left, self._rows_left = Pages(descriptor, chunk), chunk.num_values, rows
-        self._levels_per_row = chunk.num_values / rows
+        self._pages = Pages(descriptor, chunk, share_in_batch=batch_rows / rows)
+        self._levels_left, self._rows_left, self._levels_per_row = (
+            chunk.num_values,
+            rows,
+            chunk.num_values / rows,
+        )
+        self._most_levels = max(_SMALL_PAGE, _BATCHES_IN_PAGE * batch_rows * self._levels_per_row)
         self._state = _State(
             is_list=self._is_list,
             empty_level=field.nullable if self._is_list else -1,
@@ -68,7 +73,7 @@ class Column:
         while (held := self._whole_rows()) < rows:
             if not self._levels_left:
                 raise UnusualError
-            self._decode(self._next_pages(rows - held, rows))
+            self._decode(self._next_pages(rows - held))
         self._rows_left -= rows
         if not self._rows_left and (held > rows or self._levels_left):
             raise UnusualError
@@ -80,13 +85,12 @@ class Column:
             return int(self._state.value_count - self._first_value)
         return max(0, int(self._state.row_count - self._first_row - bool(self._levels_left)))
 
-    def _next_pages(self, rows: int, batch_rows: int) -> list[Page]:
+    def _next_pages(self, rows: int) -> list[Page]:
         """Enough, most likely, for `rows` more."""
-        most = max(_SMALL_PAGE, _BATCHES_IN_PAGE * batch_rows * self._levels_per_row)
         pages, wanted = [], rows * self._levels_per_row
         while wanted >= 0 and self._levels_left:
             pages.append(page := self._pages.next())
-            if page.levels > most or page.data_bytes > 16 * most:
+            if max(page.levels, page.data_bytes / 16) > self._most_levels:
                 raise UnusualError
             if page.kind == DICTIONARY_PAGE:
                 self._make_dictionary(page, is_first=len(pages) == 1)

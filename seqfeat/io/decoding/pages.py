@@ -12,7 +12,7 @@ import pyarrow as pa
 from seqfeat.io.decoding.kernels import kernel
 from seqfeat.io.decoding.records import NO_CHECKSUM, SLACK
 
-STRETCH_BYTES = 4 << 20
+LEAST_STRETCH_BYTES, _MOST_PAGE_BYTES = 2 << 20, 32 << 20
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
 _MOST_PAGES = 64  # in a stretch
 
@@ -41,11 +41,12 @@ class Page(NamedTuple):
 class Pages:
     """Their addresses hold until `release`."""
 
-    def __init__(self, descriptor: int, chunk: Any) -> None:
+    def __init__(self, descriptor: int, chunk: Any, share_in_batch: float) -> None:
         first, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset or 0
         self._at = dictionary if 0 < dictionary < first else first
         self._end, self._most_bytes = self._at + chunk.total_compressed_size, chunk.total_uncompressed_size
         self._descriptor, self._codec = descriptor, chunk.compression
+        self._stretch_bytes = max(LEAST_STRETCH_BYTES, int(chunk.total_compressed_size * share_in_batch))
         self._found: deque[Page] = deque()
         self._stretch = (pa.py_buffer(b""), 0, 0)  # with the addresses of its next page and its end
         self._held: list[pa.Buffer] = []
@@ -68,20 +69,20 @@ class Pages:
 
     def _find(self) -> None:
         """The next stretch starts with the page that this one's end cut."""
+        self._held.append(self._stretch[0])
         self._scan()
-        size = STRETCH_BYTES
+        size = self._stretch_bytes
         while not self._found:
             size = min(size, self._end - self._at)
             if size <= 0 or self._at < 0:
                 raise UnusualError
-            self._held.append(self._stretch[0])
             buffer = pa.allocate_buffer(size + SLACK)
             read = os.preadv(self._descriptor, [memoryview(buffer)[:size]], self._at)
             self._stretch = buffer, buffer.address, buffer.address + read
             self._scan()
-            if not self._found and (read < size or size == self._end - self._at or size > 8 * STRETCH_BYTES):
+            if not self._found and (read < size or size == self._end - self._at or size > _MOST_PAGE_BYTES):
                 raise UnusualError
-            size *= 4
+            size *= 2
 
     def _scan(self) -> None:
         buffer, at, end = self._stretch

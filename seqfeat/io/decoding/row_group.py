@@ -32,7 +32,8 @@ def read_row_group(
         contextlib.ExitStack() as stack,
     ):
         columns = {
-            name: Column(schema.field(name), file.fileno(), chunk, rows) for name, chunk in chunks.items()
+            name: Column(schema.field(name), file.fileno(), chunk, rows, batch_rows)
+            for name, chunk in chunks.items()
         }
         each = (
             stack.enter_context(ThreadPoolExecutor(pa.cpu_count())).map

@@ -73,7 +73,7 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, MAX, MIN, FIRST, LAST, STD = map(variant.plane, REDUCERS)
     value_bytes, result_bytes = BYTES[variant.value_type], BYTES[variant.result_type]
-    weight_type, result_type = getattr(np, variant.sum_type), getattr(np, variant.result_type)
+    weight_type = getattr(np, variant.sum_type)
     narrow = simd.maker(Vector(variant.sum_type, lanes))
     wide = simd.maker(Vector(variant.wide_type, lanes))
     real = simd.maker(Vector("float64", lanes))
@@ -81,7 +81,7 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     load_sums = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions)
     sum_bytes = BYTES[variant.sum_type]
     combine = _combiner(variant, lanes)
-    store = simd.storer(Vector(variant.result_type, lanes))
+    store, store_one = simd.storer(variant.result_type, lanes), simd.storer(variant.result_type, 1)
     prefetch = prefetcher(lanes * value_bytes)
 
     def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:
@@ -160,8 +160,8 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
             store(out + SUM * plane, padded if has_sum else empty)
             if cvm and has_sum and column == 0:
                 log_shows = math.log1p(lane(padded, 0))
-                pointer(out, result_type)[0] = log_shows
-                pointer(out, result_type)[1] = math.log1p(lane(padded, 1)) - log_shows
+                store_one(out, log_shows)
+                store_one(out + result_bytes, math.log1p(lane(padded, 1)) - log_shows)
         if MEAN >= 0:
             store(out + MEAN * plane, total / weight_sum if weight_sum != 0 else empty)
         if SQRT >= 0:

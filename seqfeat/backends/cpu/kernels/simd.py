@@ -127,14 +127,17 @@ def maker(target: Vector) -> Any:
     return make
 
 
-def storer(target: Vector) -> Any:
-    """An intrinsic that stores a vector or number at an address, as a `target`."""
+def storer(result_type: str, lanes: int) -> Any:
+    """An intrinsic that stores a vector or number at an address. float16 needs the instructions for it."""
+    target = Vector("float32" if result_type == "float16" else result_type, lanes)
 
     @intrinsic
     def store(_: Any, address: Any, source: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
             value = _coerce(context, builder, arguments[1], source, target)
-            builder.store(value, builder.inttoptr(arguments[0], target.llvm.as_pointer()), align=1)
+            if result_type == "float16":
+                value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes))
+            builder.store(value, builder.inttoptr(arguments[0], value.type.as_pointer()), align=1)
 
         return types.void(types.int64, source), generate
 
