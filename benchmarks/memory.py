@@ -73,19 +73,12 @@ def measure(case: Case, device: str, runs: int, cache: Path) -> tuple[float, int
         sums = make(case, folder)
         words = ["pool", folder / "rows", "-o", output, "-c", "slot_*", "--table", folder / "table.npy"]
         words += ["--memory", f"{BUDGET_MB}MB", "--device", device, "--quiet"]
-        command = [sys.executable, "-m", "seqfeat", *map(str, words)]
-        timed([*command[:4], str(_one_row(folder)), *command[5:]], output, cache)  # compiles the kernel
         measured = []
         for _ in range(runs):
             os.sync()
-            measured.append(timed(command, output, cache))
+            measured.append(timed([sys.executable, "-m", "seqfeat", *map(str, words)], output, cache))
         check(case, output, sums)
     return statistics.median(seconds for seconds, _ in measured), max(peak for _, peak in measured)
-
-
-def _one_row(folder: Path) -> Path:
-    pq.write_table(pa.table({"slot_0": [[0]]}), folder / "one.parquet")
-    return folder / "one.parquet"
 
 
 @click.command(help=__doc__)
@@ -98,6 +91,8 @@ def main(cases: tuple[str, ...], device: str, runs: int) -> None:
     peaks = []
     with tempfile.TemporaryDirectory() as cache:
         for case in (CASES[name] for name in cases or CASES):
+            sample = case._replace(rows=min(case.rows, 2 * _BLOCK_IDS // case.ids), files=1, slots=1)
+            measure(sample, device, 1, Path(cache))  # compiles the kernels
             seconds, peak = measure(case, device, runs, Path(cache))
             peaks.append(peak >> 20)
             click.echo(

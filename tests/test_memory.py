@@ -38,9 +38,9 @@ def test_one_giant_row_group(on_cpu):
     np.save("table.npy", np.arange(1000, dtype=np.float32)[:, None].repeat(64, 1))
     flags = ("-o", "out.npy", "-c", "ids", "--table", "table.npy", "--memory", "32MB", "--threads", 2)
     tiny = save_rows("tiny.parquet", 10)[0]
-    on_cpu.ok(tiny, *flags)  # fills the kernel cache
-    idle = peak(tiny, *flags)
     giant, ids = save_rows("giant.parquet", 1_000_000)  # 160 MB in, 256 MB out
+    peak(giant, *flags)  # fills the kernel cache
+    idle = peak(tiny, *flags)
     assert peak(giant, *flags) - idle < 80 * MB
     assert np.array_equal(np.load("out.npy", mmap_mode="r")[:, 63], ids.reshape(-1, 20).sum(1))
 

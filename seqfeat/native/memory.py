@@ -85,11 +85,11 @@ def prefetcher(size: int) -> Any:
             word = ir.IntType(32)
             type_ = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
             function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
-            for_reading, into_every_level, as_data = word(0), word(3), word(1)
+            for_reading, into_second_level, as_data = word(0), word(2), word(1)
             # The last byte too, as a row need not start on a cache line.
             for offset in (*range(0, size, CACHE_LINE), size - 1):
                 line = builder.inttoptr(builder.add(arguments[0], ir.IntType(64)(offset)), cgutils.voidptr_t)
-                builder.call(function, [line, for_reading, into_every_level, as_data])
+                builder.call(function, [line, for_reading, into_second_level, as_data])
 
         return types.void(types.int64), generate
 

@@ -21,6 +21,7 @@ from seqfeat.table import Table
 
 TILE_BYTES = 256  # half of AVX2's registers
 VALUES_PER_THREAD = 1 << 20  # with fewer, waking a thread costs more than it saves
+_PLACES_TO_CUT = 4096
 
 
 class CpuPooler:
@@ -80,6 +81,7 @@ def thread_cuts(lengths: Positions, width: int, threads: int) -> list[int]:
     """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
     if threads == 1 or not lengths.size:
         return [0, lengths.size]
-    work = np.cumsum(lengths + 1)
+    firsts = np.arange(0, lengths.size, step := 1 + lengths.size // _PLACES_TO_CUT)
+    work = np.cumsum(np.add.reduceat(lengths.ravel(), firsts) + step)
     runs = max(1, min(threads, int(work[-1]) * width // VALUES_PER_THREAD))
-    return [0, *np.searchsorted(work, np.arange(1, runs) * work[-1] // runs).tolist(), lengths.size]
+    return [0, *firsts[np.searchsorted(work, np.arange(1, runs) * work[-1] // runs)].tolist(), lengths.size]

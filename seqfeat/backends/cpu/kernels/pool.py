@@ -94,6 +94,7 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
         gap = starts[min(segment + 1, launch.segments - 1)] - end
         if abs(gap) > PREFETCH_DISTANCE:  # as among events, where the ids themselves are far from the cache
             prefetch_ids(slot.ids + 8 * starts[min(segment + SEGMENTS_AHEAD, launch.segments - 1)])
+        reach = PREFETCH_DISTANCE if gap else 2 * PREFETCH_DISTANCE
 
         count = unknown = 0
         weight_sum = square_sum = 0.0
@@ -110,7 +111,7 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
                 if slot.ids == 0:
                     vector = load(lowest + position * row_bytes)
                 else:
-                    ahead = position + PREFETCH_DISTANCE
+                    ahead = position + reach
                     ahead = min(ahead + (gap if ahead >= end else 0), slot.entry_count - 1)
                     prefetch(lowest + (ids[ahead] - slot.lowest_id) * row_bytes)
                     if slot.has_padding and ids[position] == slot.padding_id:
