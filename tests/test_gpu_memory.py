@@ -171,6 +171,12 @@ def test_a_graph_goes_through_in_slices_of_columns(on_gpu, data, monkeypatch):
     assert ({rows for rows, _ in shapes}, sum(width for _, width in shapes)) == ({NODES}, WIDTH)
 
 
+def test_one_list_that_reads_more_than_the_budget(on_gpu, data):
+    save("long.parquet", {"ids": [[1], list(range(0, NODES, 2)), []]})
+    job = "pool long.parquet -c ids --table table.npy --reduce mean,std"
+    assert output(on_gpu, data, job, "--gpu-memory", BUDGET)[0].equals(output(on_gpu, data, job)[0])
+
+
 def test_chunks_shrink_to_what_the_table_leaves(on_gpu, data):
     job = f"{POOL} --reduce sum,mean,max,min,first,last"
     expected, unlimited = output(on_gpu, data, job)

@@ -1,7 +1,6 @@
 """Readies a device on a thread of its own, while the caller plans and the workers begin to decode."""
 
 import contextlib
-import gc
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from seqfeat.backends import devices
@@ -70,7 +69,6 @@ class Starter:
                     return engine
                 del engine
             plan.leave_device()
-            gc.collect()
             gpu.free_memory()
             plan.opened.is_hosted = True
         from seqfeat.backends.hosted.backend import HostedBackend

@@ -29,6 +29,8 @@ class CudaBackend:
         if number >= count:
             raise SeqfeatError(f"this machine has only {count} visible GPU(s), numbered from 0")
         self._card = card(number, memory)
+        if memory:
+            self._card.free_memory()  # of an earlier job in this process
         self.budget = self._card.free_bytes()
         self.device, self.model = f"cuda:{number}", self._card.model
 

@@ -1,6 +1,7 @@
 """One GPU: its memory, its channels and its loaded kernels."""
 
 import functools
+import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -43,6 +44,7 @@ class Card:
             return min(on_card, self._limit - int(self._pool.used_bytes())) if self._limit else on_card
 
     def free_memory(self) -> None:
+        gc.collect()  # the traceback of a failed allocation holds arrays
         with self.active():
             self.channels.free_idle()
             self._pool.free_all_blocks()

@@ -43,12 +43,16 @@ class HostedPooler:
         pooled = Pooled(results, allocate(shape, np.int64), allocate(shape, np.int64))
 
         def fill(step: int) -> None:
-            if not (columns := self._columns_at_once(reduction, slots)):
+            if self._whole or not self._table or reduction.cvm or reduction.first_column:
                 self._fill(pooled, reduction, slots, step, self._whole, _ALL)
                 return
-            assert self._table
+            of_every_row = self._columns_of_every_row(slots)
+            columns = of_every_row or self._columns_of_longest(slots)
             for some in (slice(first, first + columns) for first in range(0, width, columns)):
-                self._fill(pooled, reduction, slots, step, self._on_card(self._table.values[:, some]), some)
+                values = self._table.values[:, some]
+                self._fill(
+                    pooled, reduction, slots, step, self._on_card(values) if of_every_row else None, some
+                )
 
         self._steps.run(fill)
         return pooled
@@ -68,19 +72,24 @@ class HostedPooler:
     def _compare(self, slot: Slot, targets: Positions) -> Compared:
         if self._whole or not self._table:
             return (self._whole or self._steps.gpu.pooler(None)).compare(slot, targets)
-        pooler, rows = self._gathered(np.concatenate([targets, slot.entries]))
+        pooler, rows = self._gathered(np.concatenate([targets, slot.entries]), _ALL)
         return pooler.compare(replace(slot, entries=rows[len(targets) :]), rows[: len(targets)])
 
-    def _columns_at_once(self, reduction: Reduction, slots: Sequence[Slot]) -> int:
+    def _columns_of_every_row(self, slots: Sequence[Slot]) -> int:
         """0 unless the table goes in slices, which pays where a call reads each row several times."""
-        table = self._table
-        if self._whole or not (table and self._is_alone) or reduction.cvm or reduction.first_column:
-            return 0
-        if sum(int((slot.ends - slot.starts).sum()) for slot in slots) <= len(table.values):
+        assert self._table
+        values = self._table.values
+        if not self._is_alone or sum(int((slot.ends - slot.starts).sum()) for slot in slots) <= len(values):
             return 0
         self._steps.gpu.free_memory()
-        columns = max(0, self._steps.spare_bytes()) // max(1, table.values[:, 0].nbytes)
-        return columns if columns < _ALIGNED_COLUMNS else columns - columns % _ALIGNED_COLUMNS
+        return _aligned(max(0, self._steps.spare_bytes()) // max(1, values[:, 0].nbytes))
+
+    def _columns_of_longest(self, slots: Sequence[Slot]) -> int:
+        """All of them, unless one segment reads more rows than the card can hold."""
+        assert self._table
+        longest = max(int((slot.ends - slot.starts).max(initial=1)) for slot in slots)
+        column_bytes = max(1, min(longest, len(self._table.values))) * self._table.values.itemsize
+        return max(1, _aligned(self._steps.gpu.budget // 4 // column_bytes))
 
     def _fill(
         self,
@@ -98,17 +107,17 @@ class HostedPooler:
             row_bytes = 64 + 8 * width * (len(reduction.reducers) + (slot.carried is not None))
             for some in runs((slot.ends - slot.starts).astype(np.int64) * entry_bytes + row_bytes, step):
                 with self._steps.turn:
-                    own = self._pool(reduction, _packed(slot, some, columns), pooler)
+                    own = self._pool(reduction, _packed(slot, some, columns), pooler, columns)
                 into.counts[index, some], into.unknown[index, some] = own.counts[0], own.unknown[0]
                 for name, values in own.results.items():
                     into.results[name][index, some, columns] = values[0]
 
-    def _pool(self, reduction: Reduction, slot: Slot, pooler: Pooler | None) -> Pooled:
+    def _pool(self, reduction: Reduction, slot: Slot, pooler: Pooler | None, columns: slice) -> Pooled:
         if not self._table:
             return self._steps.gpu.pooler(None).pool(reduction, [slot])
         rows = self.rows(slot.entries)
         if pooler is None:
-            pooler, rows = self._gathered(rows)
+            pooler, rows = self._gathered(rows, columns)
         return pooler.pool(reduction, [replace(slot, entries=rows)])
 
     def _entry_bytes(self, slot: Slot, pooler: Pooler | None, columns: slice) -> int:
@@ -116,16 +125,20 @@ class HostedPooler:
         weights = 0 if slot.weights is None else 8 * _columns_of(slot.weights[:1], columns).size
         return slot.entries[:1].nbytes + vector + weights + 8 * (slot.decay is not None)
 
-    def _gathered(self, rows: Positions) -> tuple[Pooler, Positions]:
+    def _gathered(self, rows: Positions, columns: slice) -> tuple[Pooler, Positions]:
         """A table of only those rows, and their places in it. Negative ones stay as they are."""
         assert self._table
         distinct, places = np.unique(rows, return_inverse=True)
         negatives = int(np.searchsorted(distinct, 0))
-        values = self._table.values.take(distinct[negatives:], axis=0)
+        values = self._table.values[distinct[negatives:], columns]
         return self._on_card(values), np.where(rows < 0, rows, places - negatives)
 
     def _on_card(self, values: Array) -> Pooler:
         return self._steps.gpu.pooler(Table("a step", contiguous(values), padding_id=PADDING))
+
+
+def _aligned(columns: int) -> int:
+    return columns if columns < _ALIGNED_COLUMNS else columns - columns % _ALIGNED_COLUMNS
 
 
 def _columns_of(weights: Array, columns: slice) -> Array:
