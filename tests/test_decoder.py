@@ -202,7 +202,7 @@ def unsnapped(packed, size):
     state["scratch"], state["dictionary"] = scratch.ctypes.data + 64, result.ctypes.data
     page["kind"], page["count"], page["is_packed"] = records.DICTIONARY_PAGE, size // 4, 1
     page["data"], page["stored_bytes"], page["data_bytes"] = source.ctypes.data, len(packed), size
-    kernel("pages", "build", 4)(state.ctypes.data, page.ctypes.data, 1)
+    kernel("pages", "build", 4)(state.ctypes.data, page.ctypes.data, 1, *[0] * 6)
     assert {*scratch[:64], *scratch[-64:]} == {0xAA}
     return None if state["has_failed"][0] else result.tobytes()
 

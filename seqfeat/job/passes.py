@@ -40,6 +40,12 @@ class Pass:
         parts = self._with_lists(self._rows.spans(self._columns), self._lists)
         return parts if self._in_parts else [list(chain.from_iterable(parts))]
 
+    @property
+    def size(self) -> int:
+        """Of the rows and their results, in bytes."""
+        row_bytes = _row_bytes(self._results)
+        return sum(span.size + (span.rows or 0) * row_bytes for span in chain.from_iterable(self.parts))
+
     def chunker(self, budget: Budget, parts: Sequence[Sequence[Span]]) -> Chunker:
         """For some or all of its spans."""
         row_bytes, positions = _row_bytes(self._results), self._positions

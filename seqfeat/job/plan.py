@@ -115,7 +115,9 @@ class Plan:
         held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
         passes = [self.output_pass, self.input_pass] if self.features[-1].gathers else [self.output_pass]
         decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
-        return Budget.of(threads, options.memory, len(self.layout.schema), held, decoder, available)
+        return Budget.of(
+            threads, options.memory, len(self.layout.schema), held, decoder, available, passes[-1].size
+        )
 
     def _choose_kept(self) -> list[str]:
         options, names = self.options, self.rows.names

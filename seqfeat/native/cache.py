@@ -48,6 +48,8 @@ class Loaded(Generic[Kernel]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, load: Callable[[], Kernel]) -> Kernel:
+        if key in self._kernels:
+            return self._kernels[key]
         with self._lock:
             if key not in self._kernels:
                 self._kernels[key] = load()

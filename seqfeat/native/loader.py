@@ -18,8 +18,26 @@ import llvmlite.binding as llvm
 from seqfeat.arrays import Array
 from seqfeat.native.cache import Loaded, cached_binary, digest
 
-Kernel = Callable[..., None]
 _ENTRY = "seqfeat_kernel"
+
+
+class Kernel:
+    """Machine code that takes int64s and returns nothing. Other threads run while it does."""
+
+    def __init__(self, binary: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        self._engine.finalize_object()
+        self._entry = self._engine.get_function_address(_ENTRY)
+
+    def __call__(self, *arguments: int) -> None:
+        _signature(ctypes.CFUNCTYPE, len(arguments))(self._entry)(*arguments)
+
+    def briefly(self, *arguments: int) -> None:
+        """Keeps the interpreter lock, which would take longer to regain than a short call takes."""
+        _signature(ctypes.PYFUNCTYPE, len(arguments))(self._entry)(*arguments)
+
+
 _loaded: Loaded[Kernel] = Loaded()
 
 
@@ -28,10 +46,10 @@ def address(array: Array) -> int:
 
 
 def kernel(package: str, module: str, builder: str, *variant: Hashable) -> Kernel:
-    """The kernel that `package.module.builder(*variant)` defines. It takes int64s and returns nothing."""
+    """The kernel that `package.module.builder(*variant)` defines."""
     key = (f"{package}.{module}", builder, variant)
     return _loaded.get(
-        key, lambda: _load(cached_binary((key, _environment(package)), lambda: _compile(*key)))
+        key, lambda: Kernel(cached_binary((key, _environment(package)), lambda: _compile(*key)))
     )
 
 
@@ -96,18 +114,6 @@ def _drop_unreachable(code: Any, machine: Any) -> None:
     passes.run(code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
-def _load(binary: bytes) -> Kernel:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
-    engine.finalize_object()
-    entry = engine.get_function_address(_ENTRY)
-
-    @functools.cache
-    def typed(count: int) -> Any:
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(entry)
-
-    def call(*arguments: int) -> None:
-        typed(len(arguments))(*arguments)
-
-    call.__dict__["engine"] = engine  # owns the machine code
-    return call
+@functools.cache
+def _signature(kind: Callable[..., Any], arguments: int) -> Any:
+    return kind(None, *[ctypes.c_int64] * arguments)

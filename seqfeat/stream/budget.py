@@ -9,6 +9,8 @@ from seqfeat.machine import available_memory
 
 CHUNK_BYTES = 32 << 20  # input plus output
 CHUNK_BYTES_PER_COLUMN = 256 << 10  # each column of each chunk costs some Python and some footer
+# Threads take turns at the Python in each chunk, so many need larger ones, if the job has enough to go round.
+CHUNK_BYTES_PER_THREAD, LARGE_CHUNK_BYTES = 6 << 20, 96 << 20
 CHUNKS_PER_THREAD = 4  # room for a decoder's temporaries, and for results that wait their turn
 NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused
 
@@ -32,10 +34,13 @@ class Budget:
         held: Sequence[tuple[str, int]] = (),
         decoder_bytes: int = 0,
         available: int | None = None,
+        job_bytes: int = 0,
     ) -> Self:
         """`held` names what does not stream. `available` is this process's share of the machine."""
         limit, all_held = memory or available or available_memory(), sum(size for _, size in held)
-        ideal, chunks = max(CHUNK_BYTES, columns * CHUNK_BYTES_PER_COLUMN), threads * CHUNKS_PER_THREAD
+        chunks = threads * CHUNKS_PER_THREAD
+        large = min(threads * CHUNK_BYTES_PER_THREAD, LARGE_CHUNK_BYTES, job_bytes // chunks)
+        ideal = max(CHUNK_BYTES, columns * CHUNK_BYTES_PER_COLUMN, large)
         room = max(limit - all_held, min(limit, NEGLIGIBLE_BYTES))
         # More than this would only let results pile up before a slow disk.
         room = min(room if memory else room // 2, ideal * chunks + threads * decoder_bytes)

@@ -89,7 +89,9 @@ class Pages:
         if at == end:
             return
         pages, scratch = (ctypes.c_int64 * (len(Page._fields) * _MOST_PAGES))(), (ctypes.c_int64 * 16)()
-        kernel("headers", "build")(at, end, ctypes.addressof(pages), _MOST_PAGES, ctypes.addressof(scratch))
+        kernel("headers", "build").briefly(
+            at, end, ctypes.addressof(pages), _MOST_PAGES, ctypes.addressof(scratch)
+        )
         size = len(Page._fields)
         self._found.extend(Page(*pages[index * size : (index + 1) * size]) for index in range(scratch[0]))
         if self._found:

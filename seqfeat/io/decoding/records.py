@@ -37,16 +37,22 @@ COLUMN = np.dtype(
             "is_list",
             "empty_level",  # the definition level of an empty list. A null one has less.
             "value_level",  # and that of a value which is not null
+            "offset_bytes",  # 0 if the lists have a fixed size
+            "list_size",
             "dictionary",
             "dictionary_count",
             "scratch",  # room for the largest page
-            "values",  # where they are appended
+            "values",  # what is decoded
             "value_count",
             "starts",  # int64: each row's first value
             "is_null",  # a byte for each row
             "row_count",
             "row_room",
-            "has_nulls",
+            "first_value",  # of those, the next to be taken
+            "first_row",
+            "levels_left",  # in pages that are still to come
+            "taken_values",  # or -1 where too few rows were decoded to take any
+            "taken_nulls",
             "has_failed",
         )
     ]

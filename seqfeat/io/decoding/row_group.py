@@ -58,8 +58,8 @@ def read_row_group(
                 count, arrays = batch.num_rows, dict(zip(batch.schema.names, batch.columns, strict=True))
             arrays.update(each(take, columns, [count] * len(columns)))
             ordered = [arrays[name] for name in schema.names]
-            fields = [field.with_type(array.type) for field, array in zip(schema, ordered, strict=True)]
-            yield pa.RecordBatch.from_arrays(ordered, schema=pa.schema(fields))
+            fields = (field.with_type(array.type) for field, array in zip(schema, ordered, strict=True))
+            yield pa.RecordBatch.from_arrays(ordered, schema=pa.schema(fields) if theirs else schema)
             done += count
         return
     for batch in by_pyarrow(schema.names):

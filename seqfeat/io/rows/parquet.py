@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ _REMOTE_BUFFER_BYTES = 32 << 20  # as each request waits long
 _PROBED_ROWS = 256
 # Below these, loading our own decoder and calling it for each column cost more than it saves.
 OWN_DECODER_FILE_BYTES = 4 << 20
-OWN_DECODER_BATCH_VALUES = 1 << 15
+OWN_DECODER_BATCH_VALUES = 1 << 14  # for each thread, as they take turns at the calls
 _NANOSECONDS = {"days": 86_400 * 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 
 
@@ -117,10 +117,10 @@ class ParquetReader(Reader):
         threaded: bool,
     ) -> Iterator[pa.RecordBatch]:
         """`coded` columns have strings in a dictionary, which may decode to far more than `size`."""
-        file, seen = self._open(**settings), 0
+        file, seen = functools.cache(lambda: self._open(**settings)), 0
         if coded and rows > _PROBED_ROWS:
             if coded not in self._coded_row_bytes:
-                first = islice(file.iter_batches(_PROBED_ROWS, [group], list(coded), use_threads=False), 1)
+                first = islice(file().iter_batches(_PROBED_ROWS, [group], list(coded), use_threads=False), 1)
                 self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
             if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
                 batch_rows = max(1, int(batch_rows / excess))
@@ -133,10 +133,16 @@ class ParquetReader(Reader):
             )
 
     def _batches(
-        self, file: pq.ParquetFile, group: int, rows: int, columns: list[str], batch_rows: int, threaded: bool
+        self,
+        file: Callable[[], pq.ParquetFile],
+        group: int,
+        rows: int,
+        columns: list[str],
+        batch_rows: int,
+        threaded: bool,
     ) -> Iterator[pa.RecordBatch]:
         def by_pyarrow(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-            yield from file.iter_batches(batch_rows, [group], names, use_threads=threaded)
+            yield from file().iter_batches(batch_rows, [group], names, use_threads=threaded)
 
         chunks = self._worth_decoding(group, columns, min(1, batch_rows / rows))
         if not chunks or not isinstance(self._path, Path):
@@ -159,7 +165,7 @@ class ParquetReader(Reader):
         for name in columns:
             if (leaf := self._only_leaf.get(name)) is not None and name not in self._unusual:
                 chunk = metadata.column(leaf)
-                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES
+                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES * pa.cpu_count()
                 if is_large and is_usual(self.schema.field(name), self._leaves[leaf], chunk):
                     chunks[name] = chunk
         return chunks

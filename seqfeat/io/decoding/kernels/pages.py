@@ -1,4 +1,4 @@
-"""Appends pages to a column's rows and values."""
+"""Appends pages to a column's rows and values, and takes rows off their front."""
 
 from typing import Any
 
@@ -53,6 +53,41 @@ def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
     return data, count
 
 
+@inlined
+def _move_into(column: Any, values: int, starts: int, is_null: int, value_bytes: int) -> None:
+    """What has not been taken goes to the front of those buffers."""
+    column.value_count -= column.first_value
+    column.row_count -= column.first_row
+    move(values, column.values + column.first_value * value_bytes, column.value_count * value_bytes)
+    move(is_null, column.is_null + column.first_row, column.row_count)
+    old, new = pointer(column.starts, np.int64), pointer(starts, np.int64)
+    for row in range(column.row_count):
+        new[row] = old[column.first_row + row] - column.first_value
+    column.values, column.starts, column.is_null = values, starts, is_null
+    column.first_value = column.first_row = 0
+
+
+@inlined
+def _take_lists(column: Any, rows: int, offsets: int, validity: int) -> None:
+    starts, bits = pointer(column.starts + 8 * column.first_row, np.int64), pointer(validity, np.uint8)
+    is_null, first = pointer(column.is_null + column.first_row, np.uint8), column.first_value
+    pointer(column.starts, np.int64)[column.row_count] = column.value_count
+    nulls = 0
+    for row in range(rows):
+        bits[row >> 3] = (bits[row >> 3] if row & 7 else 0) | (1 - is_null[row]) << (row & 7)
+        nulls += is_null[row]
+    for row in range(rows + 1):
+        if column.offset_bytes == 4:
+            pointer(offsets, np.int32)[row] = starts[row] - first
+        elif column.offset_bytes == 8:
+            pointer(offsets, np.int64)[row] = starts[row] - first
+        elif nulls or starts[row] - first != row * column.list_size:
+            column.has_failed = 1
+    column.taken_values, column.taken_nulls = starts[rows] - first, nulls
+    column.has_failed |= column.taken_values >= 2**31
+    column.first_row += rows
+
+
 def build(value_bytes: int) -> Any:
     word = np.int64 if value_bytes == 8 else np.int32
 
@@ -82,14 +117,31 @@ def build(value_bytes: int) -> Any:
         dictionary, size = pointer(column.dictionary, word), column.dictionary_count
         return bool(runs.look_up(data, end, count, dictionary, size, pointer(values, word)))
 
-    def add_pages(column_address: int, pages_address: int, count: int) -> None:
+    def decode(
+        column_address: int,
+        pages_address: int,
+        count: int,
+        values: int,
+        starts: int,
+        is_null: int,
+        rows: int,
+        offsets: int,
+        validity: int,
+    ) -> None:
+        """Adds any pages, in those new buffers. Then it takes `rows`, if there are that many."""
         column = numba.carray(untyped(column_address), 1, COLUMN)[0]
         pages = numba.carray(untyped(pages_address), 1, PAGE)
+        if count:
+            _move_into(column, values, starts, is_null, value_bytes)
         for index in range(count):
             if not add_page(column, pages[index]):
                 column.has_failed = 1
                 return
-        if column.is_list:
-            pointer(column.starts, np.int64)[column.row_count] = column.value_count
+        column.taken_values = -1
+        if not column.is_list:
+            column.taken_values = rows if column.value_count - column.first_value >= rows else -1
+        elif column.row_count - column.first_row - (column.levels_left > 0) >= rows:
+            _take_lists(column, rows, offsets, validity)
+        column.first_value += max(0, column.taken_values)
 
-    return add_pages
+    return decode

@@ -69,7 +69,6 @@ def place_rows(at: int, end: int, count: int, column: Any, starts: Any, rows: in
             if place + 1 != (starts[row + 1] if row + 1 < rows else count):
                 return -1
             starts[row], is_null[row] = place + shift, level < column.empty_level
-            column.has_nulls |= level < column.empty_level
             row, shift = row + 1, shift - 1
         done += length
     for rest in range(row, rows):
