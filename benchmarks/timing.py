@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -25,6 +26,14 @@ import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+_IMPORTS = """
+import contextlib, importlib
+for name in "numba cupy pyarrow.parquet seqfeat.job.run pandas polars duckdb torch torch_geometric".split():
+    with contextlib.suppress(ImportError):
+        importlib.import_module(name)
 """
 
 
@@ -51,6 +60,9 @@ def timed(command: list[str], output: Path, cache: Path) -> tuple[float, int]:
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir()
     environment = os.environ | {"SEQFEAT_CACHE_DIR": str(cache), "CUPY_CACHE_DIR": str(cache / "cupy")}
+    # Installed packages come with bytecode, though some images strip it or forbid writing it.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment.setdefault("PYTHONPYCACHEPREFIX", str(Path(tempfile.gettempdir(), "seqfeat-bytecode")))
     watched = [sys.executable, "-c", _WATCHER, *command]
     *_, seconds, peak = subprocess.run(
         watched, env=environment, check=True, stdout=subprocess.PIPE
@@ -64,6 +76,7 @@ def race(
     """Each writes to the folder `output`. `check` is given a contender's name, its output and seqfeat's."""
     expected, cache = output.with_name("expected"), output.with_name("kernels")
     times = {name: Times() for name in contenders}
+    timed([sys.executable, "-c", _IMPORTS], output, cache)
     for name in (name for name in contenders if "seqfeat" in name):
         times[name].first_run = timed(contenders[name], output, cache / name)[0]
     output.rename(expected)

@@ -59,7 +59,11 @@ def make_ctr(folder: Path, rows: int, is_keyed: bool = False) -> tuple[Path, Pat
         values = np.random.default_rng(PARTS).standard_normal((VOCABULARY, WIDTH), np.float32)
         if is_keyed:
             vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), WIDTH)
-            pq.write_table(pa.table({"id": hashed(np.arange(VOCABULARY)), "vector": vectors}), table)
+            pq.write_table(
+                pa.table({"id": hashed(np.arange(VOCABULARY)), "vector": vectors}),
+                table,
+                use_dictionary=False,
+            )
         else:
             np.save(table, values)
 
