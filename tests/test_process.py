@@ -155,6 +155,16 @@ def test_cuda_never_falls_back_but_auto_does_and_says_so(on_cpu, monkeypatch):
     assert "Warning: ran on the CPU" in on_cpu.stderr
 
 
+def test_auto_counts_the_search_for_keys(on_cpu, monkeypatch):
+    monkeypatch.setattr(devices, "driver_cuda_version", lambda: 11)
+    monkeypatch.setattr(devices, "GPU_WORTHY_VALUES_PER_THREAD", 50)
+    save("table.parquet", {"id": [0], "vector": [[1.0]]})
+    flags = ("-c", "x", "--table", "table.parquet", "--device", "auto", "--threads", 1)
+    for key, tries_the_gpu in (("none", False), ("id", True)):
+        on_cpu.pool({"x": [[0, 0]]}, *flags, "--key", key)
+        assert ("ran on the CPU" in on_cpu.stderr) == tries_the_gpu
+
+
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_doctor_gives_the_install_command_for_an_unusable_gpu(on_cpu, monkeypatch, cuda):
     monkeypatch.setattr(devices, "driver_cuda_version", lambda: cuda)

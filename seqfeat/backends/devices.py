@@ -12,8 +12,9 @@ import numpy as np
 from seqfeat.backends.interface import Backend, Gpu, Reduction, Slot
 from seqfeat.errors import SeqfeatError
 
-# Vector values that a CPU thread pools in about the time it takes to start CUDA.
+# Vector values for each thread at which the devices draw level in benchmarks/crossover.py.
 GPU_WORTHY_VALUES_PER_THREAD = 4e9
+_VALUES_PER_PROBE = 128
 _VALUES_PER_SORTED_EDGE = 200  # what sorting costs, which the CPU does on one thread
 
 _DRIVER = "libcuda.so.1"
@@ -24,6 +25,7 @@ class Workload(NamedTuple):
 
     gathered: float = 0  # values of vectors
     sorted: float = 0  # edges
+    probed: float = 0  # ids, among a table's keys
 
 
 class NoGpuError(SeqfeatError):
@@ -58,7 +60,10 @@ def install_command(cuda_version: int) -> str:
 
 def repays_gpu(workloads: Iterable[Workload], threads: int) -> bool:
     """Whether there is a GPU, and enough work that it is worth starting."""
-    per_thread = (work.gathered / threads + work.sorted * _VALUES_PER_SORTED_EDGE for work in workloads)
+    per_thread = (
+        (work.gathered + work.probed * _VALUES_PER_PROBE) / threads + work.sorted * _VALUES_PER_SORTED_EDGE
+        for work in workloads
+    )
     return driver_cuda_version() is not None and sum(per_thread) >= GPU_WORTHY_VALUES_PER_THREAD
 
 

@@ -50,7 +50,7 @@ def unaligned(bits: int) -> Any:
     return load
 
 
-load_8, load_16, load_32, load_64 = map(unaligned, (8, 16, 32, 64))
+load_8, load_32, load_64 = map(unaligned, (8, 32, 64))
 
 
 @intrinsic

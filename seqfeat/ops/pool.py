@@ -100,7 +100,11 @@ class Pool(Feature):
         self.counts = Counts(options.op, [column.name for column in self._columns])
 
     def workload(self, count: Callable[[Column], float]) -> Workload:
-        return Workload(sum(map(count, self._columns)) * self._table.header.width if self._table else 0)
+        if not self._table:
+            return Workload()
+        ids, header = sum(map(count, self._columns)), self._table.header
+        has_integer_keys = header.key_type is not None and not header.has_text_keys
+        return Workload(ids * header.width, probed=ids * has_integer_keys)
 
     def start(self, device: Device, resident: bool) -> Running:
         lookup = self._table.on(device) if self._table else None
