@@ -14,10 +14,9 @@ def _run(at: int, end: int, bits: int, wanted: int) -> Any:
     """Its length, up to `wanted`, or 0 if it is damaged; whether it is packed; its data; and the next run."""
     header, data = varint(at, end)
     is_packed, count = header & 1 == 1, header >> 1
-    length = min(8 * count if is_packed else count, wanted)
-    needed = (length if is_packed else 1) * bits + 7 >> 3
-    is_sound = 0 < count < 1 << 28 and data + needed <= end
-    return length * is_sound, is_packed, data, data + (count * bits if is_packed else needed)
+    after = data + (count * bits if is_packed else bits + 7 >> 3)
+    is_sound = 0 < count < 1 << 28 and after <= end
+    return min(8 * count if is_packed else count, wanted) * is_sound, is_packed, data, after
 
 
 @inlined
