@@ -189,9 +189,11 @@ def test_damaged_pages(taken, version, compression):
 
 
 def test_a_wrong_checksum(on_cpu):
-    path = save("rows.parquet", {"x": [[0x1122334455667788]]}, write_page_checksum=True, compression="none")
+    rows = {"id": [1, 2], "x": [[0], [0x1122334455667788]]}
+    path = save("rows.parquet", rows, row_group_size=1, write_page_checksum=True, compression="none")
     path.write_bytes(path.read_bytes().replace(b"\x55\x44", b"\x55\x45", 1))
-    assert "CRC checksum" in on_cpu.refuses(1, path, "-c", "x")
+    message = on_cpu.refuses(1, path, "-c", "x")
+    assert ("CRC checksum" in message, "column 'x', row group 1:" in message) == (True, True)
 
 
 def unsnapped(packed, size):

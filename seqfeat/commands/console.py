@@ -104,13 +104,14 @@ def _print_summary(report: "Report") -> None:
     columns = [feature for feature in report.features if not feature.counts_edges]
     output = "standard output" if report.output == "-" else printable(report.output)
     stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
+    rows = f"{report.rows:,} row{'s' * (report.rows != 1)}"
     speed = f"{report.ids_per_second:,} ids/s"
     workers = f"{report.workers} worker{'s' * (report.workers != 1)}, " if report.workers else ""
     if report.device == "none":
         click.echo("\n".join([f"Nothing to compute for {output}", *_progress_of_folder(report)]), err=True)
         return
     lines = [
-        click.style(f"Wrote {report.rows:,} rows to {output} in {report.seconds:.2f} s", bold=True),
+        click.style(f"Wrote {rows} to {output} in {report.seconds:.2f} s", bold=True),
         *_progress_of_folder(report),
         f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}",
         *["  the data is too large for the GPU's memory, and was served from the host"]

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -124,9 +124,16 @@ class ParquetReader(Reader):
                 self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
             if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
                 batch_rows = max(1, int(batch_rows / excess))
-        for batch in self._batches(file, group, rows, columns, batch_rows, threaded):
-            seen += batch.num_rows
-            yield batch
+        try:
+            for batch in self._batches(file, group, rows, columns, batch_rows, threaded):
+                seen += batch.num_rows
+                yield batch
+        except (OSError, pa.ArrowInvalid) as error:
+            if getattr(error, "errno", None) or "AWS Error" in str(error):
+                raise
+            culprit = next((name for name in columns if _fails(file(), group, name, batch_rows)), None)
+            column = "" if culprit is None else f"column {culprit!r}, "
+            raise OSError(f"{column}row group {group}: {error}") from error
         if seen != rows:
             raise DataError(
                 f"{self.name} is damaged: row group {group} declares {rows} rows and holds {seen}."
@@ -187,6 +194,15 @@ class ParquetReader(Reader):
             return pa.timestamp("us", type_.tz or "UTC") if is_int96 else type_
 
         return pa.schema([map_leaves(field, zoned) for field in schema])
+
+
+def _fails(file: pq.ParquetFile, group: int, column: str, batch_rows: int) -> bool:
+    """pyarrow does not say which column was damaged."""
+    try:
+        deque(file.iter_batches(batch_rows, [group], [column], use_threads=False), maxlen=0)
+    except (OSError, pa.ArrowInvalid):
+        return True
+    return False
 
 
 def _own_bytes(batch: pa.RecordBatch) -> int:

@@ -16,7 +16,6 @@ import numpy as np
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
-from seqfeat.backends.interface import REDUCERS
 from seqfeat.backends.launch import LAUNCH, SLOT, Variant
 from seqfeat.native.memory import (
     BYTES,
@@ -71,7 +70,8 @@ def _tile_reducer(variant: Variant, lanes: int, half_instructions: bool) -> Any:
     has_weights, decayed, weighted = variant.weighted, variant.decayed, variant.weighted or variant.decayed
     cvm, carried, PIECE = variant.cvm, variant.carried, variant.piece
     LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
-    SUM, MEAN, SQRT, MAX, MIN, FIRST, LAST, STD = map(variant.plane, REDUCERS)
+    SUM, MEAN, SQRT, STD = map(variant.plane, ("sum", "mean", "sqrt", "std"))
+    MAX, MIN, FIRST, LAST = map(variant.plane, ("max", "min", "first", "last"))
     value_bytes, result_bytes = BYTES[variant.value_type], BYTES[variant.result_type]
     weight_type = getattr(np, variant.sum_type)
     narrow = simd.maker(Vector(variant.sum_type, lanes))
