@@ -14,7 +14,7 @@ from seqfeat.backends.interface import Reduction, Slot
 from seqfeat.machine import available_threads
 from seqfeat.table import Table
 
-REPEATS = 5
+REPEATS = 9
 
 
 def milliseconds(table: Table, slot: Slot, threads: int) -> tuple[float, float]:

@@ -21,7 +21,8 @@ _Operation = Callable[[Any, Any, Any], Any]
 class Vector(types.Type):
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
-        self.llvm = ir.VectorType(_ELEMENTS[element], lanes)
+        # LLVM keeps a vector of any other length as single numbers from one round of a loop to the next.
+        self.llvm = ir.VectorType(_ELEMENTS[element], 1 << (lanes - 1).bit_length())
         super().__init__(f"{element}x{lanes}")
 
 
@@ -29,6 +30,12 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, vector.llvm)
+
+
+def _with_lanes(builder: Any, value: Any, lanes: int) -> Any:
+    """Cut, or padded with lanes that nothing may read."""
+    places = ir.VectorType(_WORD, lanes)([min(lane, value.type.count) for lane in range(lanes)])
+    return builder.shuffle_vector(value, value.type(ir.Undefined), places)
 
 
 def _resize(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
@@ -45,7 +52,7 @@ def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector)
         return _resize(builder, value, source, target)
     number = context.cast(builder, value, source, getattr(types, target.element))
     first = builder.insert_element(target.llvm(ir.Undefined), number, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, target.lanes)(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, target.llvm.count)(None))
 
 
 def _binary(name: Any, on_floats: _Operation, on_integers: _Operation) -> None:
@@ -82,7 +89,7 @@ _binary(min, *_choose("<"))
 @intrinsic
 def root(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"llvm.sqrt.v{vector.lanes}f{vector.element.removeprefix('float')}"
+        name = f"llvm.sqrt.v{vector.llvm.count}f{vector.element.removeprefix('float')}"
         type_ = ir.FunctionType(vector.llvm, [vector.llvm])
         return builder.call(cgutils.get_or_insert_function(builder.module, type_, name), arguments)
 
@@ -136,7 +143,8 @@ def storer(result_type: str, lanes: int) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
             value = _coerce(context, builder, arguments[1], source, target)
             if result_type == "float16":
-                value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes))
+                value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), target.llvm.count))
+            value = _with_lanes(builder, value, lanes)
             builder.store(value, builder.inttoptr(arguments[0], value.type.as_pointer()), align=1)
 
         return types.void(types.int64, source), generate
@@ -147,16 +155,17 @@ def storer(result_type: str, lanes: int) -> Any:
 def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
     """An intrinsic that loads values of `value_type` from an address, as a `target`."""
     widened = Vector(value_type if value_type in _ELEMENTS else "float32", target.lanes)
-    stored = widened.llvm if value_type in _ELEMENTS else ir.VectorType(ir.IntType(16), target.lanes)
+    stored = ir.VectorType(_ELEMENTS.get(value_type, ir.IntType(16)), target.lanes)
 
     @intrinsic
     def load(_: Any, address: Any) -> Any:
         def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             value = builder.load(builder.inttoptr(arguments[0], stored.as_pointer()), align=1)
+            value = _with_lanes(builder, value, target.llvm.count)
             if value_type == "bfloat16":
                 value = _from_bfloat16(builder, value, widened)
             elif value_type == "float16" and half_instructions:
-                halves = builder.bitcast(value, ir.VectorType(ir.HalfType(), target.lanes))
+                halves = builder.bitcast(value, ir.VectorType(ir.HalfType(), target.llvm.count))
                 value = builder.fpext(halves, widened.llvm)
             elif value_type == "float16":
                 value = _from_float16(builder, value, widened)
@@ -168,21 +177,25 @@ def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
 
 
 def _from_bfloat16(builder: Any, bits: Any, floats: Vector) -> Any:
-    words = ir.VectorType(_WORD, floats.lanes)
-    return builder.bitcast(builder.shl(builder.zext(bits, words), words([16] * floats.lanes)), floats.llvm)
+    words = ir.VectorType(_WORD, floats.llvm.count)
+    return builder.bitcast(
+        builder.shl(builder.zext(bits, words), words([16] * floats.llvm.count)), floats.llvm
+    )
 
 
 def _from_float16(builder: Any, bits: Any, floats: Vector) -> Any:
     """For processors with no instruction for it, where LLVM would call a library that is not there."""
-    words = ir.VectorType(_WORD, floats.lanes)
+    words = ir.VectorType(_WORD, floats.llvm.count)
 
     def each(value: int) -> Any:
-        return words([value] * floats.lanes)
+        return words([value] * floats.llvm.count)
 
     bits = builder.zext(bits, words)
     magnitude = builder.shl(builder.and_(bits, each(0x7FFF)), each(13))
     # Moves the exponent's bias from 15 to 127, and normalises subnormals on the way.
-    scaled = builder.fmul(builder.bitcast(magnitude, floats.llvm), floats.llvm([2.0**112] * floats.lanes))
+    scaled = builder.fmul(
+        builder.bitcast(magnitude, floats.llvm), floats.llvm([2.0**112] * floats.llvm.count)
+    )
     is_finite = builder.icmp_unsigned("<", magnitude, each(0x7C00 << 13))
     unsigned = builder.select(
         is_finite, builder.bitcast(scaled, words), builder.or_(magnitude, each(0x7F800000))
