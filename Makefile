@@ -16,7 +16,7 @@ demo: $(call installed,core)
 	$(BIN)/seqfeat demo
 
 test: $(call installed,test)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(call installed,lint)
 	$(BIN)/ruff check .
@@ -36,5 +36,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	$(BIN)/pip install --quiet --no-compile --editable '.$(if $(filter core,$*),,[$*])'
 	@touch $@
