@@ -1,6 +1,7 @@
 """A job gives the same bits on a GPU that is too small for it."""
 
 import contextlib
+import gc
 import threading
 import weakref
 from pathlib import Path
@@ -41,9 +42,11 @@ class SmallGpu(CpuBackend):
         return self.budget - sum(pooler.table_bytes for pooler in list(self.tables))
 
     def free_memory(self):
-        pass
+        gc.collect()
 
     def take(self, size):
+        if size > self.free_bytes():
+            self.free_memory()  # as CuPy does before it gives up
         if size > self.free_bytes():
             raise GpuMemoryError("out of memory. Raise --gpu-memory.")
 
@@ -168,6 +171,32 @@ def test_a_graph_goes_through_in_slices_of_columns(on_gpu, data, monkeypatch):
     shapes = []
     monkeypatch.setattr(HostedPooler, "_on_card", on_card)
     output(on_gpu, data, "graph table.npy --edges edges.parquet", "--gpu-memory", BUDGET)
+    assert ({rows for rows, _ in shapes}, sum(width for _, width in shapes)) == ({NODES}, WIDTH)
+
+
+@pytest.fixture
+def no_chance_collection():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_tables_that_only_garbage_holds_make_room(on_cpu, data, monkeypatch, no_chance_collection):
+    """Compiling a kernel leaves its callers' frames, and so their tables, in a cycle."""
+
+    def in_a_cycle(self, table):
+        pooler = SmallPooler(self, table)
+        pooler.itself = pooler
+        shapes.append(table.values.shape)
+        return pooler
+
+    shapes = []
+    monkeypatch.setattr(devices, "require_cuda", SmallGpu)
+    monkeypatch.setattr(SmallGpu, "pooler", in_a_cycle)
+    job = "graph table.npy --edges edges.parquet"
+    expected, _ = output(on_cpu, data, job)
+    on_cpu.device = "cuda"
+    assert output(on_cpu, data, job, "--gpu-memory", BUDGET)[0].equals(expected)
     assert ({rows for rows, _ in shapes}, sum(width for _, width in shapes)) == ({NODES}, WIDTH)
 
 
