@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --no-compile
 
 # The newest CUDA that the NVIDIA driver runs picks the extra. `make CUDA=12 ...` overrides it.
 CUDA ?= $(shell $(PYTHON) -c "import ctypes as c; v = c.c_int(); \
@@ -36,5 +37,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.$(if $(filter core,$*),,[$*])'
+	$(INSTALL) --quiet --editable '.$(if $(filter core,$*),,[$*])'
 	@touch $@

@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 from collections import Counter
@@ -24,6 +25,10 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     os.environ.setdefault("SEQFEAT_CACHE_DIR", str(ROOT / ".pytest_cache" / "kernels"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the tests import
 
 
 @pytest.fixture(autouse=True)
