@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from seqfeat import cli
 from seqfeat.backends import devices
+from seqfeat.native import loader
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,8 +28,23 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk all that the tests import
+def pytest_runtest_setup():
+    """No test inherits another's garbage, and no collection walks what imports and compilers keep."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def roomy_stack_for_compiling():
+    """CPython maps and unmaps its stack in small pieces as Numba recurses. One large frame spares it that."""
+
+    def compile_(*kernel, original=loader._compile):
+        return original(*kernel)
+
+    compile_.__code__ = compile_.__code__.replace(co_stacksize=1 << 16)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loader, "_compile", compile_)
+        yield
 
 
 @pytest.fixture(autouse=True)
