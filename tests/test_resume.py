@@ -1,5 +1,6 @@
 """What --resume does again, what it skips, and what it refuses; and who else may write to an output."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -86,6 +87,59 @@ def test_a_partition_that_the_input_no_longer_has_stays(on_cpu):
     nightly.save_table(seed=1)
     (warning,) = run(on_cpu, "out", "--resume", "--overwrite")["warnings"]
     assert "still holds 'day=1', from before '--table' changed" in warning
+
+
+def night(seqfeat, day, columns, *flags):
+    """Of one partition alone. Gives the warnings."""
+    save(f"days/day={day}/a.parquet", {"x": [[1.0]], **columns})
+    seqfeat.ok(f"days/day={day}", "-o", "out", "-c", "x", "--report", "report.json", *flags)
+    return json.loads(Path("report.json").read_text())["warnings"]
+
+
+def vectors(width):
+    return pa.array([[[1.0] * width]], pa.list_(pa.list_(pa.float32(), width)))
+
+
+@pytest.mark.parametrize("flags", ["--resume", "--overwrite", "--resume --shard 0/1"])
+@pytest.mark.parametrize(
+    ("old", "new", "difference"),
+    [
+        ({"id": pa.array([1], pa.int32())}, {"id": [2**40]}, "'id' is int32 there and int64 here"),
+        ({"x": pa.array([[1]], pa.list_(pa.float32()))}, {}, "'x_sum' is float there and double here"),
+        ({"x": vectors(2)}, {"x": vectors(3)}, "[2] there and fixed_size_list<element: float>[3] here"),
+        ({}, {"id": [1]}, "'id' is absent there and int64 here"),
+        ({"id": [1]}, {}, "'id' is int64 there and absent here"),
+    ],
+)
+def test_other_partitions_with_other_columns_draw_a_warning(on_cpu, flags, old, new, difference):
+    assert night(on_cpu, 1, old) == []
+    before = seen("out")
+    (warning,) = night(on_cpu, 2, new, *flags.split())
+    assert ("still holds 'day=1'" in warning, difference in warning) == (True, True), warning
+    assert before.items() < seen("out").items()
+    assert night(on_cpu, 1, new, "--resume") == []
+
+
+def test_the_warning_names_only_the_partitions_that_differ_and_lasts(on_cpu):
+    night(on_cpu, 1, {"id": [1]})
+    night(on_cpu, 2, {"id": ["a"]}, "--resume")
+    for _ in range(2):
+        (warning,) = night(on_cpu, 3, {"id": [3]}, "--resume")
+        assert "still holds 'day=2', with other columns" in warning
+
+
+def test_other_layouts_of_the_same_values_draw_no_warning(on_cpu):
+    night(on_cpu, 1, {"name": ["a"], "tags": [["b"]]})
+    tags = pa.array([["b"]], pa.large_list(pa.large_string()))
+    assert night(on_cpu, 2, {"tags": tags, "name": pa.array(["a"], pa.large_string())}, "--resume") == []
+
+
+def test_a_file_that_is_not_parquet_in_another_partition_stops_nothing(on_cpu):
+    night(on_cpu, 1, {"id": [1]})
+    write("out/day=1/0-notes.txt", "mine")
+    write("out/day=0/junk.parquet", "mine")
+    (warning,) = night(on_cpu, 2, {"id": ["a"]}, "--resume")
+    assert "'id' is int64 there" in warning
 
 
 def test_a_part_that_widens_a_column_has_all_written_again(on_cpu):

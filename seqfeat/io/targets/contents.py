@@ -17,7 +17,7 @@ SUCCESS = "_SUCCESS"
 
 class Contents:
     def __init__(self, folder: File, mirror: Mirror) -> None:
-        self._folder, self._mirror = folder, mirror
+        self.folder, self._mirror = folder, mirror
         # Before the record, which is then never older than a file that another shard has just placed.
         found = data_files(folder) if folder.exists() else ()
         self.files = {below(file, folder): file for file in found}
@@ -51,20 +51,20 @@ class Contents:
             return is_written_by_seqfeat(file) or bool(self.entries_of(name) and is_cut_short(file))
 
         doubtful = [name for name in self.own if name not in self.intact]
-        for name, ours in zip(doubtful, for_each(is_ours, doubtful, near=[self._folder]), strict=True):
+        for name, ours in zip(doubtful, for_each(is_ours, doubtful, near=[self.folder]), strict=True):
             if not ours:
                 raise UsageError(
-                    f"{self._folder / name} was not written by seqfeat. Move it, or write to another folder."
+                    f"{self.folder / name} was not written by seqfeat. Move it, or write to another folder."
                 )
 
     def refuse_other_jobs(self, job: str, settings: Mapping[str, str]) -> None:
         if self.record.of_other_versions:
             raise UsageError(
-                f"{self._folder} has a record from a later seqfeat, and this one reads version "
+                f"{self.folder} has a record from a later seqfeat, and this one reads version "
                 f"{FORMAT_VERSION}. Upgrade, or pass --overwrite to replace it."
             )
         if job not in self.record.jobs and (self.record.jobs or self.files):
-            raise self._other_job(self._folder, self.record.jobs, settings)
+            raise self._other_job(self.folder, self.record.jobs, settings)
 
     def refuse_losing_files(self, job: str, settings: Mapping[str, str]) -> None:
         """Going on may replace only this job's files, and remove only those whose input is gone."""
@@ -72,29 +72,16 @@ class Contents:
         for name in self.own:
             entries = self.entries_of(name)
             if job not in (jobs := {placed.key.job for placed in entries}):
-                raise self._other_job(self._folder / name, jobs, settings)
+                raise self._other_job(self.folder / name, jobs, settings)
             if self._mirror.has_part_for(name):
                 continue
             origins = {placed.origin for placed in entries}
             folders = [each for each in self._mirror.input_folders(name) if origin(each) in origins]
             if not folders or any(could_come_from(name, listing(folder)) for folder in folders):
                 raise UsageError(
-                    f"{self._folder / name} comes from a part that this run's input leaves out. "
+                    f"{self.folder / name} comes from a part that this run's input leaves out. "
                     "Give its whole partition as the input, or pass --overwrite to remove it."
                 )
-
-    def doubts_about_other_partitions(self, job: str, settings: Mapping[str, str]) -> list[str]:
-        """Readers take them along with this job's."""
-        jobs_by_folder = defaultdict(set)
-        for name in self.files.keys() - self.own:
-            jobs_by_folder[str(name.parent)].update({each.key.job for each in self.entries_of(name)} - {job})
-        if not (folders := sorted(folder for folder, jobs in jobs_by_folder.items() if jobs)):
-            return []
-        changes = self.record.changes(settings, set().union(*jobs_by_folder.values()))
-        return [
-            f"{self._folder} still holds {listed(folders)}, from before {listed(changes)} changed. "
-            "Readers will mix the two, unless those are computed again or removed."
-        ]
 
     def _other_job(self, file: File, jobs: Iterable[str], settings: Mapping[str, str]) -> UsageError:
         changes = self.record.changes(settings, jobs)

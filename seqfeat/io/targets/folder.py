@@ -19,6 +19,7 @@ from seqfeat.io.targets.contents import SUCCESS, Contents, covering, origin
 from seqfeat.io.targets.draft import TEMPORARY_PREFIX, flush_folders, move
 from seqfeat.io.targets.lease import Lease
 from seqfeat.io.targets.mirror import Mirror
+from seqfeat.io.targets.neighbours import doubts
 from seqfeat.io.targets.record import FOLDER, Key, Record, digest, entry_name
 from seqfeat.io.targets.staging import Portion, Staging
 from seqfeat.io.targets.target import Target, already_there, busy, refuse_if_holding
@@ -211,10 +212,10 @@ class FolderTarget(Target):
         stale = [name for name in found.own if name not in names]
         if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
             self.warnings.append(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
-        self.warnings += found.doubts_about_other_partitions(self._job, self._settings)
         if moving or stale or not found.is_finished:
             self._begin(record)
             self._place(found, moving, stale)
+        self.warnings += doubts(found, self._job, self._settings, self._path / min(names) if names else None)
         record = Record(self._path)
         unused = record.unused_settings({self._job, *(placed.key.job for placed in record.placed)})
         left_over = [*record.drafts, *record.staged.values(), *record.begun.values()]
