@@ -96,6 +96,17 @@ def test_files_beside_the_parts(on_cpu):
     assert "in/more.csv is damaged, or is not Parquet" in on_cpu.refuses(1, "in", "-c", "x")
 
 
+@pytest.mark.parametrize("rows", ["in", "in/*/*.parquet"])
+def test_the_advice_for_a_damaged_part_leaves_out_that_part_alone(on_cpu, rows):
+    for day in (1, 2, 3):
+        part(f"in/day={day}/a.parquet", day)
+    write("in/day=2/b.parquet", "junk\n")
+    message = on_cpu.refuses(1, rows, "-c", "x")
+    assert ("in/day=2/b.parquet is damaged" in message, "start its name with '_'" in message) == (True, True)
+    Path("in/day=2/b.parquet").rename("in/day=2/_b.parquet")
+    assert sums(on_cpu, rows) == [1, 2, 3]
+
+
 def test_small_dictionaries_that_differ_between_parts(on_cpu):
     for number in range(3):
         labels = pa.array([f"{number}-{row}" for row in range(100)], pa.dictionary(pa.int8(), pa.string()))

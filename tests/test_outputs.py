@@ -125,6 +125,13 @@ def test_overwrite_refuses_what_seqfeat_did_not_write(on_cpu):
     )
 
 
+def test_a_stray_file_above_the_partitions_is_named_as_foreign(on_cpu):
+    save("in/day=1/a.parquet", ROWS)
+    on_cpu.ok("in", "-o", "out", "-c", "x")
+    Path("out/notes.txt").write_text("mine")
+    assert "out/notes.txt was not written by seqfeat" in on_cpu.refuses(2, "in", *OVERWRITE, output="out")
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_overwrite_refuses_to_mix_layouts(on_cpu, order):
     save("flat/a.parquet", ROWS)

@@ -95,7 +95,7 @@ def _pass_over_strays(parts: list[Part], formats: dict[File, Format]) -> list[st
             if formats[other] != format_:
                 raise DataError(
                     f"{path} is damaged, or is not {formats[other].value} as {other.name} is. "
-                    f"To leave it out, give a glob such as '{other.parent}/*{other.suffix}'."
+                    "Mend it, or start its name with '_' to leave it out."
                 )
     return warnings
 

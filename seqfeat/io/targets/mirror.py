@@ -49,9 +49,11 @@ class Mirror:
             if name.parent in written:
                 own.append(name)
             elif name.parent in above_written or not written.isdisjoint(name.parents):
+                is_part = name.suffix == ".parquet"
+                cause = "is partitioned differently" if is_part else "was not written by seqfeat"
                 raise UsageError(
-                    f"{self._folder / name} is partitioned differently from this run's parts, and would be "
-                    "read along with them. Move it, or write to another folder."
+                    f"{self._folder / name} {cause}, and would be read along with this run's parts. "
+                    "Move it, or write to another folder."
                 )
         return own
 
