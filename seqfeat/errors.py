@@ -76,6 +76,10 @@ def listed(names: Iterable[str], most: int = 10) -> str:
     return ", ".join(quoted[:most]) + rest or "none"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def shown(cell: str, most: int = 60) -> str:
     return repr(cell) if len(cell) <= most else f"{cell[:most]!r} (and more)"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from seqfeat.errors import SeqfeatWarning
+from seqfeat.errors import SeqfeatWarning, counted
 
 if TYPE_CHECKING:
     from seqfeat.api.job import Job
@@ -104,9 +104,9 @@ def _print_summary(report: "Report") -> None:
     columns = [feature for feature in report.features if not feature.counts_edges]
     output = "standard output" if report.output == "-" else printable(report.output)
     stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
-    rows = f"{report.rows:,} row{'s' * (report.rows != 1)}"
+    rows = counted(report.rows, "row")
     speed = f"{report.ids_per_second:,} ids/s"
-    workers = f"{report.workers} worker{'s' * (report.workers != 1)}, " if report.workers else ""
+    workers = f"{counted(report.workers, 'worker')}, " if report.workers else ""
     if report.device == "none":
         click.echo("\n".join([f"Nothing to compute for {output}", *_progress_of_folder(report)]), err=True)
         return

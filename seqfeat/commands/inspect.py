@@ -9,7 +9,7 @@ import click
 
 from seqfeat.commands import console
 from seqfeat.commands.flags import DEBUG, Strict, flags, typed
-from seqfeat.errors import UsageError, shown_size
+from seqfeat.errors import UsageError, counted, shown_size
 from seqfeat.options.declare import declared
 from seqfeat.options.inspect import InspectOptions
 from seqfeat.options.table import TableOptions
@@ -55,9 +55,9 @@ def inspect(paths: tuple[str, ...], **values: Any) -> None:
 
 
 def _lines(summary: "Summary") -> Iterator[str]:
-    facts = [summary.format, _counted(summary.rows, "row")]
-    facts += [] if summary.row_groups is None else [_counted(summary.row_groups, "row group")]
-    facts += [_counted(summary.files, "file")] * (summary.files > 1)
+    facts = [summary.format, counted(summary.rows, "row")]
+    facts += [] if summary.row_groups is None else [counted(summary.row_groups, "row group")]
+    facts += [counted(summary.files, "file")] * (summary.files > 1)
     facts += [] if summary.bytes is None else [shown_size(summary.bytes)]
     yield click.style(f"{console.printable(summary.path)}: ", bold=True) + ", ".join(facts)
     schema = [[each.name, _shortened(each.type), ", ".join(_values(each))] for each in summary.columns]
@@ -105,10 +105,6 @@ def _lengths(lengths: "Lengths") -> Iterator[str]:
     ]
     for label, each in zip(console.aligned(labels, left=0), lengths.histogram, strict=True):
         yield f"  {label}  {'#' * -(-_BAR_LENGTH * each.rows // tallest)}".rstrip()
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _number(value: int | float) -> str:

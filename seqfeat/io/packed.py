@@ -20,6 +20,11 @@ _PACKINGS = {
 }
 
 
+def is_access_error(error: Exception) -> bool:
+    """The disk or the store failed, which says nothing about the file's bytes."""
+    return bool(getattr(error, "errno", None) or re.search("AWS Error|google::cloud", str(error)))
+
+
 @contextmanager
 def reading(file: str) -> Iterator[None]:
     """Whatever a library raises about a bad file becomes an error that names it."""
@@ -28,10 +33,9 @@ def reading(file: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno:
-            raise DataError(f"cannot read {file}: {error.strerror}.") from error
-        if isinstance(error, OSError) and re.search("AWS Error|google::cloud", str(error)):
-            raise DataError(f"cannot read {file}: {error}") from error
+        if isinstance(error, OSError) and is_access_error(error):
+            cause = f"{error.strerror}." if error.errno else error
+            raise DataError(f"cannot read {file}: {cause}") from error
         is_unpacker = type(error).__module__ in ("zipfile", "zlib", "_lzma")
         if is_unpacker or isinstance(error, OSError | EOFError | UnicodeError | pa.ArrowException):
             raise damaged(file, str(error).strip()[:300]) from error

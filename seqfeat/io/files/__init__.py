@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.arrays import Array
-from seqfeat.io.files.remote import Remote, split_settings
+from seqfeat.io.files.remote import TEMPORARY_PREFIX, Remote, split_settings
 
-__all__ = ["File", "Remote"]
+__all__ = ["TEMPORARY_PREFIX", "File", "Remote"]
 
 File = Path | Remote
 Item = TypeVar("Item")

@@ -19,6 +19,7 @@ import pyarrow.fs as pafs
 
 from seqfeat.errors import UsageError
 
+TEMPORARY_PREFIX = ".seqfeat-"
 _SCHEMES = {
     "s3": "s3",
     "s3a": "s3",
@@ -152,7 +153,7 @@ class Remote:
         if self.scheme == "s3":
             self._write(source)
             return
-        hidden = self.with_name(f".seqfeat-{os.urandom(6).hex()}.tmp")
+        hidden = self.with_name(f"{TEMPORARY_PREFIX}{os.urandom(6).hex()}.tmp")
         try:
             hidden._write(source)
             hidden.replace(self)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from seqfeat.arrays import is_text, map_leaves, plain_type
 from seqfeat.errors import DataError
 from seqfeat.io.files import File, Remote, arrow_file
+from seqfeat.io.packed import is_access_error
 from seqfeat.io.rows.reader import Reader, Span
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
@@ -129,7 +130,7 @@ class ParquetReader(Reader):
                 seen += batch.num_rows
                 yield batch
         except (OSError, pa.ArrowInvalid) as error:
-            if getattr(error, "errno", None) or "AWS Error" in str(error):
+            if is_access_error(error):
                 raise
             culprit = next((name for name in columns if _fails(file(), group, name, batch_rows)), None)
             column = "" if culprit is None else f"column {culprit!r}, "

@@ -9,8 +9,6 @@ from typing import BinaryIO
 
 from seqfeat.io.files import File, Remote
 
-TEMPORARY_PREFIX = ".seqfeat-"
-
 
 class Draft:
     """One for an object store is written to a nameless local file, and uploaded whole."""

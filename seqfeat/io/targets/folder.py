@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqfeat.errors import SeqfeatError, UsageError, listed
-from seqfeat.io.files import File, for_each, size_and_time
+from seqfeat.io.files import TEMPORARY_PREFIX, File, for_each, size_and_time
 from seqfeat.io.formats.parquet import is_written_by_seqfeat
 from seqfeat.io.rows.parts import Part
 from seqfeat.io.targets.contents import SUCCESS, Contents, covering, origin
-from seqfeat.io.targets.draft import TEMPORARY_PREFIX, flush_folders, move
+from seqfeat.io.targets.draft import flush_folders, move
 from seqfeat.io.targets.lease import Lease
 from seqfeat.io.targets.mirror import Mirror
 from seqfeat.io.targets.neighbours import doubts

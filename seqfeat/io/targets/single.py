@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from seqfeat.errors import UsageError
-from seqfeat.io.files import File
-from seqfeat.io.targets.draft import TEMPORARY_PREFIX, Draft, flush_folders
+from seqfeat.io.files import TEMPORARY_PREFIX, File
+from seqfeat.io.targets.draft import Draft, flush_folders
 from seqfeat.io.targets.lease import Lease
 from seqfeat.io.targets.record import digest
 from seqfeat.io.targets.target import Target, already_there, busy, refuse_if_holding
