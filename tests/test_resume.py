@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.io.targets import lease, staging
+from seqfeat.io.targets import lease, neighbours, staging
 from tests import nightly
 from tests.conftest import ROOT, save, snapshot, write
 from tests.nightly import FLAGS, PARTS, SEQFEAT, left_overs, run, save_part, seen
@@ -126,6 +126,14 @@ def test_the_warning_names_only_the_partitions_that_differ_and_lasts(on_cpu):
     for _ in range(2):
         (warning,) = night(on_cpu, 3, {"id": [3]}, "--resume")
         assert "still holds 'day=2', with other columns" in warning
+
+
+def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeypatch):
+    night(on_cpu, 1, {})
+    finished = []
+    monkeypatch.setattr(neighbours, "_types", lambda file: finished.append(nightly.is_finished("out")))
+    night(on_cpu, 2, {}, "--resume")
+    assert finished == [True, True]
 
 
 def test_other_layouts_of_the_same_values_draw_no_warning(on_cpu):

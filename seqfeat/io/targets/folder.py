@@ -215,7 +215,6 @@ class FolderTarget(Target):
         if moving or stale or not found.is_finished:
             self._begin(record)
             self._place(found, moving, stale)
-        self.warnings += doubts(found, self._job, self._settings, self._path / min(names) if names else None)
         record = Record(self._path)
         unused = record.unused_settings({self._job, *(placed.key.job for placed in record.placed)})
         left_over = [*record.drafts, *record.staged.values(), *record.begun.values()]
@@ -224,6 +223,8 @@ class FolderTarget(Target):
             (self._path / SUCCESS).touch()
             self._flush([self._path, self._path.resolve().parent])
         self._is_placing = False
+        # Last, because this reads files, and readers are waiting for the marker.
+        self.warnings += doubts(found, self._job, self._settings, self._path / min(names) if names else None)
 
     def _place(self, found: Contents, files: Sequence[tuple[int, Key]], stale: Sequence[Path] = ()) -> None:
         """An entry goes before its file does, and comes after it, so the record never vouches wrongly."""
