@@ -1,0 +1,76 @@
+"""The names in `seqfeat.__all__` can still be called, caught and read as they were at the release."""
+
+import builtins
+from operator import attrgetter
+
+import pytest
+
+import seqfeat
+from tests.released.common import (
+    VARYING,
+    assert_holds,
+    describe_parameters,
+    member_kind,
+    stored,
+    without_folder,
+)
+
+PYTHON = stored("python")
+
+
+def test_no_name_is_gone():
+    assert set(PYTHON["names"]) <= set(seqfeat.__all__)
+    assert isinstance(seqfeat.__version__, str)
+
+
+@pytest.mark.parametrize("name", PYTHON["functions"])
+def test_signatures_only_gain_optional_parameters(name):
+    released, found = PYTHON["functions"][name], describe_parameters(attrgetter(name)(seqfeat))
+    assert [each for each in found.items() if each[0] in released] == list(released.items())
+    positional = [each for each, (kind, _) in released.items() if kind.startswith("POSITIONAL")]
+    assert list(found)[: len(positional)] == positional
+    for added in found.keys() - released.keys():
+        kind, default = found[added]
+        assert default is not None or kind.startswith("VAR_"), added
+
+
+@pytest.mark.parametrize("name", PYTHON["members"])
+def test_members_keep_their_kind(name):
+    owner, member = name.split(".")
+    assert member_kind(getattr(seqfeat, owner), member) == PYTHON["members"][name]
+
+
+@pytest.mark.parametrize("name", PYTHON["exceptions"])
+def test_exceptions_keep_their_bases_and_exit_statuses(name):
+    released, found = PYTHON["exceptions"][name], getattr(seqfeat, name)
+    for base in released["bases"]:
+        assert issubclass(found, getattr(builtins, base, None) or getattr(seqfeat, base))
+    for other in PYTHON["exceptions"].keys() - {name, *released["bases"]}:
+        assert not issubclass(found, getattr(seqfeat, other))
+    assert getattr(found("why"), "exit_status", None) == released["exit_status"]
+
+
+@pytest.fixture
+def job(inputs):
+    return seqfeat.Job.from_file("job.toml", {"output": "python.parquet", "device": "cpu", "threads": 2})
+
+
+def attributes(value, released):
+    """Returns the attributes that the release's value had, as JSON data."""
+    found = {name: getattr(value, name) for name in released}
+    for name in found.keys() & {"features", "results"}:
+        found[name] = [attributes(each, released[name][0]) for each in found[name]]
+    return found
+
+
+def test_run_gives_the_released_fields(job):
+    """Fields that do not apply are None, among them those that only a GPU or a cluster fills."""
+    assert_holds(without_folder(attributes(job.run(), PYTHON["run"])), PYTHON["run"], VARYING)
+
+
+def test_dry_run_gives_the_released_fields(job):
+    plan = job.dry_run()
+    found = attributes(plan, PYTHON["dry_run"])
+    assert list(plan[: len(found)]) == list(found.values())
+    found["schema"] = [[field.name, str(field.type)] for field in plan.schema]
+    assert_holds(found, PYTHON["dry_run"], ["bytes", "warnings"])
