@@ -8,5 +8,5 @@ fi
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"
   compute-sanitizer --tool "$tool" --error-exitcode 1 --force-blocking-launches \
-    "${PYTHON:-python}" -m pytest -q -p tests.exact_allocations -m gpu "$@"
+    "${PYTHON:-python}" -m pytest -q -p tests.support.exact_allocations -m gpu "$@"
 done

@@ -12,10 +12,20 @@ import pytest
 
 import seqfeat
 from seqfeat.job import cluster as cluster_module
-from tests import nightly
-from tests.conftest import write
-from tests.nightly import FLAGS, PARTS, ended, is_finished, left_overs, rows_of, run, save_part, seen, start
-from tests.test_crashes import corrupt
+from tests.support import partitioned_job
+from tests.support.files import corrupt, write
+from tests.support.partitioned_job import (
+    FLAGS,
+    PARTS,
+    ended,
+    is_finished,
+    left_overs,
+    rows_of,
+    run,
+    save_part,
+    seen,
+    start,
+)
 
 distributed = pytest.importorskip("distributed")
 
@@ -24,7 +34,7 @@ FEATURE = {"op": "pool", "column": "ids", "table": "table.npy", "reduce": ["mean
 
 @pytest.fixture(autouse=True)
 def inputs(on_cpu):
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
     save_part("in/day=2/part-3.parquet", seed=9, rows=3000)  # large enough to be cut
 
 
@@ -61,9 +71,9 @@ def assert_as_single():
     )
 
 
-def test_a_local_cluster(seqfeat):
-    single = run(seqfeat, "single")
-    flags = ("--cluster", "local", "--workers", 2, "--device", seqfeat.device, "--report", "cluster.json")
+def test_a_local_cluster(cli):
+    single = run(cli, "single")
+    flags = ("--cluster", "local", "--workers", 2, "--device", cli.device, "--report", "cluster.json")
     assert ended(start("out", *flags)) == (0, "")
     assert_as_single()
     report = json.loads(Path("cluster.json").read_text())

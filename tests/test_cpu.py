@@ -10,7 +10,7 @@ from seqfeat.backends.cpu import backend, keys, ordering, pool
 from seqfeat.backends.interface import Slot
 from seqfeat.native import cache, loader
 from seqfeat.table import Table
-from tests.test_kernels import every_16_bit_value
+from tests.support.kernels import every_16_bit_value
 
 
 def test_float16_without_instructions_for_it(monkeypatch):

@@ -13,19 +13,30 @@ from pathlib import Path
 
 import pytest
 
-from tests import nightly
-from tests.nightly import FLAGS, PARTS, ended, is_finished, left_overs, run, save_part, seen, start
+from tests.support import killed_run, partitioned_job
+from tests.support.files import corrupt
+from tests.support.partitioned_job import (
+    FLAGS,
+    PARTS,
+    ended,
+    is_finished,
+    left_overs,
+    run,
+    save_part,
+    seen,
+    start,
+)
 
 KILLS = int(os.environ.get("SEQFEAT_KILLS", 10))  # in each situation
 
 
 @pytest.fixture(autouse=True)
 def inputs(on_cpu):
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
 
 
-def mortal(step, output, *flags):
-    launcher = [sys.executable, "-m", "tests.mortal", str(step)]
+def run_killed_at(step, output, *flags):
+    launcher = [sys.executable, "-P", killed_run.__file__, str(step)]
     with start(output, "--device", "cpu", *flags, launcher=launcher, stdout=subprocess.PIPE) as process:
         steps, said = process.communicate(timeout=120)
     assert process.returncode in (0, -signal.SIGKILL), said
@@ -35,26 +46,26 @@ def mortal(step, output, *flags):
 def kills(seed, output, flags, reset):
     """Yields after each, with the disk as the dead process left it."""
     reset()
-    steps = mortal(-1, output, *flags)
+    steps = run_killed_at(-1, output, *flags)
     for step in random.Random(seed).sample(range(steps), min(KILLS, steps)):
         reset()
-        assert mortal(step, output, *flags) is None
+        assert run_killed_at(step, output, *flags) is None
         yield step
 
 
-def first_night(seqfeat):
+def first_night(cli):
     return ()
 
 
-def new_table(seqfeat):
-    run(seqfeat, "old")
-    nightly.save_table(seed=1)
+def new_table(cli):
+    run(cli, "old")
+    partitioned_job.save_table(seed=1)
     Path("in", PARTS[1]).unlink()
     return ("--overwrite",)
 
 
-def new_parts(seqfeat):
-    run(seqfeat, "old")
+def new_parts(cli):
+    run(cli, "old")
     save_part(f"in/{PARTS[0]}", seed=10)
     save_part("in/day=3/part-0.parquet", seed=11)
     Path("in", PARTS[4]).unlink()
@@ -126,13 +137,6 @@ def test_resume_after_a_write_that_the_system_cut_short(on_cpu):
     assert seen("out") == seen("unbroken")
 
 
-def corrupt(path):
-    """Its footer stays good, so the run gets that far. Gives what it held."""
-    whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 4] + b"\xff" * (len(whole) // 4) + whole[len(whole) // 4 * 2 :])
-    return whole
-
-
 def test_resume_after_a_corrupt_part(on_cpu):
     run(on_cpu, "unbroken")
     whole = corrupt(part := Path("in", PARTS[4]))
@@ -148,7 +152,7 @@ def test_resume_after_a_corrupt_part(on_cpu):
 @pytest.mark.parametrize("failure", ["full disk", "corrupt part"])
 def test_a_failed_overwrite_changes_nothing(on_cpu, monkeypatch, output, failure):
     run(on_cpu, output)
-    nightly.save_table(seed=1)
+    partitioned_job.save_table(seed=1)
     if failure == "full disk":
         fill_the_disk_at_write(monkeypatch, 20)
     else:

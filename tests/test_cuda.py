@@ -16,7 +16,7 @@ from seqfeat.backends.launch import Call
 from seqfeat.bundled import bundled
 from seqfeat.errors import SeqfeatError
 from seqfeat.table import Table
-from tests.conftest import save
+from tests.support.files import save
 
 KERNELS = [b"pool_segments", b"pool_segments_staged", b"pool_pieces", b"join_pieces"]
 DECAY = Decay(np.array([0]), np.array([0]), np.array([1.0]), 1.0)

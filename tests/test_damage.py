@@ -22,8 +22,8 @@ from seqfeat.io.text import file as text_file
 from seqfeat.io.text.lists import in_brackets
 from seqfeat.io.text.numerals import to_integers
 from seqfeat.io.text.options import TextOptions
-from tests.conftest import write
-from tests.test_forms import FORMS, MANIFEST, plain_table, stated
+from tests.support.files import write
+from tests.support.forms import FORMS, MANIFEST, plain_table, stated
 
 ROUNDS = int(os.environ.get("SEQFEAT_DAMAGE_ROUNDS", "25"))
 SPLINTERS = [

@@ -17,7 +17,7 @@ from seqfeat.io.decoding.kernels import kernel
 from seqfeat.io.formats.thrift import varint
 from seqfeat.io.page_types import DICTIONARY_PAGE
 from seqfeat.io.rows import parquet
-from tests.conftest import data_kept_outside, save
+from tests.support.files import data_kept_outside, save
 
 ROUNDS = int(os.environ.get("SEQFEAT_DAMAGE_ROUNDS", 150))
 NUMBERS = [pa.int64(), pa.uint64(), pa.int32(), pa.uint32(), pa.float32(), pa.float64()]

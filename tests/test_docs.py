@@ -13,7 +13,7 @@ import pytest
 import seqfeat
 from seqfeat.commands import COMMANDS, load
 from seqfeat.job import report
-from tests.conftest import ROOT
+from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)

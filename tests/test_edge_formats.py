@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.conftest import vectors, write
-from tests.test_graph_inputs import SUMS, X, graph, refused
+from tests.support.files import vectors, write
+from tests.support.graphs import SUMS, X, graph, refused
 
 NODES = {"x": vectors(X)}
 NAMED = ({"id": ["a", "b", "#c"], "x": vectors(X)}, "--key", "id")
@@ -15,8 +15,8 @@ PAIRS = np.array([[0, 1], [2, 1], [1, 2]])
 MARKET = "%%MatrixMarket matrix coordinate "
 
 
-def received(seqfeat, edges, *flags):
-    return graph(seqfeat, NODES, edges, *flags)["x_sum_hop1"].to_pylist()
+def received(cli, edges, *flags):
+    return graph(cli, NODES, edges, *flags)["x_sum_hop1"].to_pylist()
 
 
 @pytest.mark.parametrize(

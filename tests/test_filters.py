@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import seqfeat as library
+import seqfeat
 from seqfeat.io.rows.parquet import ParquetReader
-from tests.conftest import save, snapshot, vectors, write
-from tests.reference import dense
+from tests.support.files import save, snapshot, vectors, write
+from tests.support.reference import dense
 
 COLUMNS = {
     "x": [0.0, 1.0, 2.0, 3.0],
@@ -35,9 +35,9 @@ COLUMNS = {
 }
 
 
-def kept(seqfeat, rows, *conditions):
+def kept(cli, rows, *conditions):
     flags = [word for condition in conditions for word in ("--where", condition)]
-    return seqfeat.pool(rows, "-c", "x", *flags)["x_sum"].to_pylist()
+    return cli.pool(rows, "-c", "x", *flags)["x_sum"].to_pylist()
 
 
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow"])
@@ -159,7 +159,7 @@ def test_a_pipe_and_a_batch(on_cpu):
         writer.write_table(table, max_chunksize=3)
     command = [sys.executable, "-m", "seqfeat", "pool", "-", "-o", "-", "-c", "x", "--where", "s = b"]
     run = subprocess.run(command, input=sink.getvalue().to_pybytes(), capture_output=True, check=True)
-    job = library.Job({"where": "s = b", "features": [{"op": "pool", "column": "x"}]})
+    job = seqfeat.Job({"where": "s = b", "features": [{"op": "pool", "column": "x"}]})
     for out in (pa.ipc.open_stream(run.stdout).read_all(), job.transform(table)):
         assert out.to_pydict() == {"s": ["b", "b"], "x": [1, 3], "x_sum": [1, 3]}
 
@@ -198,18 +198,18 @@ def test_some_nodes_of_a_graph(on_cpu):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_compound_key(seqfeat, order):
+def test_a_compound_key(cli, order):
     keys = [word for key in ["shop", "item"][::order] for word in ("--key", key)]
     table = ("-c", "x", "--table", save("items.parquet", ITEMS), *keys)
     rows = {"shop": ["a", "b", None, "a1"], "x": [[1, 11, 0], [1, 11], [1], [1]]}
-    assert seqfeat.pool(rows, *table, "--padding-idx", 0)["x_sum"].to_pylist() == [[3], [4], [0], [8]]
-    assert seqfeat.counts() == (5, 1, 1)
-    assert "row 0: id (a, 0) is not in" in seqfeat.refuses(1, rows, *table, "--unknown", "error")
-    grads = seqfeat.output("embed-grad", {"shop": ["b"], "x": [1], "g": [[5.0]]}, *table, "--grad", "g")
+    assert cli.pool(rows, *table, "--padding-idx", 0)["x_sum"].to_pylist() == [[3], [4], [0], [8]]
+    assert cli.counts() == (5, 1, 1)
+    assert "row 0: id (a, 0) is not in" in cli.refuses(1, rows, *table, "--unknown", "error")
+    grads = cli.output("embed-grad", {"shop": ["b"], "x": [1], "g": [[5.0]]}, *table, "--grad", "g")
     assert grads.to_pydict() == {"shop": ITEMS["shop"], "item": ITEMS["item"], "grad": [[0], [0], [5], [0]]}
 
 
-def test_a_compound_key_with_events(seqfeat):
+def test_a_compound_key_with_events(cli):
     save("events.parquet", {"user": [1, 1], "t": [1, 2], "shop": ["a", "b"], "item": [1, 1]})
     flags = ("--events", "events.parquet", "--by", "user", "--time", "t", "-c", "item", "--target", "item")
     table = (
@@ -222,7 +222,7 @@ def test_a_compound_key_with_events(seqfeat):
         "--reduce",
         "sum,matches",
     )
-    out = seqfeat.pool({"user": [1, 1], "t": [3, 3], "shop": ["b", "a1"], "item": [1, 1]}, *flags, *table)
+    out = cli.pool({"user": [1, 1], "t": [3, 3], "shop": ["b", "a1"], "item": [1, 1]}, *flags, *table)
     assert (out["item_sum"].to_pylist(), out["item_matches"].to_pylist()) == ([[5], [5]], [1, 0])
 
 
@@ -235,7 +235,7 @@ def test_bad_compound_keys(on_cpu):
     assert "one --key" in on_cpu.refuses(2, ITEMS, *keys, "--edges", "items.parquet", command="graph")
 
 
-def test_open_bandit(seqfeat, real_data):
+def test_open_bandit(cli, real_data):
     rows, items = (real_data / "open-bandit" / f"{name}.parquet" for name in ("impressions", "items"))
     feature = {
         (item["policy"], item["item_id"]): item["item_feature_0"] for item in pq.read_table(items).to_pylist()
@@ -252,9 +252,9 @@ def test_open_bandit(seqfeat, real_data):
         ]
         for policy in ("random", "bts")
     }
-    both = seqfeat.pool(rows, *columns, *table[:4], "--key", "policy", *table[4:])
+    both = cli.pool(rows, *columns, *table[:4], "--key", "policy", *table[4:])
     for policy, wanted in expected.items():
-        one = seqfeat.pool(
+        one = cli.pool(
             rows, *columns, *table, "--where", f"policy = {policy}", "--table-where", f"policy = {policy}"
         )
         np.testing.assert_allclose(dense(one["affinity_item_ids_sum"])[:, 0], wanted)

@@ -17,7 +17,7 @@ from seqfeat.backends.cpu.pool import CpuPooler
 from seqfeat.backends.hosted.pool import HostedPooler
 from seqfeat.errors import GpuMemoryError, RowError
 from seqfeat.stream.shrinking import Shrinker
-from tests.conftest import save, vectors, write
+from tests.support.files import save, vectors, write
 
 BUDGET = 4 << 20
 WIDTH = 64
@@ -145,13 +145,13 @@ name = "product"
 """
 
 
-def output(seqfeat, data, job, *flags):
+def output(cli, data, job, *flags):
     for file in data.iterdir():
         with contextlib.suppress(FileExistsError):
             Path(file.name).symlink_to(file)
     write("job.toml", CHAINED)
     command, rows, *words = job.split()
-    return seqfeat.output(command, rows, *words, *flags), seqfeat.report
+    return cli.output(command, rows, *words, *flags), cli.report
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -229,18 +229,18 @@ def sparse_table(tmp_path_factory):
     path.unlink()
 
 
-def test_a_table_of_over_two_billion_values(seqfeat, sparse_table):
+def test_a_table_of_over_two_billion_values(cli, sparse_table):
     rows = [0, 2**25 - 1, 2**25, 2**25 + 999]
     table, values = sparse_table(2**25 + 1000, rows)
     ids = {"x": [rows, rows[2:] * 300, [5]]}
-    out = seqfeat.pool(ids, "-c", "x", "--table", table, "--reduce", "sum,last", "--dtype", "float32")
+    out = cli.pool(ids, "-c", "x", "--table", table, "--reduce", "sum,last", "--dtype", "float32")
     assert out["x_sum"].to_pylist() == [
         values.sum(0).tolist(),
         (300 * values[2:].sum(0)).tolist(),
         [0] * WIDTH,
     ]
     assert out["x_last"].to_pylist()[0] == values[-1].tolist()
-    assert "served_from_host" not in seqfeat.report
+    assert "served_from_host" not in cli.report
 
 
 @pytest.mark.gpu

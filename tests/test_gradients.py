@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-import seqfeat as library
+import seqfeat
 from seqfeat.io.output import Output
 from seqfeat.ops.graph import gradient
-from tests import reference
-from tests.conftest import save, vectors
-from tests.reference import dense
+from tests.support import reference
+from tests.support.files import save, vectors
+from tests.support.reference import dense
 
 STEP = 1e-6
 
@@ -32,13 +32,13 @@ def test_embed(device, options):
     values, ids = rng.standard_normal((5, 2)), rng.integers(9, 17, (30, 4))
 
     def table(values):
-        return library.Table(values, start_index=10, padding_idx=3)
+        return seqfeat.Table(values, start_index=10, padding_idx=3)
 
     def embedded(values):
-        return library.embed(ids, table(values), device=device, **options)
+        return seqfeat.embed(ids, table(values), device=device, **options)
 
     grad = rng.standard_normal(embedded(values).shape)
-    got = library.embed_grad(ids, grad, table(values), device=device, **options)
+    got = seqfeat.embed_grad(ids, grad, table(values), device=device, **options)
     np.testing.assert_allclose(
         got, finite_differences(lambda at: (embedded(at) * grad).sum(), values), atol=1e-7
     )
@@ -80,8 +80,8 @@ def test_graph(device, reducer, each, options, monkeypatch):
         return (result(x, y) * grad).sum()
 
     options = {**options, "reduce": reducer, "edge_value": y, "device": device}
-    np.testing.assert_allclose(library.graph(x, src, dst, **options), result(x, y), atol=1e-12)
-    of_x, of_y = library.graph_grad(x, src, dst, grad, edge_grad=True, **options)
+    np.testing.assert_allclose(seqfeat.graph(x, src, dst, **options), result(x, y), atol=1e-12)
+    of_x, of_y = seqfeat.graph_grad(x, src, dst, grad, edge_grad=True, **options)
     np.testing.assert_allclose(of_x, finite_differences(lambda at: loss(at, y), x), atol=1e-7)
     np.testing.assert_allclose(of_y, finite_differences(lambda at: loss(x, at), y), atol=1e-7)
 
@@ -97,15 +97,15 @@ def test_blocks_change_no_bit(device, reducer, monkeypatch):
         "reduce": reducer,
         "device": device,
     }
-    whole = library.graph_grad(x, src, dst, grad, **options)
+    whole = seqfeat.graph_grad(x, src, dst, grad, **options)
     monkeypatch.setattr(gradient, "BLOCK_VALUES", 200)
-    in_blocks = library.graph_grad(x, src, dst, grad, **options)
+    in_blocks = seqfeat.graph_grad(x, src, dst, grad, **options)
     assert [array.tobytes() for array in in_blocks] == [array.tobytes() for array in whole]
 
 
 def test_an_edge_that_loses_gets_nothing_even_of_infinity(device):
     x, grad = np.float32([[1, 1e-45], [2, 0]]), np.float32([[np.inf, 3], [np.nan, np.nan]])
-    got = library.graph_grad(x, [0, 1], [0, 0], grad, reduce="max", device=device)
+    got = seqfeat.graph_grad(x, [0, 1], [0, 0], grad, reduce="max", device=device)
     assert got.tolist() == [[0, 3], [np.inf, 0]]
 
 
@@ -118,48 +118,43 @@ def edges(on_cpu):
     return "--edges", save("edges.parquet", {"src": [7, 9, 8], "dst": [8, 8, 9], "w": [1.0, 1.0, 1.0]})
 
 
-def test_the_gradient_is_not_mistaken_for_the_features(seqfeat, edges):
-    out = seqfeat.output(
+def test_the_gradient_is_not_mistaken_for_the_features(cli, edges):
+    out = cli.output(
         "graph-grad", {"g": vectors(G), "id": [7, 8, 9], "v": X}, *edges, "--key", "id", "--grad", "g"
     )
     assert out.to_pydict() == {"id": [7, 8, 9], "v_grad": EXPECTED}
 
 
-def test_a_file_of_gradients_is_matched_by_key_or_else_by_row(seqfeat, edges):
+def test_a_file_of_gradients_is_matched_by_key_or_else_by_row(cli, edges):
     np.save("g.npy", G)
     for file in ("g.npy", save("g.parquet", {"id": [9, 7, 8], "g": vectors(G[[2, 0, 1]])})):
-        out = seqfeat.output(
-            "graph-grad", {"id": [7, 8, 9], "v": X}, *edges, "--key", "id", "--grad-file", file
-        )
+        out = cli.output("graph-grad", {"id": [7, 8, 9], "v": X}, *edges, "--key", "id", "--grad-file", file)
         assert out["v_grad"].to_pylist() == EXPECTED
 
 
-def test_a_file_of_gradients_whose_ids_have_another_name(seqfeat, edges):
+def test_a_file_of_gradients_whose_ids_have_another_name(cli, edges):
     file = save("g.parquet", {"item": [9, 7, 8], "g": vectors(G[[2, 0, 1]])})
     for nodes, flags in (({"id": [7, 8, 9], "v": X}, ["--key", "id"]), ({"v": X}, ["--start-index", 7])):
-        seqfeat.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--quiet")
-        assert "If its ids are in 'item', pass --grad-key" in seqfeat.stderr
-        out = seqfeat.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--grad-key", "item")
-        assert (out["v_grad"].to_pylist(), seqfeat.report["warnings"]) == (EXPECTED, [])
+        cli.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--quiet")
+        assert "If its ids are in 'item', pass --grad-key" in cli.stderr
+        out = cli.output("graph-grad", nodes, *edges, *flags, "--grad-file", file, "--grad-key", "item")
+        assert (out["v_grad"].to_pylist(), cli.report["warnings"]) == (EXPECTED, [])
 
 
-def test_the_gradient_may_be_a_column_of_the_receivers(seqfeat, edges):
+def test_the_gradient_may_be_a_column_of_the_receivers(cli, edges):
     users = save("users.parquet", {"user": [9, 8], "g": vectors(G[[2, 1]])})
     flags = ("--key", "id", "--receivers", users, "--receiver-key", "user", "--grad", "g")
     assert (
-        seqfeat.output("graph-grad", {"id": [7, 8, 9], "v": X}, *edges, *flags)["v_grad"].to_pylist()
-        == EXPECTED
+        cli.output("graph-grad", {"id": [7, 8, 9], "v": X}, *edges, *flags)["v_grad"].to_pylist() == EXPECTED
     )
 
 
-def test_the_edges_gradient_is_a_second_output(seqfeat, edges):
+def test_the_edges_gradient_is_a_second_output(cli, edges):
     nodes, flags = (
         {"id": [7, 8, 9], "v": X, "g": vectors(G)},
         (*edges, "--key", "id", "--grad", "g", "--edge-value", "w"),
     )
-    seqfeat.output(
-        "graph-grad", nodes, *flags, "--edge-grad", "w.parquet", "--memory", "1KB", "--threads", 64
-    )
+    cli.output("graph-grad", nodes, *flags, "--edge-grad", "w.parquet", "--memory", "1KB", "--threads", 64)
     assert pq.read_table("w.parquet").column_names == ["grad"]
     assert dense(pq.read_table("w.parquet")["grad"]).tolist() == [[50], [170], [1100]]
 
@@ -168,7 +163,7 @@ def test_the_edges_gradient_is_a_second_output(seqfeat, edges):
         ("refused.parquet", "overlaps"),
         (edges[1], "an input"),
     ):
-        assert cause in seqfeat.refuses(2, nodes, *flags, "--edge-grad", name, command="graph-grad")
+        assert cause in cli.refuses(2, nodes, *flags, "--edge-grad", name, command="graph-grad")
     assert not Path("refused.parquet").exists()
 
 

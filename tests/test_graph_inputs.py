@@ -9,29 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import save, vectors
+from tests.support.files import save, vectors
+from tests.support.graphs import SUMS, X, edge_file, graph, refused
 
-X = np.float32([[1, 2], [10, 20], [100, 200]])
-SUMS = [[0, 0], [101, 202], [10, 20]]
 EDGES = {"src": [0, 2, 1], "dst": [1, 1, 2]}
 NAMES = ["007", "7", "null"]
-
-
-def graph(seqfeat, nodes, edges, *flags):
-    return seqfeat.output("graph", nodes, "--edges", edge_file(edges), *flags)
-
-
-def refused(seqfeat, status, nodes, edges, *flags):
-    return seqfeat.refuses(status, nodes, "--edges", edge_file(edges), *flags, command="graph")
-
-
-def edge_file(edges):
-    if isinstance(edges, dict):
-        return save("edges.parquet", edges)
-    if isinstance(edges, str):
-        Path("edges.csv").write_bytes(edges.encode())
-        return "edges.csv"
-    return edges
 
 
 @pytest.mark.parametrize(
@@ -40,17 +22,17 @@ def edge_file(edges):
     ids=str,
 )
 @pytest.mark.parametrize("as_csv", [False, True])
-def test_keyed_nodes(seqfeat, keys, as_csv):
+def test_keyed_nodes(cli, keys, as_csv):
     edges = {end: keys.take(rows) for end, rows in EDGES.items()}
     if as_csv:
         edges = "a,b\n" + "".join(f"{s.as_py()},{d.as_py()}\n" for s, d in zip(*edges.values(), strict=True))
-    out = graph(seqfeat, {"label": [4, 5, 6], "v": vectors(X), "id": keys}, edges, "--key", "id")
+    out = graph(cli, {"label": [4, 5, 6], "v": vectors(X), "id": keys}, edges, "--key", "id")
     assert out.to_pydict() == {"label": [4, 5, 6], "id": keys.to_pylist(), "v_sum_hop1": SUMS}
 
 
-def test_an_id_of_another_sign_is_not_the_same_node(seqfeat):
+def test_an_id_of_another_sign_is_not_the_same_node(cli):
     nodes = {"id": pa.array([2**64 - 1, 3], pa.uint64()), "v": vectors(X[:2])}
-    assert "node -1 is not in" in refused(seqfeat, 1, nodes, {"src": [3], "dst": [-1]}, "--key", "id")
+    assert "node -1 is not in" in refused(cli, 1, nodes, {"src": [3], "dst": [-1]}, "--key", "id")
 
 
 def test_the_key_is_carried_over_unless_dropped(on_cpu):
@@ -62,18 +44,18 @@ def test_the_key_is_carried_over_unless_dropped(on_cpu):
     ]
 
 
-def test_start_index_and_padding(seqfeat):
+def test_start_index_and_padding(cli):
     edges = {"src": pa.array([50, 52, 51, 49], pa.int32()), "dst": pa.array([51, 51, 52, 50], pa.uint8())}
-    out = graph(seqfeat, {"x": vectors(X)}, edges, "--start-index", 50, "--padding-idx", -1)
+    out = graph(cli, {"x": vectors(X)}, edges, "--start-index", 50, "--padding-idx", -1)
     assert out["x_sum_hop1"].to_pylist() == SUMS
-    assert seqfeat.counts() == (3, 0, 1)
+    assert cli.counts() == (3, 0, 1)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", ">i4"])
-def test_a_matrix_of_any_rank(seqfeat, dtype):
+def test_a_matrix_of_any_rank(cli, dtype):
     np.save("x.npy", X.astype(dtype).reshape(3, 1, 2))
-    assert graph(seqfeat, "x.npy", EDGES).to_pydict() == {"x_sum_hop1": SUMS}
-    seqfeat.ok("x.npy", "-o", "out.npy", "--edges", "edges.parquet", command="graph")
+    assert graph(cli, "x.npy", EDGES).to_pydict() == {"x_sum_hop1": SUMS}
+    cli.ok("x.npy", "-o", "out.npy", "--edges", "edges.parquet", command="graph")
     assert np.load("out.npy").tolist() == SUMS
 
 
@@ -105,12 +87,12 @@ def test_other_shapes_of_feature(on_cpu, nodes, flags, expected):
     assert graph(on_cpu, nodes, EDGES, *flags).to_pydict() == expected
 
 
-def test_nodes_in_parts_give_parts(seqfeat):
+def test_nodes_in_parts_give_parts(cli):
     for part, rows in (("day=1/a.arrow", [0]), ("day=2/b.parquet", [1, 2])):
         save(f"nodes/{part}", {"id": rows, "v": vectors(X[rows])})
     save("edges/part-0.parquet", {end: rows[:1] for end, rows in EDGES.items()})
     save("edges/part-1.parquet", {end: rows[1:] for end, rows in EDGES.items()})
-    seqfeat.ok("nodes", "-o", "out", "--key", "id", "--edges", "edges", command="graph")
+    cli.ok("nodes", "-o", "out", "--key", "id", "--edges", "edges", command="graph")
     assert pq.ParquetFile("out/day=1/a.parquet").read().to_pydict() == {"id": [0], "v_sum_hop1": SUMS[:1]}
     assert pq.ParquetFile("out/day=2/b.parquet").read().to_pydict() == {"id": [1, 2], "v_sum_hop1": SUMS[1:]}
 
@@ -166,21 +148,19 @@ def test_edge_values_from_csv(on_cpu):
 
 
 class TestBipartite:
-    def test_out_size(self, seqfeat):
+    def test_out_size(self, cli):
         nodes = {"id": NAMES, "x": vectors(X)}
-        out = graph(
-            seqfeat, nodes, "src,dst\n007,4\nnull,4\n7,0\n", "--key", "id", "--out-size", 5, "--count"
-        )
+        out = graph(cli, nodes, "src,dst\n007,4\nnull,4\n7,0\n", "--key", "id", "--out-size", 5, "--count")
         assert out.to_pydict() == {
             "x_sum_hop1": [[10, 20], [0, 0], [0, 0], [0, 0], [101, 202]],
             "in_degree": [1, 0, 0, 0, 2],
         }
 
-    def test_receivers(self, seqfeat):
+    def test_receivers(self, cli):
         users = save("users.parquet", {"age": [30, 40], "user": ["b", "a"]})
         edges = {"item": [0, 2, 0], "user": ["a", "a", "b"]}
         flags = ("--receivers", users, "--receiver-key", "user", "--norm", "sym")
-        out = graph(seqfeat, {"x": vectors(X)}, edges, *flags)
+        out = graph(cli, {"x": vectors(X)}, edges, *flags)
         assert out.select([0, 1]) == pq.read_table(users)
         np.testing.assert_allclose(out[2].to_pylist(), [X[0] / 2**0.5, X[0] / 2 + X[2] / 2**0.5], rtol=1e-6)
 
@@ -201,13 +181,13 @@ class TestBipartite:
         ({"src": [0, 0], "dst": [1, None]}, "column 'dst', row 1: the node is null"),
     ],
 )
-def test_an_edge_that_names_no_node(seqfeat, bad, place):
+def test_an_edge_that_names_no_node(cli, bad, place):
     save("edges/part-0.parquet", {"src": [2, 1], "dst": [1, 2]})
     save("edges/part-1.parquet", bad)
     nodes, edges = {"x": vectors(X)}, Path("edges")
-    assert f"edges/part-1.parquet, {place}" in refused(seqfeat, 1, nodes, edges)
-    assert graph(seqfeat, nodes, edges, "--unknown", "skip")["x_sum_hop1"].to_pylist() == SUMS
-    assert seqfeat.counts() == (4, 1, 1)
+    assert f"edges/part-1.parquet, {place}" in refused(cli, 1, nodes, edges)
+    assert graph(cli, nodes, edges, "--unknown", "skip")["x_sum_hop1"].to_pylist() == SUMS
+    assert cli.counts() == (4, 1, 1)
 
 
 def test_skipping_most_edges_warns(on_cpu):
@@ -216,10 +196,10 @@ def test_skipping_most_edges_warns(on_cpu):
 
 
 @pytest.mark.parametrize("keys", [[5, 6, 5], ["a", "b", "a"]])
-def test_a_repeated_key(seqfeat, keys):
+def test_a_repeated_key(cli, keys):
     save("nodes/0.parquet", {"id": keys[:1], "x": vectors(X[:1])})
     save("nodes/1.parquet", {"id": keys[1:], "x": vectors(X[1:])})
-    message = refused(seqfeat, 1, "nodes", {"src": keys, "dst": keys}, "--key", "id")
+    message = refused(cli, 1, "nodes", {"src": keys, "dst": keys}, "--key", "id")
     assert (
         f"nodes/1.parquet, column 'id', row 1: key {keys[0]!r} is also in row 0 of nodes/0.parquet" in message
     )

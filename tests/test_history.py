@@ -12,17 +12,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import seqfeat as library
+import seqfeat
 from seqfeat.backends.cpu import ordering
-from tests import reference
-from tests.conftest import save, vectors, write
-from tests.reference import HISTORY_REDUCERS, assert_history_matches, dense
+from tests.support import reference
+from tests.support.files import save, vectors, write
+from tests.support.history import DAY, EVENTS, HOUR, summed
+from tests.support.reference import HISTORY_REDUCERS, assert_history_matches, dense
 
 EVERYTHING = ("--reduce", ",".join(HISTORY_REDUCERS), "--count")
 TABLE = np.random.default_rng(0).standard_normal((12, 3)).astype(np.float32)
 TABLE[0] = 0
-HOUR, DAY = 3600, 86_400
-EVENTS = ("--events", "events.parquet", "--by", "user", "--time", "t")
 CASES = {
     "plain": ([], {}),
     "last": (["--last", 3], {"last": 3}),
@@ -75,7 +74,7 @@ def table(on_cpu):
 
 @pytest.mark.parametrize("source", ["events", "lists"])
 @pytest.mark.parametrize("case", CASES)
-def test_every_reducer(seqfeat, table, case, source):
+def test_every_reducer(cli, table, case, source):
     (flags, rules), (rows, events) = CASES[case], random_log()
     logs = defaultdict(list)
     for user, *entry in zip(events["user"], events["t"], events["item"], events["w"], strict=True):
@@ -91,7 +90,7 @@ def test_every_reducer(seqfeat, table, case, source):
         }
         flags = [*flags, "--times", "ts", "--time", "t"]
     flags += ["-c", "item", "--weights", "w", "--target", "target", "--time-unit", "s", "--padding-idx", 5]
-    out = seqfeat.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32")
+    out = cli.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32")
     expected = [
         reference.history(log, now, vector_of, 3, target, padding=5, **rules)
         for log, now, target in zip(own, rows["t"], rows["target"], strict=True)
@@ -102,17 +101,17 @@ def test_every_reducer(seqfeat, table, case, source):
 
     counts, unknown = (sum(row[name] for row in expected) for name in ("count", "unknown"))
     ids = counts + unknown * ("unknown" not in rules)
-    assert seqfeat.counts() == (ids, unknown, sum(row["count"] == 0 for row in expected))
-    report = seqfeat.report["features"][0]
+    assert cli.counts() == (ids, unknown, sum(row["count"] == 0 for row in expected))
+    report = cli.report["features"][0]
     assert report["unknown_targets"] == sum(target in (None, 5, 12, 13) for target in rows["target"])
     broken = [None in pair for pair in zip(events["user"], events["t"], strict=True)]
     assert report["skipped_events"] == sum(
         broken if source == "events" else (e[0] is None for log in own for e in log)
     )
-    assert f"targets that are null or unknown: {report['unknown_targets']}" in seqfeat.stderr
+    assert f"targets that are null or unknown: {report['unknown_targets']}" in cli.stderr
 
 
-def test_the_bits_do_not_depend_on_chunks_threads_or_source(seqfeat, table, monkeypatch):
+def test_the_bits_do_not_depend_on_chunks_threads_or_source(cli, table, monkeypatch):
     rows, events = random_log()
     save("events.parquet", events)
     flags = (
@@ -128,11 +127,11 @@ def test_the_bits_do_not_depend_on_chunks_threads_or_source(seqfeat, table, monk
         "--time-unit",
         "s",
     )
-    whole = seqfeat.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32")
+    whole = cli.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32")
     monkeypatch.setattr(ordering, "STEP", 50)
     monkeypatch.setattr("seqfeat.ops.history.feature._MOST_VALUES_PER_CALL", 2000)
     for more in (["--memory", "16KB", "--threads", 5], ["--threads", 1]):
-        assert seqfeat.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32", *more) == whole
+        assert cli.pool(rows, *flags, *table, *EVERYTHING, "--dtype", "float32", *more) == whole
 
 
 EVENT = st.tuples(
@@ -163,7 +162,7 @@ def test_nothing_at_or_after_the_cutoff_changes_a_bit(device, events, others, no
         users, times, items, weights = (
             pa.array([event[i] for event in log], type_) for i, type_ in enumerate(types)
         )
-        results = library.pool(
+        results = seqfeat.pool(
             items,
             TABLE,
             weights=weights,
@@ -182,11 +181,11 @@ def test_nothing_at_or_after_the_cutoff_changes_a_bit(device, events, others, no
         )
         return {name: dense(pa.chunked_array([values])).tobytes() for name, values in results.items()}
 
-    with warnings.catch_warnings(action="ignore", category=library.SeqfeatWarning):
+    with warnings.catch_warnings(action="ignore", category=seqfeat.SeqfeatWarning):
         assert bits(events) == bits(changed)
 
 
-def test_a_short_half_life_over_old_events(seqfeat, table):
+def test_a_short_half_life_over_old_events(cli, table):
     start = datetime(2019, 1, 1, tzinfo=UTC).timestamp()
     # The newest two cannot be what the others are scaled from: one is unknown, and one has no weight.
     times = [start, start + HOUR, start + 2 * HOUR, start + 400 * DAY, start + 500 * DAY]
@@ -198,7 +197,7 @@ def test_a_short_half_life_over_old_events(seqfeat, table):
     save("events.parquet", events | {"w": [1.0, 1, 1, 1, 0]})
     rows = {"user": [1], "t": [datetime(2026, 1, 1, tzinfo=UTC)], "target": [3]}
     flags = ("-c", "item", "--weights", "w", "--target", "target", "--half-life", "1h", "--dtype", "float32")
-    out = seqfeat.pool(rows, *EVENTS, *flags, *table, *EVERYTHING).to_pylist()[0]
+    out = cli.pool(rows, *EVENTS, *flags, *table, *EVERYTHING).to_pylist()[0]
     np.testing.assert_allclose(out["item_mean"], (TABLE[1] + 2 * TABLE[2] + 4 * TABLE[3]) / 7, rtol=1e-6)
     np.testing.assert_allclose(
         out["item_sqrt"], (TABLE[1] + 2 * TABLE[2] + 4 * TABLE[3]) / 21**0.5, rtol=1e-6
@@ -208,17 +207,9 @@ def test_a_short_half_life_over_old_events(seqfeat, table):
     assert (out["item_sum"], out["item_matches"]) == ([0, 0, 0], 0)
 
 
-def summed(seqfeat, rows, events, *flags):
-    """Event number i is worth 2^i."""
-    save(
-        "events.parquet", {"user": [1] * len(events["t"]), "x": 2.0 ** np.arange(len(events["t"])), **events}
-    )
-    return seqfeat.pool({"user": [1] * len(rows["t"]), **rows}, *EVENTS, "-c", "x", *flags)
-
-
-def test_vectors_in_events(seqfeat):
+def test_vectors_in_events(cli):
     events = {"t": [3, 1, 2], "v": [[1.0, 2.0], [10.0, 20.0], None]}
-    out = summed(seqfeat, {"t": [9]}, events, "-c", "v", "--reduce", "first", "--count")
+    out = summed(cli, {"t": [9]}, events, "-c", "v", "--reduce", "first", "--count")
     assert out.to_pylist()[0] == {
         "user": 1,
         "t": 9,
@@ -230,7 +221,7 @@ def test_vectors_in_events(seqfeat):
 
 
 @pytest.mark.parametrize("spelt", [str, int])
-def test_matches_need_no_table_and_no_times(seqfeat, spelt):
+def test_matches_need_no_table_and_no_times(cli, spelt):
     ids = [[1, 2, 1, None], [2], [], [1]]
     rows = {
         "x": [[id_ and spelt(id_) for id_ in row] for row in ids],
@@ -238,8 +229,8 @@ def test_matches_need_no_table_and_no_times(seqfeat, spelt):
         "target": [spelt(1), spelt(3), spelt(1), None],
     }
     flags = ("-c", "x", "--target", "target", "--reduce", "matches", "--empty", -1)
-    assert seqfeat.pool(rows, *flags)["x_matches"].to_pylist() == [2, 0, -1, -1]
-    assert seqfeat.pool(rows, *flags, "--weights", "w", "--last", 2)["x_matches"].to_pylist() == [
+    assert cli.pool(rows, *flags)["x_matches"].to_pylist() == [2, 0, -1, -1]
+    assert cli.pool(rows, *flags, "--weights", "w", "--last", 2)["x_matches"].to_pylist() == [
         2,
         0,
         -1,
@@ -247,11 +238,11 @@ def test_matches_need_no_table_and_no_times(seqfeat, spelt):
     ]
     save("events.parquet", {"user": [1] * 3, "t": [1, 2, 3], "x": rows["x"][0][:3]})
     rows = {"user": [1] * 4, "t": [4, 4, 3, 4], "target": rows["target"]}
-    assert seqfeat.pool(rows, *flags, *EVENTS)["x_matches"].to_pylist() == [2, 0, 1, -1]
+    assert cli.pool(rows, *flags, *EVENTS)["x_matches"].to_pylist() == [2, 0, 1, -1]
 
 
 @pytest.mark.parametrize("keys", [[2**62, -5, 7], ["a", "b", "c"]])
-def test_similarity_in_a_keyed_table(seqfeat, keys):
+def test_similarity_in_a_keyed_table(cli, keys):
     save(
         "table.parquet",
         {"k": keys, "v": vectors(np.float32([[3e30, 4e30, 0], [1e-30, 0, 0], [math.nan, 0, 0]]))},
@@ -269,7 +260,7 @@ def test_similarity_in_a_keyed_table(seqfeat, keys):
         "--key",
         "k",
     )
-    out = seqfeat.pool(rows, *flags)
+    out = cli.pool(rows, *flags)
     np.testing.assert_allclose(out["x_sim_max"], [1, 0.6, math.nan], rtol=1e-6)
     np.testing.assert_allclose(out["x_sim_mean"], [0.8, 0.6, math.nan], rtol=1e-6)
 
@@ -290,7 +281,7 @@ def test_only_an_unknown_id_that_is_pooled_is_an_error(on_cpu, table):
     assert "column 'c', row 1: id 99 is not in" in on_cpu.refuses(1, rows, *flags, *more)
 
 
-def test_a_job_sorts_its_events_once(seqfeat, monkeypatch):
+def test_a_job_sorts_its_events_once(cli, monkeypatch):
     sorts = []
     monkeypatch.setattr(
         "seqfeat.ops.history.log.is_rising", lambda *call: sorts.append(1) or ordering.is_rising(*call)
@@ -299,27 +290,27 @@ def test_a_job_sorts_its_events_once(seqfeat, monkeypatch):
     np.save("job/table.npy", TABLE)
     feature = '[[features]]\nop = "pool"\nevents = "events.parquet"\nby = "user"\ntime = "t"\n'
     sections = [
-        f'device = "{seqfeat.device}"',
+        f'device = "{cli.device}"',
         f'{feature}column = "item"\ntable = "table.npy"\nreduce = "last"\nwrite = false',
         f'{feature}column = "price"\nreduce = ["mean", "recency"]',
         '[[features]]\nop = "arith"\nx = "price_mean"\ny = "price_recency"\noperation = "add"\nname = "both"',
         '[[features]]\nop = "pool"\ncolumn = "item_last"',
     ]
     write("job/job.toml", "\n".join(sections))
-    job = library.Job.from_file("job/job.toml")
+    job = seqfeat.Job.from_file("job/job.toml")
     for now, both, item in [(2, 21, 2), (5, 18, 1)]:
         row = job.transform(pa.table({"user": [1], "t": [now]})).to_pylist()[0]
         assert (row["both"], row["item_last_sum"]) == (both, TABLE[item].tolist())
     assert len(sorts) == 1
 
 
-def test_an_earlier_result_has_a_history_too(seqfeat, table):
+def test_an_earlier_result_has_a_history_too(cli, table):
     features = [
         {"op": "embed", "column": "x", "table": "table.npy", "write": False},
         {"op": "pool", "column": "x_emb", "times": "ts", "time": "t", "reduce": "last"},
     ]
     rows = pa.table({"x": [[1, 2, 3]], "ts": [[5, 9, 1]], "t": [6]})
-    out = library.Job({"device": seqfeat.device, "features": features}).transform(rows)
+    out = seqfeat.Job({"device": cli.device, "features": features}).transform(rows)
     assert out.to_pydict() == {"t": [6], "x_emb_last": [TABLE[1].tolist()]}
 
 
@@ -328,8 +319,8 @@ def test_numpy_and_cupy_arrays(device):
     days = np.array(["2025-01-03", "2025-01-01", "2025-01-02"], "M8[D]")
     now = np.array(["2025-01-03T01", "2025-01-02T00"], "M8[ns]")
     common = {"time": now, "reduce": ["sum", "recency"], "window": ["2h", "1w"]}
-    stored = library.pool(xp.array([1, 2, 3]), xp.asarray(TABLE), offsets=[0, 2, 3], times=days, **common)
-    logged = library.pool(
+    stored = seqfeat.pool(xp.array([1, 2, 3]), xp.asarray(TABLE), offsets=[0, 2, 3], times=days, **common)
+    logged = seqfeat.pool(
         xp.array([1, 2, 3]),
         TABLE,
         event_by=([7, 7, 7], list("aab")),
@@ -344,7 +335,7 @@ def test_numpy_and_cupy_arrays(device):
         assert results["recency_2h"].tolist() == [HOUR, 0]
 
 
-def test_movielens(seqfeat, real_data):
+def test_movielens(cli, real_data):
     """Every rating is both a row and an event, and many tie with another of their user's."""
     path, rng = real_data / "movielens-small" / "ratings.parquet", np.random.default_rng(0)
     ratings, logs = pq.read_table(path).to_pylist(), defaultdict(list)
@@ -378,7 +369,7 @@ def test_movielens(seqfeat, real_data):
         (["--weights", "rating"], {"weight": "rating"}),
         (["--event-where", "rating >= 4"], {"least": 4}),
     ]:
-        out, ending = seqfeat.pool(path, *of_movies, *EVERYTHING, *more), "_2d" * ("window" in rules)
+        out, ending = cli.pool(path, *of_movies, *EVERYTHING, *more), "_2d" * ("window" in rules)
         assert out.num_rows == 100_836
         assert_history_matches(out.take(sample), "movie_id", expected(**rules), ending)
         # Each user rates a movie once, so a match would be the row itself, and an age of 0 a tie.
@@ -386,7 +377,7 @@ def test_movielens(seqfeat, real_data):
         has_history = out[f"movie_id_count{ending}"].to_numpy() > 0
         assert out[f"movie_id_recency{ending}"].to_numpy()[has_history].min() >= 1
 
-    out = seqfeat.pool(
+    out = cli.pool(
         path, *flags, "-c", "rating", "--reduce", "mean,std", "--count", "--window", "1h,30d,9999d"
     )
     for window, seconds in {"1h": HOUR, "30d": 30 * DAY}.items():

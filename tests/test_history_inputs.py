@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-import seqfeat as library
-from tests.conftest import save, write
-from tests.test_history import DAY, EVENTS, HOUR, summed
+import seqfeat
+from tests.support.files import save, write
+from tests.support.history import DAY, EVENTS, HOUR, summed
 
 
 def test_windows_come_after_reducers(on_cpu):
@@ -213,17 +213,17 @@ def test_times_from_python_lose_nothing():
     pandas = pytest.importorskip("pandas")
 
     def total(times, now, **options):
-        return library.pool([[1.0, 10.0]], times=[times], time=now, **options).to_pylist()
+        return seqfeat.pool([[1.0, 10.0]], times=[times], time=now, **options).to_pylist()
 
     times = [pandas.Timestamp(NOON) + pandas.Timedelta(nanoseconds, "ns") for nanoseconds in (100, 900)]
     assert total(times, [times[0] + pandas.Timedelta(1, "ns")]) == [1]
     hours = np.array([["2025-03-02T11", "2025-03-02T12"]], "M8[h]")
-    assert library.pool(np.array([[1.0, 10.0]]), times=hours, time=[NOON]).tolist() == [1]
+    assert seqfeat.pool(np.array([[1.0, 10.0]]), times=hours, time=[NOON]).tolist() == [1]
     for mixed in ([date(2025, 3, 1), NOON], [NOON, NOON.replace(tzinfo=UTC)]):
-        with pytest.raises(library.DataError, match="Use one kind"):
+        with pytest.raises(seqfeat.DataError, match="Use one kind"):
             total(mixed, [NOON])
-    with pytest.raises(library.UsageError, match="holds periods"):
+    with pytest.raises(seqfeat.UsageError, match="holds periods"):
         total(times, pandas.Series([pandas.Period("2025-03")]))
     for name in ("window", "gap"):
-        with pytest.raises(library.UsageError, match="not a duration such as"):
+        with pytest.raises(seqfeat.UsageError, match="not a duration such as"):
             total(times, [NOON], **{name: pandas.Timedelta("2D")})

@@ -10,15 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.io.rows import Rows
-from tests.conftest import save, write
+from tests.support.files import save, write
 
 
 def part(name, *numbers, **columns):
     return save(name, {**columns, "x": pa.array([[number] for number in numbers], pa.list_(pa.float32()))})
 
 
-def sums(seqfeat, *inputs):
-    return seqfeat.pool(*inputs, "-c", "x")["x_sum"].to_pylist()
+def sums(cli, *inputs):
+    return cli.pool(*inputs, "-c", "x")["x_sum"].to_pylist()
 
 
 def test_natural_order_and_names_passed_over(on_cpu):

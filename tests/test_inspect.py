@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.conftest import save, vectors, write
-from tests.test_forms import BASE, FORMS, MANIFEST, TABLE, plain_table, stated
+from tests.support.files import save, vectors, write
+from tests.support.forms import BASE, FORMS, MANIFEST, TABLE, plain_table, stated
 
 
-def inspected(seqfeat, *arguments):
-    assert seqfeat.run("inspect", *arguments, "--json", "--debug") == 0, seqfeat.stderr
-    summary = json.loads(seqfeat.stdout, parse_constant=pytest.fail)
+def inspected(cli, *arguments):
+    assert cli.run("inspect", *arguments, "--json", "--debug") == 0, cli.stderr
+    summary = json.loads(cli.stdout, parse_constant=pytest.fail)
     return summary, {column["name"]: column for column in summary["columns"]}
 
 

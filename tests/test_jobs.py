@@ -9,7 +9,7 @@ import pytest
 
 from seqfeat.bundled import bundled
 from seqfeat.io.rows.parquet import ParquetReader
-from tests.conftest import save, snapshot, vectors
+from tests.support.files import DATA, save, snapshot, vectors
 
 SAMPLES = bundled("samples")
 A, B, C = [1, -2], [3, -6], [5, 8]
@@ -42,38 +42,36 @@ def job(*features, head=HEAD):
     return "job/job.toml"
 
 
-def run(seqfeat, file, *flags):
-    seqfeat.ok(file, "--overwrite", *flags, command="run")
+def run(cli, file, *flags):
+    cli.ok(file, "--overwrite", *flags, command="run")
     return pq.ParquetFile("job/out.parquet").read().to_pydict()
 
 
-def refused(seqfeat, status, file, *flags):
-    return seqfeat.refuses(status, file, *flags, command="run")
+def refused(cli, status, file, *flags):
+    return cli.refuses(status, file, *flags, command="run")
 
 
-def test_the_sample_job_equals_its_single_commands(seqfeat):
+def test_the_sample_job_equals_its_single_commands(cli):
     items = ("--table", SAMPLES / "items.parquet", "--key", "item_id")
     edges = ("--edges", SAMPLES / "item_edges.csv", "--undirected", "--self-loops", "--reduce", "mean")
-    seqfeat.ok(
+    cli.ok(
         SAMPLES / "items.parquet", "-o", "t.parquet", *items[2:], *edges, "--drop", "*[ey]", command="graph"
     )
     smoothed = ("--table", "t.parquet", *items[2:], "--reduce", "mean", "--name", "taste")
-    taste = seqfeat.pool(SAMPLES / "visits.parquet", "-c", "viewed", *smoothed)
-    out = seqfeat.output("embed", SAMPLES / "visits.parquet", "-c", "viewed", *items)
-    out = seqfeat.output("arith", out, "--x", "viewed_emb", "--y", "expected", "--op", "sub", "--name", "gap")
-    out = seqfeat.pool(out, "-c", "gap", "--reduce", "mean,max").add_column(
-        1, taste.field(-1), taste["taste"]
-    )
+    taste = cli.pool(SAMPLES / "visits.parquet", "-c", "viewed", *smoothed)
+    out = cli.output("embed", SAMPLES / "visits.parquet", "-c", "viewed", *items)
+    out = cli.output("arith", out, "--x", "viewed_emb", "--y", "expected", "--op", "sub", "--name", "gap")
+    out = cli.pool(out, "-c", "gap", "--reduce", "mean,max").add_column(1, taste.field(-1), taste["taste"])
 
-    assert seqfeat.output("run", SAMPLES / "job.toml") == out
-    assert [feature["op"] for feature in seqfeat.report["features"]] == [
+    assert cli.output("run", SAMPLES / "job.toml") == out
+    assert [feature["op"] for feature in cli.report["features"]] == [
         "graph",
         "pool",
         "embed",
         "arith",
         "pool",
     ]
-    assert seqfeat.output("run", SAMPLES / "job.toml", "--memory", "4KB", "--threads", 3) == out
+    assert cli.output("run", SAMPLES / "job.toml", "--memory", "4KB", "--threads", 3) == out
 
 
 def test_the_input_is_read_once(on_cpu, monkeypatch):
@@ -88,7 +86,7 @@ def test_the_input_is_read_once(on_cpu, monkeypatch):
     assert [Path(name).name for name in reads] == ["items.parquet", "rows.parquet"]
 
 
-def test_results_of_every_shape_feed_later_features(seqfeat):
+def test_results_of_every_shape_feed_later_features(cli):
     hidden = {"write": False}
     file = job(
         {"op": "arith", "name": "squares", "x": "w", "y": "w", "operation": "mul", **hidden},
@@ -107,7 +105,7 @@ def test_results_of_every_shape_feed_later_features(seqfeat):
         {"op": "arith", "name": "twice", "x": "p_count", "y": "p_count", "operation": "add"},
         {"op": "pool", "name": "newest", "column": "squares", "last": 1},
     )
-    assert run(seqfeat, file) == {
+    assert run(cli, file) == {
         "user": [1, 2],
         "p_sum": [[13, -26], [45, 72]],
         "p_count": [2, 1],
@@ -126,31 +124,31 @@ def test_a_glob_takes_results_only_where_it_matches_no_input(on_cpu):
     assert list(run(on_cpu, file)) == ["user", "ids", "w_max", "w_max_max", "w_sum"]
 
 
-def test_a_gradient_of_an_earlier_result(seqfeat):
+def test_a_gradient_of_an_earlier_result(cli):
     embed = {"op": "embed", "name": "e", "column": "ids", "table": "items", "write": False}
     file = job(embed, {"op": "embed-grad", "column": "ids", "grad": "e", "table": "items"})
-    assert run(seqfeat, file) == {"id": [10, 20, 30], "grad": [A, B, C]}
+    assert run(cli, file) == {"id": [10, 20, 30], "grad": [A, B, C]}
 
 
-def test_a_graph_feature_feeds_later_ones(seqfeat):
+def test_a_graph_feature_feeds_later_ones(cli):
     graph = {"op": "graph", "key": "id", "edges": "edges.parquet", "write": False}
     file = job(graph, {"op": "arith", "name": "d", "x": "v_sum_hop1", "y": "v", "operation": "sub"})
-    assert run(seqfeat, file, "job/items.parquet") == {"id": [10, 20, 30], "d": [[2, -4], [-2, 4], [-2, -14]]}
+    assert run(cli, file, "job/items.parquet") == {"id": [10, 20, 30], "d": [[2, -4], [-2, 4], [-2, -14]]}
 
 
-def test_a_propagated_table_gives_its_last_hop(seqfeat):
+def test_a_propagated_table_gives_its_last_hop(cli):
     head = HEAD + 'graph = { edges = "edges.parquet", hops = 2 }\n'
-    assert run(seqfeat, job({"op": "embed", "column": "ids", "table": "items"}, head=head))["ids_emb"] == [
+    assert run(cli, job({"op": "embed", "column": "ids", "table": "items"}, head=head))["ids_emb"] == [
         [A, B],
         [A],
     ]
 
 
-def test_a_bipartite_table_has_the_receivers_keys(seqfeat):
+def test_a_bipartite_table_has_the_receivers_keys(cli):
     save("job/users.parquet", {"user": [2, 1]})
     save("job/views.parquet", {"src": [10, 20, 30], "dst": [1, 1, 2]})
     head = HEAD + 'graph = { edges = "views.parquet", receivers = "users.parquet", receiver_key = "user" }\n'
-    assert run(seqfeat, job({"op": "embed", "column": "user", "table": "items"}, head=head))["user_emb"] == [
+    assert run(cli, job({"op": "embed", "column": "user", "table": "items"}, head=head))["user_emb"] == [
         [4, -8],
         C,
     ]
@@ -166,22 +164,22 @@ def test_a_feature_may_name_a_file_or_change_its_tables_keys(on_cpu):
     assert pq.read_schema("job/out.parquet").field("b").type.value_type == "double"
 
 
-def test_the_jobs_dtype_does_not_round_what_is_not_written(seqfeat):
+def test_the_jobs_dtype_does_not_round_what_is_not_written(cli):
     np.save("job/close.npy", np.float32([[1000, 0], [1000.125, 0]]))
     save("job/rows.parquet", {"a": [1], "b": [0]})
     embed = {"op": "embed", "column": ["a", "b"], "table": "close.npy", "write": False}
     arith = {"op": "arith", "name": "d", "x": "a_emb", "y": "b_emb", "operation": "sub"}
-    assert run(seqfeat, job(embed, arith, head='dtype = "float16"\nkeep = []' + HEAD)) == {"d": [[0.125, 0]]}
+    assert run(cli, job(embed, arith, head='dtype = "float16"\nkeep = []' + HEAD)) == {"d": [[0.125, 0]]}
 
 
-def test_a_bipartite_table_pads_the_ids_that_are_looked_up(seqfeat):
+def test_a_bipartite_table_pads_the_ids_that_are_looked_up(cli):
     np.save("job/counts.npy", np.int32([[1, 2], [2, 5]]))
     save("job/views.parquet", {"src": [0, 0, 1], "dst": [0, 1, 1]})
     save("job/rows.parquet", {"ids": [[0, 1]]})
     table = '[tables.t]\npath = "counts.npy"\n'
     table += 'graph = { edges = "views.parquet", out_size = 2, reduce = "mean" }\n'
     file = job({"op": "pool", "column": "ids", "table": "t", "padding_idx": 0}, head=HEAD + table)
-    assert run(seqfeat, file) == {"ids_sum": [[1.5, 3.5]]}
+    assert run(cli, file) == {"ids_sum": [[1.5, 3.5]]}
 
 
 def test_set_takes_sections_and_bare_lists_and_removes_keys(on_cpu):
@@ -246,7 +244,7 @@ def test_the_estimate_is_near_the_real_size(on_cpu):
 
 def test_version_1_keeps_opening(on_cpu):
     """This file is as version 1 was released. It must never be edited."""
-    file = Path(__file__).parent / "data" / "job_version_1.toml"
+    file = DATA / "job_version_1.toml"
     Path("job/job.toml").write_text(file.read_text())
     assert run(on_cpu, "job/job.toml") == {
         "user": [1, 2],

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from tests.conftest import write
+from tests.support.files import write
 
 pytestmark = pytest.mark.usefixtures("any_blocks")
 

@@ -11,7 +11,8 @@ from seqfeat.backends import devices
 from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
 from seqfeat.backends.launch import Call
 from seqfeat.table import Table
-from tests import reference
+from tests.support import reference
+from tests.support.kernels import every_16_bit_value
 
 LENGTHS = [
     0,
@@ -179,13 +180,6 @@ def test_cvm(backend, width, dtype, table_rows):
 @pytest.mark.parametrize("first_column", [1, 2, 4, 131])
 def test_dropped_columns(backend, first_column, table_rows):
     check(backend, 132, reducers=("sum",), table_rows=table_rows, first_column=first_column)
-
-
-def every_16_bit_value(backend, dtype):
-    bits = np.arange(2**16, dtype=np.uint16).reshape(-1, 8)
-    rows = np.arange(len(bits))
-    pooled = backend.pooler(None).pool(Reduction(("first",)), [Slot(rows, rows + 1, bits.view(dtype))])
-    return bits, pooled.results["first"][0]
 
 
 def test_every_float16_widens_exactly(backend):

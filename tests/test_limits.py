@@ -11,8 +11,8 @@ import pytest
 from numpy.lib import format as npy_format
 
 from seqfeat.io import limits
-from tests.conftest import save, write
-from tests.test_tables import refusal
+from tests.support.files import save, write
+from tests.support.tables import refusal
 
 
 def npy_header(*shape):

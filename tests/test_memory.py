@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.stream import budget
-from tests.conftest import save, vectors
+from tests.support.files import save, vectors
 
 MB = 1 << 20
 # Prints the peak of its own memory, which unlike ru_maxrss is not inherited from the test's process.
@@ -60,10 +60,10 @@ def test_thousands_of_tiny_files_with_few_descriptors(on_cpu):
     assert pq.ParquetFile("out.parquet").num_row_groups == 1
 
 
-def test_300_slots_in_a_small_budget(seqfeat):
+def test_300_slots_in_a_small_budget(cli):
     np.save("table.npy", np.arange(300, dtype=np.float32)[:, None].repeat(9, 1))
     rows = {f"slot_{slot}": [[slot] * (row % 3) for row in range(200)] for slot in range(300)}
-    out = seqfeat.pool(rows, "-c", "slot_*", "--table", "table.npy", "--memory", "2MB")
+    out = cli.pool(rows, "-c", "slot_*", "--table", "table.npy", "--memory", "2MB")
     assert pq.ParquetFile("out.parquet").num_row_groups > 1
     for slot in range(300):
         assert out[f"slot_{slot}_sum"].to_pylist() == [[slot * (row % 3)] * 9 for row in range(200)]

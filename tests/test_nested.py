@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import data_kept_outside, save, vectors
+from tests.support.files import data_kept_outside, save, vectors
 
 # For each column: what its entries are, or why it is refused.
 APACHE = {
@@ -57,10 +57,10 @@ def picked(value, path):
 
 
 @pytest.mark.parametrize(("file", "column"), [(file, column) for file in APACHE for column in APACHE[file]])
-def test_apache_parquets_files(seqfeat, file, column):
+def test_apache_parquets_files(cli, file, column):
     path, kind = data_kept_outside("parquet-testing") / f"{file}.parquet", APACHE[file][column]
     if kind not in ("ids", "vectors", "numbers"):
-        message = seqfeat.refuses(1, path, "-c", column)
+        message = cli.refuses(1, path, "-c", column)
         assert repr(column) in message
         assert kind in message
         return
@@ -71,14 +71,14 @@ def test_apache_parquets_files(seqfeat, file, column):
     ]
     keys = sorted({entry for row in rows for entry in row} or [0]) if kind == "ids" else [0]
     if not isinstance(keys[0], str):
-        out = seqfeat.pool(path, "-c", column, "--dtype", "float64")
+        out = cli.pool(path, "-c", column, "--dtype", "float64")
         np.testing.assert_array_equal(out[f"{column}_sum"].to_pylist(), [np.sum(row, axis=0) for row in rows])
         assert all(
             str(out[name].to_pylist()) == str(source[name].to_pylist()) for name in out.column_names[:-1]
         )
     if kind == "ids":
         table = save("table.parquet", {"key": keys, "v": vectors(np.eye(len(keys)))})
-        out = seqfeat.pool(path, "-c", column, "--table", table, "--key", "key")
+        out = cli.pool(path, "-c", column, "--table", table, "--key", "key")
         assert out[f"{column}_sum"].to_pylist() == [[row.count(key) for key in keys] for row in rows]
 
 
@@ -92,14 +92,14 @@ EVENT = pa.struct({"id": pa.int32(), "w": pa.float32()})
 
 
 @pytest.mark.parametrize("layout", [pa.list_, pa.large_list, pa.list_view, pa.large_list_view])
-def test_fields_of_a_list_of_structs(seqfeat, layout):
+def test_fields_of_a_list_of_structs(cli, layout):
     np.save("table.npy", np.eye(2))
     rows = save("rows.arrow", {"n": [1, 2, 3, 4], "h": pa.array(EVENTS, layout(EVENT))}, max_chunksize=3)
-    out = seqfeat.pool(rows, "-c", "h.id", "--weights", "h.w", "--table", "table.npy")
+    out = cli.pool(rows, "-c", "h.id", "--weights", "h.w", "--table", "table.npy")
     assert out.to_pydict() == {"n": [1, 2, 3, 4], "h.id_sum": [[0.5, 2], [0, 0], [0, 0], [0, 1]]}
-    out = seqfeat.output("embed", rows, "-c", "h.id", "--table", "table.npy")
+    out = cli.output("embed", rows, "-c", "h.id", "--table", "table.npy")
     assert out["h.id_emb"].to_pylist() == [[[0, 1], [0, 0], [1, 0]], [], [], [[0, 0], [0, 1]]]
-    assert "as in 'h.FIELD': 'id', 'w'" in seqfeat.refuses(1, rows, "-c", "h", "--table", "table.npy")
+    assert "as in 'h.FIELD': 'id', 'w'" in cli.refuses(1, rows, "-c", "h", "--table", "table.npy")
 
 
 def test_a_map_of_ids_to_weights(on_cpu):

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import save
-from tests.nightly import left_overs
+from tests.support.files import save
+from tests.support.partitioned_job import left_overs
 
 ROWS = {"id": [7, 8], "x": pa.array([[[1, 2], [3, 4]], []], pa.list_(pa.list_(pa.float32())))}
 OVERWRITE = ("-c", "x", "--overwrite")
@@ -23,18 +23,18 @@ def files(folder):
     return sorted(str(path.relative_to(folder)) for path in found)
 
 
-def test_parquet_and_arrow_files_hold_the_same(seqfeat):
-    parquet = seqfeat.pool(ROWS, "-c", "x", "--count")
-    seqfeat.ok("rows.parquet", "-o", "new/folder/out.arrow", "-c", "x", "--count", "--compression", "zstd")
+def test_parquet_and_arrow_files_hold_the_same(cli):
+    parquet = cli.pool(ROWS, "-c", "x", "--count")
+    cli.ok("rows.parquet", "-o", "new/folder/out.arrow", "-c", "x", "--count", "--compression", "zstd")
     assert pa.ipc.open_file("new/folder/out.arrow").read_all().equals(parquet)
     assert parquet.to_pydict() == {"id": [7, 8], "x_sum": [[4, 6], [0, 0]], "x_count": [2, 0]}
     element = pa.field("element", pa.float32(), nullable=False)
     assert parquet.schema.field("x_sum") == pa.field("x_sum", pa.list_(element, 2), nullable=False)
 
 
-def test_npy(seqfeat):
+def test_npy(cli):
     flags = ("-c", "x", "-c", "id", "--count", "--report", "report.json")
-    seqfeat.ok(save("rows.parquet", ROWS), "-o", "out.npy", *flags)
+    cli.ok(save("rows.parquet", ROWS), "-o", "out.npy", *flags)
     assert np.load("out.npy").tolist() == [[4, 6, 2, 7, 1], [0, 0, 0, 8, 1]]
     assert np.load("out.npy").dtype == np.float32
     places = [
@@ -58,10 +58,10 @@ def test_flags_that_a_format_cannot_honour(on_cpu, output, flags):
     assert flags.split()[0] in on_cpu.refuses(2, ROWS, "-c", "x", *flags.split(), output=output)
 
 
-def test_zero_rows(seqfeat):
+def test_zero_rows(cli):
     save("rows.parquet", pa.table(ROWS).slice(0, 0))
     for name in ("out.parquet", "out.arrow", "out.npy", "out"):
-        seqfeat.ok("rows.parquet", "-o", name, "-c", "x", "--dim", 2)
+        cli.ok("rows.parquet", "-o", name, "-c", "x", "--dim", 2)
     for table in (
         pq.read_table("out.parquet"),
         pa.ipc.open_file("out.arrow").read_all(),
@@ -69,14 +69,14 @@ def test_zero_rows(seqfeat):
     ):
         assert (table.num_rows, table.column_names, table["x_sum"].type.list_size) == (0, ["id", "x_sum"], 2)
     assert np.load("out.npy").shape == (0, 2)
-    assert seqfeat.pool("rows.parquet", "-c", "x").num_rows == 0
+    assert cli.pool("rows.parquet", "-c", "x").num_rows == 0
 
 
-def test_a_folder_mirrors_parts_and_partitions(seqfeat):
+def test_a_folder_mirrors_parts_and_partitions(cli):
     names = [f"day=0{day}/part-{number}.snappy.parquet" for day in (1, 2) for number in range(3)]
     for index, name in enumerate(names):
         save(f"in/{name}", {"x": np.arange(100.0 * index)}, row_group_size=60)
-    seqfeat.ok("in", "-o", "out", "-c", "x", "--threads", 4, "--memory", "16KB")
+    cli.ok("in", "-o", "out", "-c", "x", "--threads", 4, "--memory", "16KB")
     assert files("out") == ["_SUCCESS", *names]
     for index, name in enumerate(names):
         numbers = list(range(100 * index))

@@ -1,17 +1,16 @@
 """What PaddlePaddle returned, through the command line."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import save, vectors
-from tests.reference import dense
+from tests.support.files import DATA, save, vectors
+from tests.support.reference import dense
 
-FOLDER = Path(__file__).parent / "data" / "paddle"
+FOLDER = DATA / "paddle"
 SEQUENCE_POOL = ["average", "first", "last", "max_all_negative", "sqrt", "sum"]
 SEQPOOL_CVM = ["no_cvm", "pad_value", "use_cvm"]
 
@@ -50,29 +49,29 @@ def slots_as(form, slots, params):
 
 @pytest.mark.parametrize("form", ["vectors", "end to end", "ids"])
 @pytest.mark.parametrize("name", SEQUENCE_POOL)
-def test_sequence_pool(seqfeat, name, form):
+def test_sequence_pool(cli, name, form):
     params, inputs, expected = load(f"sequence_pool_{name}")
     (column,), flags = slots_as(form, [inputs["x"]], params)
     reducer = params["pool_type"].replace("average", "mean")
-    out = seqfeat.pool({"x": column}, "-c", "x", "--reduce", reducer, "--empty", params["pad_value"], *flags)
+    out = cli.pool({"x": column}, "-c", "x", "--reduce", reducer, "--empty", params["pad_value"], *flags)
     check(out[f"x_{reducer}"], expected["out"], params["dtype"])
 
 
 @pytest.mark.parametrize("form", ["vectors", "end to end", "ids"])
 @pytest.mark.parametrize("name", SEQPOOL_CVM)
-def test_seqpool_cvm(seqfeat, name, form):
+def test_seqpool_cvm(cli, name, form):
     params, inputs, expected = load(f"seqpool_cvm_{name}")
     columns, flags = slots_as(form, inputs["slots"], params)
     flags += ["--cvm", "keep" if params["use_cvm"] else "drop", "--cvm-offset", params["cvm_offset"]]
     rows = {f"slot_{index}": column for index, column in enumerate(columns)}
-    out = seqfeat.pool(rows, "-c", "slot_*", "--pad-value", params["pad_value"], *flags)
+    out = cli.pool(rows, "-c", "slot_*", "--pad-value", params["pad_value"], *flags)
     for column, wanted in zip(out.columns, expected["outs"], strict=True):
         check(column, wanted, params["dtype"])
 
 
-def test_cvm(seqfeat):
+def test_cvm(cli):
     params, inputs, expected = load("cvm_use_cvm")
-    out = seqfeat.pool({"x": pa.array(inputs["x"], pa.list_(pa.float64(), 3))}, "-c", "x", "--cvm", "keep")
+    out = cli.pool({"x": pa.array(inputs["x"], pa.list_(pa.float64(), 3))}, "-c", "x", "--cvm", "keep")
     check(out["x_sum"], expected["out"], params["dtype"])
 
 
@@ -82,7 +81,7 @@ def test_every_case_is_used():
 
 
 @pytest.mark.parametrize("name", EMBEDDING)
-def test_embedding(seqfeat, name):
+def test_embedding(cli, name):
     params, inputs, expected = load(name)
     dtype = params["dtype"]
     np.save("table.npy", np.array(inputs["table"], dtype))
@@ -90,18 +89,16 @@ def test_embedding(seqfeat, name):
     rule = "start_index" if "start_index" in params else "padding_idx"
     flags = ("-c", "ids", "--table", "table.npy", "--" + rule.replace("_", "-"), params[rule])
 
-    out = dense(seqfeat.output("embed", rows, *flags, "--dtype", dtype)["ids_emb"])
+    out = dense(cli.output("embed", rows, *flags, "--dtype", dtype)["ids_emb"])
     assert out.tobytes() == np.array(expected["out"], dtype).tobytes()
 
     if "table_grad" in expected:
         rows["g"] = vectors(np.array(inputs["out_grad"], dtype))
-        check(
-            seqfeat.output("embed-grad", rows, *flags, "--grad", "g")["grad"], expected["table_grad"], dtype
-        )
+        check(cli.output("embed-grad", rows, *flags, "--grad", "g")["grad"], expected["table_grad"], dtype)
 
 
 @pytest.mark.parametrize("name", SEND_RECV)
-def test_send_and_receive(seqfeat, name):
+def test_send_and_receive(cli, name):
     params, inputs, expected = load(name)
     dtype, reducer = params["dtype"], params["reduce_op"]
     nodes = {"x": vectors(np.array(inputs["x"], dtype))}
@@ -118,19 +115,19 @@ def test_send_and_receive(seqfeat, name):
     else:
         nodes["g"], grad_flags = grad, ["--grad", "g"]
 
-    check(seqfeat.output("graph", nodes, *flags)[f"x_{reducer}_hop1"], expected["out"], dtype)
+    check(cli.output("graph", nodes, *flags)[f"x_{reducer}_hop1"], expected["out"], dtype)
 
     grad_flags += ["--edge-grad", "y_grad.parquet"] if "y" in inputs else []
-    check(seqfeat.output("graph-grad", nodes, *flags, *grad_flags)["x_grad"], expected["x_grad"], dtype)
+    check(cli.output("graph-grad", nodes, *flags, *grad_flags)["x_grad"], expected["x_grad"], dtype)
     if "y" in inputs:
         check(pq.ParquetFile("y_grad.parquet").read()["grad"], expected["y_grad"], dtype)
 
 
 @pytest.mark.parametrize("form", ["vectors", "end to end"])
 @pytest.mark.parametrize("name", ARITHMETIC)
-def test_sequence_arithmetic(seqfeat, name, form):
+def test_sequence_arithmetic(cli, name, form):
     params, inputs, expected = load(name)
     (x, y, wanted), flags = slots_as(form, [inputs["x"], inputs["y"], expected["out"]], params)
     op = params["op_name"].replace("sum", "add")
-    out = seqfeat.output("arith", {"x": x, "y": y}, "--x", "x", "--y", "y", "--op", op, *flags)
+    out = cli.output("arith", {"x": x, "y": y}, "--x", "x", "--y", "y", "--op", op, *flags)
     assert out[f"x_{op}_y"].to_pylist() == wanted.to_pylist()

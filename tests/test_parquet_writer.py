@@ -13,7 +13,7 @@ from seqfeat.errors import SeqfeatError
 from seqfeat.io.formats import pages, parquet, thrift, writev
 from seqfeat.io.formats.layout import Layout, ResultColumn
 from seqfeat.ragged import Lists
-from tests.conftest import save
+from tests.support.files import save
 
 
 def with_pyarrow(path):

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import reference
-from tests.conftest import save
+from tests.support import reference
+from tests.support.files import save
 
 TABLE_ROWS = 12
 # Quarters, so that weighted sums are exact and a cancelled one cannot fail on rounding.
@@ -26,7 +26,7 @@ def weighted_rows(draw, entries):
     return [[row and [pair[side] for pair in row] for row in rows] for side in (0, 1)]
 
 
-def check(seqfeat, data, rows, weights, type_, vector_of, width, flags, **options):
+def check(cli, data, rows, weights, type_, vector_of, width, flags, **options):
     options |= {
         "last": data.draw(st.none() | st.integers(1, 5) | st.just(300)),
         "empty": data.draw(st.sampled_from([0.0, -1.5, float("nan")])),
@@ -42,11 +42,11 @@ def check(seqfeat, data, rows, weights, type_, vector_of, width, flags, **option
         "rows.arrow" if lists is pa.list_view or data.draw(st.booleans()) else "rows.parquet", columns
     )
 
-    out = seqfeat.pool(path, "-c", "x", *reference.EVERY_REDUCER, "--count", "--drop", "w", *flags)
+    out = cli.pool(path, "-c", "x", *reference.EVERY_REDUCER, "--count", "--drop", "w", *flags)
 
     expected = reference.pool(rows, vector_of, width, **options)
     reference.assert_matches(out, "x", expected)
-    (feature,) = seqfeat.report["features"]
+    (feature,) = cli.report["features"]
     assert feature["unknown_ids"] == expected["unknown"].sum()
     assert feature["empty_rows"] == (expected["count"] == 0).sum()
 
@@ -58,7 +58,7 @@ def table_values(data):
 
 @settings(max_examples=120)
 @given(st.data())
-def test_positional_tables(seqfeat, data):
+def test_positional_tables(cli, data):
     values = table_values(data)
     np.save("table.npy", values)
     start, type_ = data.draw(
@@ -70,7 +70,7 @@ def test_positional_tables(seqfeat, data):
     flags += [] if padding is None else ["--padding-idx", padding]
     vector_of = dict(enumerate(values, start)).get
     options = {"unknown": unknown, "padding": None if padding is None else start + padding}
-    check(seqfeat, data, rows, weights, type_, vector_of, values.shape[1], flags, **options)
+    check(cli, data, rows, weights, type_, vector_of, values.shape[1], flags, **options)
 
 
 KEYS = {
@@ -82,7 +82,7 @@ KEYS = {
 
 @settings(max_examples=120)
 @given(st.data())
-def test_keyed_tables(seqfeat, data):
+def test_keyed_tables(cli, data):
     values, type_ = table_values(data), data.draw(st.sampled_from(list(KEYS)))
     keys = data.draw(st.lists(KEYS[type_], min_size=TABLE_ROWS, max_size=TABLE_ROWS, unique=True))
     vectors = pa.array(values.tolist(), pa.list_(pa.float32()))
@@ -94,7 +94,7 @@ def test_keyed_tables(seqfeat, data):
     flags += [] if padding is None else ["--padding-idx", padding]
     vector_of = dict(zip(keys, values, strict=True)).get
     check(
-        seqfeat,
+        cli,
         data,
         rows,
         weights,
@@ -109,14 +109,14 @@ def test_keyed_tables(seqfeat, data):
 
 @settings(max_examples=80)
 @given(st.data())
-def test_values(seqfeat, data):
+def test_values(cli, data):
     width = data.draw(st.sampled_from([1, 2, 11]))
     rows, weights = data.draw(weighted_rows(st.lists(numbers, min_size=width, max_size=width)))
-    check(seqfeat, data, rows, weights, pa.list_(pa.float32()), np.array, width, ["--dim", width])
+    check(cli, data, rows, weights, pa.list_(pa.float32()), np.array, width, ["--dim", width])
 
 
 @pytest.mark.parametrize("table_rows", [20, 5000], ids=["tiny table", "larger table"])
-def test_bits_do_not_depend_on_chunks_threads_or_parts(seqfeat, table_rows):
+def test_bits_do_not_depend_on_chunks_threads_or_parts(cli, table_rows):
     rng = np.random.default_rng(1)
     np.save("table.npy", rng.standard_normal((table_rows, 32), np.float32))
     lengths = np.minimum(rng.lognormal(2.5, 1.5, 3000).astype(int), 5000)
@@ -135,9 +135,7 @@ def test_bits_do_not_depend_on_chunks_threads_or_parts(seqfeat, table_rows):
     flags = ("-c", "x", "--table", "table.npy", "--weights", "w", *reference.EVERY_REDUCER)
     for source in ("whole.parquet", "parts"):
         for memory, threads in [("1GB", 1), ("1GB", 7), ("1MB", 1), ("2MB", 3), ("1MB", 16)]:
-            seqfeat.ok(
-                source, "-o", "out.npy", "--overwrite", *flags, "--memory", memory, "--threads", threads
-            )
+            cli.ok(source, "-o", "out.npy", "--overwrite", *flags, "--memory", memory, "--threads", threads)
             outputs.add(Path("out.npy").read_bytes())
     assert len(outputs) == 1
     assert np.load("out.npy").shape == (3000, 8 * 32)

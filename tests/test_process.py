@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.backends import devices
-from tests.conftest import save, write
+from tests.support.cli import SEQFEAT
+from tests.support.files import save, write
 
-SEQFEAT = [sys.executable, "-m", "seqfeat"]
 ROWS = pa.table({"id": [7, 8], "x": [[[1.0, 2.0], [3.0, 4.0]], []]})
 END_OF_STREAM_BYTES = 8
 

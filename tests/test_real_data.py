@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests import reference
-from tests.conftest import save
+from tests.support import reference
+from tests.support.files import save
 
 
 def keyed_table(keys, values):
@@ -19,7 +19,7 @@ def keyed_table(keys, values):
     ("column", "weights", "last"),
     [("movie_ids", None, None), ("movie_ids", "ratings", 50), ("tagged_movie_ids", None, None)],
 )
-def test_movielens_histories(real_data, seqfeat, column, weights, last):
+def test_movielens_histories(real_data, cli, column, weights, last):
     path = real_data / "movielens-small" / "user_histories.parquet"
     rng = np.random.default_rng(0)
     movies = pq.read_table(path.with_name("movies.parquet"))["movie_id"].to_numpy()
@@ -27,16 +27,16 @@ def test_movielens_histories(real_data, seqfeat, column, weights, last):
     vector_of, flags = keyed_table(pa.array(known), rng.standard_normal((len(known), 32), np.float32))
     flags += ["--weights", weights, "--last", last] if weights else []
 
-    out = seqfeat.pool(path, "-c", column, *reference.EVERY_REDUCER, "--count", *flags)
+    out = cli.pool(path, "-c", column, *reference.EVERY_REDUCER, "--count", *flags)
 
     users = pq.read_table(path).to_pydict()
     expected = reference.pool(users[column], vector_of, 32, weights=users.get(weights), last=last)
     reference.assert_matches(out, column, expected, tolerance=1e-4)
     assert out["user_id"].to_pylist() == users["user_id"]
-    assert seqfeat.report["features"][0]["unknown_ids"] == expected["unknown"].sum() > 0
+    assert cli.report["features"][0]["unknown_ids"] == expected["unknown"].sum() > 0
 
 
-def test_paddlerec_slots_with_cvm(real_data, seqfeat):
+def test_paddlerec_slots_with_cvm(real_data, cli):
     path = real_data / "paddlerec-slots" / "samples.parquet"
     slots = pq.read_table(path).drop_columns("label").to_pydict()
     signs = sorted({sign for slot in slots.values() for row in slot for sign in row})
@@ -47,7 +47,7 @@ def test_paddlerec_slots_with_cvm(real_data, seqfeat):
     values[:, :2] = rng.integers(0, 1000, (len(signs), 2))
     vector_of, flags = keyed_table(pa.array(signs, pa.uint64()), values)
 
-    out = seqfeat.pool(path, "-c", "slot_*", "--cvm", "keep", "--unknown", "error", *flags)
+    out = cli.pool(path, "-c", "slot_*", "--cvm", "keep", "--unknown", "error", *flags)
 
     assert out.column_names == ["label", *(f"{name}_sum" for name in slots)]
     for name, rows in slots.items():
@@ -62,12 +62,12 @@ SGC = ("--normalize", "l1", "--dedupe", "--self-loops", "--norm", "sym", "--hops
     ("name", "strength", "published"),
     [("cora", 548.3, 81.0), ("citeseer", 353.9, 71.9), ("pubmed", 225.1, 78.9)],
 )
-def test_sgc_accuracy(real_data, seqfeat, name, strength, published):
+def test_sgc_accuracy(real_data, cli, name, strength, published):
     """As reported by Wu et al., "Simplifying Graph Convolutional Networks", ICML 2019."""
     from sklearn.linear_model import LogisticRegression
 
     folder = real_data / f"planetoid-{name}"
-    out = seqfeat.output(
+    out = cli.output(
         "graph", folder / "nodes.parquet", "--key", "node_id", "--edges", folder / "edges.parquet", *SGC
     )
     features, labels = reference.dense(out["features_sum_hop2"]), out["label"].to_numpy()
@@ -78,12 +78,10 @@ def test_sgc_accuracy(real_data, seqfeat, name, strength, published):
     assert abs(accuracy - published) <= 1
 
 
-def test_cora_with_its_paper_ids(real_data, seqfeat):
+def test_cora_with_its_paper_ids(real_data, cli):
     folder = real_data / "cora-raw"
     edges = ("--edges", folder / "edges.parquet", "--src", "citing", "--dst", "cited")
-    out = seqfeat.output(
-        "graph", folder / "nodes.parquet", "--key", "paper_id", *edges, "--reduce", "mean,max"
-    )
+    out = cli.output("graph", folder / "nodes.parquet", "--key", "paper_id", *edges, "--reduce", "mean,max")
 
     nodes, citations = (pq.read_table(folder / f"{name}.parquet").to_pydict() for name in ("nodes", "edges"))
     row_of = {paper: row for row, paper in enumerate(nodes["paper_id"])}
@@ -92,4 +90,4 @@ def test_cora_with_its_paper_ids(real_data, seqfeat):
         expected = reference.hop(np.array(nodes["features"]), pairs, reducer)
         np.testing.assert_allclose(reference.dense(out[f"features_{reducer}_hop1"]), expected, rtol=1e-6)
     assert out["paper_id"].to_pylist() == nodes["paper_id"]
-    assert seqfeat.counts() == (5429, 0, 1143)
+    assert cli.counts() == (5429, 0, 1143)

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.bundled import bundled
-from tests.conftest import write
-from tests.reference import dense
+from tests.support.files import write
+from tests.support.reference import dense
 
 SAMPLES = bundled("samples")
 ENCODINGS = {
@@ -67,19 +67,19 @@ def wide_items():
     ]
 
 
-def features(seqfeat, users, items, edges, *vector):
+def features(cli, users, items, edges, *vector):
     table = (items, "--key", "item_id", *vector, "--dtype", "float32")
-    pooled = seqfeat.pool(users, "-c", "history", "--weights", "seconds", "--table", *table)
-    spread = seqfeat.output("graph", *table, "--edges", edges, "--edge-value", "users")
+    pooled = cli.pool(users, "-c", "history", "--weights", "seconds", "--table", *table)
+    spread = cli.output("graph", *table, "--edges", edges, "--edge-value", "users")
     words = [pooled["favourite"], spread["category"], spread["name"]]
     labels = [word.replace("Wälder", "outdoor") for column in words for word in column.to_pylist()]
     ids = pooled["user_id"].to_pylist() + spread["item_id"].to_pylist()
     return (ids, labels), np.vstack([dense(pooled["history_sum"]), dense(spread.columns[-1])])
 
 
-def assert_same(seqfeat, *files):
+def assert_same(cli, *files):
     clean = (SAMPLES / f"{name}.parquet" for name in ("users", "items", "item_edges"))
-    (labels, values), (clean_labels, clean_values) = features(seqfeat, *files), features(seqfeat, *clean)
+    (labels, values), (clean_labels, clean_values) = features(cli, *files), features(cli, *clean)
     assert labels == clean_labels
     np.testing.assert_allclose(values, clean_values, rtol=1e-5)
 

@@ -14,16 +14,17 @@ import pytest
 
 import seqfeat
 from seqfeat.io.targets import lease, neighbours, staging
-from tests import nightly
-from tests.conftest import ROOT, save, snapshot, write
-from tests.nightly import FLAGS, PARTS, SEQFEAT, left_overs, run, save_part, seen
+from tests.support import partitioned_job
+from tests.support.cli import SEQFEAT
+from tests.support.files import DATA, save, snapshot, write
+from tests.support.partitioned_job import FLAGS, PARTS, left_overs, run, save_part, seen
 
 RESUME = (*FLAGS, "--resume")
 
 
 @pytest.fixture(autouse=True)
 def inputs(on_cpu):
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
 
 
 def done(report):
@@ -35,21 +36,21 @@ def assert_as_new(on_cpu, *flags):
     assert (seen("out") == seen("new"), left_overs("out")) == (True, [])
 
 
-def test_it_starts_an_absent_output_and_leaves_a_finished_one_alone(seqfeat):
-    assert done(run(seqfeat, "out", "--resume")) == (6, 0, 2400)
+def test_it_starts_an_absent_output_and_leaves_a_finished_one_alone(cli):
+    assert done(run(cli, "out", "--resume")) == (6, 0, 2400)
     times = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*") if path.is_file()}
-    report = run(seqfeat, "out", "--resume", "--threads", 1, "--memory", "1GB", "--fsync")
+    report = run(cli, "out", "--resume", "--threads", 1, "--memory", "1GB", "--fsync")
     assert (done(report), report["complete"], report["device"]) == ((0, 6, 0), True, "none")
     assert {path: path.stat().st_mtime_ns for path in Path("out").rglob("*") if path.is_file()} == times
-    assert_as_new(seqfeat)
+    assert_as_new(cli)
 
 
-def test_only_new_and_changed_parts_are_computed(seqfeat):
-    run(seqfeat, "out")
+def test_only_new_and_changed_parts_are_computed(cli):
+    run(cli, "out")
     save_part("in/day=3/part-0.parquet", seed=7, rows=30)
     save_part(f"in/{PARTS[1]}", seed=8, rows=50)
-    assert done(run(seqfeat, "out", "--resume")) == (2, 5, 80)
-    assert_as_new(seqfeat)
+    assert done(run(cli, "out", "--resume")) == (2, 5, 80)
+    assert_as_new(cli)
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(on_cpu):
@@ -84,15 +85,15 @@ def test_a_partition_that_the_input_no_longer_has_stays(on_cpu):
     shutil.rmtree("in/day=1")
     assert done(run(on_cpu, "out", "--resume")) == (0, 3, 0)
     assert (seen("out") == before, "Warning" in on_cpu.stderr) == (True, False)
-    nightly.save_table(seed=1)
+    partitioned_job.save_table(seed=1)
     (warning,) = run(on_cpu, "out", "--resume", "--overwrite")["warnings"]
     assert "still holds 'day=1', from before '--table' changed" in warning
 
 
-def night(seqfeat, day, columns, *flags):
+def night(cli, day, columns, *flags):
     """Of one partition alone. Gives the warnings."""
     save(f"days/day={day}/a.parquet", {"x": [[1.0]], **columns})
-    seqfeat.ok(f"days/day={day}", "-o", "out", "-c", "x", "--report", "report.json", *flags)
+    cli.ok(f"days/day={day}", "-o", "out", "-c", "x", "--report", "report.json", *flags)
     return json.loads(Path("report.json").read_text())["warnings"]
 
 
@@ -137,7 +138,9 @@ def test_the_warning_names_only_the_partitions_that_differ_and_lasts(on_cpu):
 def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeypatch):
     night(on_cpu, 1, {})
     finished = []
-    monkeypatch.setattr(neighbours, "_types", lambda file: finished.append(nightly.is_finished("out")))
+    monkeypatch.setattr(
+        neighbours, "_types", lambda file: finished.append(partitioned_job.is_finished("out"))
+    )
     night(on_cpu, 2, {}, "--resume")
     assert finished == [True, True]
 
@@ -192,7 +195,7 @@ def test_a_run_that_narrows_a_column_says_so_and_loses_no_value(on_cpu):
 def test_a_changed_job_is_refused_unless_it_may_overwrite(on_cpu, change, named):
     run(on_cpu, "out")
     if not change:
-        nightly.save_table(seed=1)
+        partitioned_job.save_table(seed=1)
     assert f"'{named}' changed since out" in on_cpu.refuses(2, "in", *RESUME, *change, output="out")
     assert run(on_cpu, "out", "--resume", "--overwrite", *change)["parts"] == 6
     assert run(on_cpu, "out", "--resume", "--overwrite", *change)["parts"] == 0
@@ -248,7 +251,7 @@ def test_a_record_of_version_1_is_understood(on_cpu):
     on_cpu.ok(*flags, "-o", "out")
     shutil.rmtree("out/_seqfeat")
     status = Path("out/day=1/a.parquet").stat()
-    for name in (ROOT / "tests" / "data" / "record_version_1.txt").read_text().split():
+    for name in (DATA / "record_version_1.txt").read_text().split():
         write(f"out/_seqfeat/{name}".replace("STATE", f"{status.st_size:x}-{status.st_mtime_ns:x}"), "")
     on_cpu.ok(*flags, "-o", "out", "--resume")
     assert '"parts_skipped": 1' in Path("report.json").read_text()

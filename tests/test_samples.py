@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from seqfeat.bundled import bundled
 from seqfeat.commands.demo import STEPS
 from seqfeat.options.job import OPERATIONS
-from tests.reference import dense
+from tests.support.reference import dense
 
 SAMPLES = bundled("samples")
 
@@ -30,9 +30,9 @@ def test_pooled_histories_show_each_users_favourite(on_cpu):
     assert np.mean(guesses == out["favourite"].to_pylist()) > 0.85
 
 
-def test_demo(seqfeat):
-    assert seqfeat.run("demo", "--device", seqfeat.device) == 0, seqfeat.stderr
-    assert seqfeat.stdout.count("$ seqfeat ") == len(STEPS)
+def test_demo(cli):
+    assert cli.run("demo", "--device", cli.device) == 0, cli.stderr
+    assert cli.stdout.count("$ seqfeat ") == len(STEPS)
     assert {command.split()[0] for command in STEPS.values()} == {*OPERATIONS, "run"}
-    assert "1 47.00 80.00 33.00" in " ".join(seqfeat.stdout.split())
+    assert "1 47.00 80.00 33.00" in " ".join(cli.stdout.split())
     assert not list(Path().iterdir())

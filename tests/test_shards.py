@@ -12,20 +12,30 @@ from hypothesis import strategies as st
 
 from seqfeat.io.rows import Span
 from seqfeat.stream import shares
-from tests import nightly
-from tests.conftest import write
-from tests.nightly import FLAGS, ended, is_finished, left_overs, rows_of, run, save_part, seen, start
+from tests.support import partitioned_job
+from tests.support.files import write
+from tests.support.partitioned_job import (
+    FLAGS,
+    ended,
+    is_finished,
+    left_overs,
+    rows_of,
+    run,
+    save_part,
+    seen,
+    start,
+)
 
 
 @pytest.fixture(autouse=True)
 def inputs(on_cpu):
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
     save_part("in/day=2/part-3.parquet", seed=9, rows=3000)  # large enough to be cut
 
 
-def test_three_at_once(seqfeat):
-    whole = run(seqfeat, "single")
-    flags = [("--shard", f"{n}/3", "--device", seqfeat.device, "--report", f"{n}.json") for n in range(3)]
+def test_three_at_once(cli):
+    whole = run(cli, "single")
+    flags = [("--shard", f"{n}/3", "--device", cli.device, "--report", f"{n}.json") for n in range(3)]
     assert list(map(ended, [start("out", *own) for own in flags])) == [(0, "")] * 3
     assert (rows_of("out").equals(rows_of("single")), is_finished("out"), left_overs("out")) == (
         True,
@@ -78,7 +88,7 @@ def test_more_shards_than_row_groups(on_cpu):
 def test_an_old_output_stays_whole_until_the_last_shard_replaces_it(on_cpu):
     run(on_cpu, "out")
     old = seen("out")
-    nightly.save_table(seed=1)
+    partitioned_job.save_table(seed=1)
     for share in range(3):
         assert (seen("out") == old, is_finished("out")) == (True, True)
         run(on_cpu, "out", "--shard", f"{share}/3", "--overwrite")
@@ -115,7 +125,7 @@ def test_a_shard_of_another_job_is_refused(on_cpu):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda: save_part("in/day=3/a.parquet", 7, 9000), lambda: nightly.save_table(1)]
+    "change", [lambda: save_part("in/day=3/a.parquet", 7, 9000), lambda: partitioned_job.save_table(1)]
 )
 def test_a_shard_says_when_an_earlier_one_saw_another_job(on_cpu, change):
     assert run(on_cpu, "out", "--shard", "0/2", "--resume")["warnings"] == []

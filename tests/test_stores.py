@@ -18,10 +18,20 @@ import pytest
 
 from seqfeat.io.files import file_at, remote
 from seqfeat.io.targets import lease
-from tests import nightly
-from tests.conftest import ROOT, save, write
-from tests.nightly import FLAGS, PARTS, ended, is_finished, left_overs, rows_of, run, save_part, seen, start
-from tests.test_crashes import corrupt
+from tests.support import partitioned_job
+from tests.support.files import ROOT, corrupt, save, write
+from tests.support.partitioned_job import (
+    FLAGS,
+    PARTS,
+    ended,
+    is_finished,
+    left_overs,
+    rows_of,
+    run,
+    save_part,
+    seen,
+    start,
+)
 
 pytest.importorskip("moto.server")
 
@@ -78,7 +88,7 @@ class Bucket:
 @pytest.fixture
 def bucket(on_cpu, no_cloud, endpoint, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{endpoint}")
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
     return Bucket(endpoint)
 
 
@@ -157,7 +167,7 @@ def test_globs_conditions_and_settings(on_cpu, bucket, endpoint, monkeypatch):
 def test_a_failed_overwrite_changes_nothing_and_a_good_one_leaves_no_stale_part(on_cpu, bucket):
     run(on_cpu, out := f"{bucket.uri}/out")
     keys, old = bucket.keys(), seen(bucket.get("out"))
-    nightly.save_table(seed=1)
+    partitioned_job.save_table(seed=1)
     corrupt(Path("in", PARTS[4]))
     assert PARTS[4] in on_cpu.refuses(1, "in", *FLAGS, "--overwrite", output=out)
     assert (bucket.keys(), seen(bucket.get("out")) == old) == (keys, True)
@@ -209,7 +219,7 @@ def test_an_upload_that_fails_publishes_nothing(bucket):
 def test_a_store_with_folders_and_no_atomic_upload(on_cpu, monkeypatch):
     """A local disk stands in for HDFS and Azure, behind pyarrow's interface."""
     monkeypatch.setattr(remote, "filesystem", lambda uri: (pafs.LocalFileSystem(), str(Path.cwd())))
-    nightly.save_inputs()
+    partitioned_job.save_inputs()
     run(on_cpu, "hdfs://disk/out", rows="hdfs://disk/in")
     run(on_cpu, "local")
     assert (seen("out") == seen("local"), is_finished("out"), left_overs("out")) == (True, True, [])

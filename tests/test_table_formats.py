@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-import seqfeat as library
-from tests.conftest import save, write
-from tests.test_tables import SUMS, VALUES, refusal, sums, vectors
+import seqfeat
+from tests.support.files import save, write
+from tests.support.tables import SUMS, VALUES, refusal, sums, vectors
 
 WORDS = {"x": [["a", "c"], ["b"]]}
 
@@ -92,13 +92,13 @@ def test_keys_stay_text(on_cpu, keys, form):
     assert out.columns[1].to_pylist() == [[0, 0], [3, -4], [0, 0]]
 
 
-def test_words_that_are_numbers_match_strings_too(seqfeat):
+def test_words_that_are_numbers_match_strings_too(cli):
     write("table", "3 2\n0 3 -4\n1 0 0\n2 0.5 1.5\n")
     rows = {"x": [["0", "2", "02", "3", "a", "9" * 20, "-1"], ["1"]]}
-    assert sums(seqfeat, "table", "--padding-idx", 3, rows=rows).tolist() == SUMS
-    assert seqfeat.counts() == (7, 4, 0)
-    assert "id '02' is not in table" in refusal(seqfeat, 1, "table", "--unknown", "error", rows=rows)
-    out = seqfeat.output("graph", "table", "--edges", save("e.parquet", {"a": ["0"], "b": ["2"]}))
+    assert sums(cli, "table", "--padding-idx", 3, rows=rows).tolist() == SUMS
+    assert cli.counts() == (7, 4, 0)
+    assert "id '02' is not in table" in refusal(cli, 1, "table", "--unknown", "error", rows=rows)
+    out = cli.output("graph", "table", "--edges", save("e.parquet", {"a": ["0"], "b": ["2"]}))
     assert out.to_pydict() == {"word": [0, 1, 2], "vector_sum_hop1": [[0, 0], [0, 0], [3, -4]]}
 
 
@@ -163,14 +163,14 @@ def test_bad_and_ambiguous_tables(on_cpu, status, data, flags, cause):
 @pytest.mark.parametrize(
     "type_", [pa.float32(), pa.float64(), pa.decimal128(38, 0), pa.decimal256(40, 2)], ids=str
 )
-def test_keys_and_ids_that_are_whole_floats_or_decimals(seqfeat, type_):
+def test_keys_and_ids_that_are_whole_floats_or_decimals(cli, type_):
     keys = [2**64 - 1, 2**53 + 1, 2**53] if pa.types.is_decimal(type_) else [2**24 - 1, -5, 0]
     make = Decimal if pa.types.is_decimal(type_) else float
     save("table.parquet", {"id": pa.array(map(make, keys), type_), "v": vectors()})
     rows = {"x": pa.array([[make(keys[0]), None, make(keys[2])], [make(keys[1])]], pa.list_(type_))}
-    assert sums(seqfeat, "table.parquet", "--key", "id", "--unknown", "error", rows=rows).tolist() == SUMS
+    assert sums(cli, "table.parquet", "--key", "id", "--unknown", "error", rows=rows).tolist() == SUMS
     rows = {"x": rows["x"].take([1]), "g": [[[1.0, 2.0]]]}
-    grads = seqfeat.output(
+    grads = cli.output(
         "embed-grad", rows, "-c", "x", "--grad", "g", "--table", "table.parquet", "--key", "id"
     )
     assert grads.to_pydict() == {"id": keys, "grad": [[0, 0], [1, 2], [0, 0]]}
@@ -285,5 +285,5 @@ def test_the_line_that_converts_a_pickle_works(on_cpu, writer):
 
 
 def test_a_table_from_text_in_python(on_cpu):
-    table = library.Table.open(write("table", "0,1\n3,-4\n"), table_header="no", key="none")
-    assert library.pool([[0, 1]], table).to_pylist() == [[3, -3]]
+    table = seqfeat.Table.open(write("table", "0,1\n3,-4\n"), table_header="no", key="none")
+    assert seqfeat.pool([[0, 1]], table).to_pylist() == [[3, -3]]

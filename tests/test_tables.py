@@ -9,25 +9,10 @@ import pyarrow as pa
 import pytest
 from safetensors.numpy import save_file
 
-from tests.conftest import save
-from tests.reference import dense
+from tests.support.files import save
+from tests.support.tables import SUMS, VALUES, refusal, sums, vectors
 
-VALUES = np.array([[3, -4], [0, 0], [0.5, 1.5]], np.float32)
-ROWS = {"x": [[0, 2], [1]]}
-SUMS = [[3.5, -2.5], [0, 0]]
 BFLOAT16_BITS = (VALUES.view(np.uint32) >> 16).astype(np.uint16)
-
-
-def vectors(values=VALUES):
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-
-
-def sums(seqfeat, table, *flags, rows=ROWS):
-    return dense(seqfeat.pool(rows, "-c", "x", "--table", table, *flags)["x_sum"])
-
-
-def refusal(seqfeat, status, table, *flags, rows=ROWS):
-    return seqfeat.refuses(status, rows, "-c", "x", "--table", table, *flags)
 
 
 def save_raw_safetensors(header, data):
@@ -37,7 +22,7 @@ def save_raw_safetensors(header, data):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("name", ["t.npy", "t.safetensors", "t.parquet", "t.arrow"])
-def test_formats_and_types(seqfeat, name, dtype):
+def test_formats_and_types(cli, name, dtype):
     values = VALUES.astype(dtype)
     if name == "t.npy":
         np.save(name, values)
@@ -46,18 +31,18 @@ def test_formats_and_types(seqfeat, name, dtype):
     else:
         save(name, {"vector": vectors(values)})
     Path(name).rename("no-suffix")
-    got = sums(seqfeat, "no-suffix")
+    got = sums(cli, "no-suffix")
     assert got.tolist() == SUMS
     assert got.dtype == ("float64" if dtype == "float64" else "float32")
 
 
-def test_bfloat16(seqfeat):
+def test_bfloat16(cli):
     save_raw_safetensors(
         {"w": {"dtype": "BF16", "shape": [3, 2], "data_offsets": [0, 12]}}, BFLOAT16_BITS.tobytes()
     )
     np.save("table.npy", BFLOAT16_BITS.view("V2"))  # as ml_dtypes saves it
-    assert sums(seqfeat, "table.st").tolist() == sums(seqfeat, "table.npy").tolist() == SUMS
-    assert sums(seqfeat, "table.st", "--normalize", "l1", rows={"x": [2]}).tolist() == [[0.25, 0.75]]
+    assert sums(cli, "table.st").tolist() == sums(cli, "table.npy").tolist() == SUMS
+    assert sums(cli, "table.st", "--normalize", "l1", rows={"x": [2]}).tolist() == [[0.25, 0.75]]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +71,7 @@ def test_one_column_per_dimension_in_a_folder(on_cpu):
     ],
 )
 @pytest.mark.parametrize("name", ["t.npy", "t.safetensors", "t.parquet"])
-def test_keys(seqfeat, name, keys):
+def test_keys(cli, name, keys):
     if name == "t.parquet":
         save(name, {"id": keys, "vector": vectors()})
     elif name == "t.safetensors" and keys.dtype.kind != "U":
@@ -98,22 +83,22 @@ def test_keys(seqfeat, name, keys):
                 np.array(list(zip(keys, VALUES, strict=True)), [("id", keys.dtype), ("vector", "f4", 2)]),
             )
     rows = {"x": pa.ListArray.from_arrays([0, 2, 3], pa.array(keys[[0, 2, 1]]))}
-    assert sums(seqfeat, name, "--key", "id", "--unknown", "error", rows=rows).tolist() == SUMS
-    assert "--key id" in refusal(seqfeat, 2, name)
-    assert sums(seqfeat, name, "--key", "none").tolist() == SUMS
+    assert sums(cli, name, "--key", "id", "--unknown", "error", rows=rows).tolist() == SUMS
+    assert "--key id" in refusal(cli, 2, name)
+    assert sums(cli, name, "--key", "none").tolist() == SUMS
 
 
 @pytest.mark.parametrize("swap", [False, True])
-def test_minus_one_is_not_the_largest_uint64(seqfeat, swap):
+def test_minus_one_is_not_the_largest_uint64(cli, swap):
     signed, unsigned = pa.array([-1, 1, 5]), pa.array([2**64 - 1, 2, 5], pa.uint64())
     keys, ids = (signed, unsigned) if swap else (unsigned, signed)
     save("table.parquet", {"id": keys, "vector": vectors()})
-    assert sums(seqfeat, "table.parquet", "--key", "id", rows={"x": ids}).tolist() == [
+    assert sums(cli, "table.parquet", "--key", "id", rows={"x": ids}).tolist() == [
         [0, 0],
         [0, 0],
         [0.5, 1.5],
     ]
-    assert "Warning: most ids in 'x' are not in the table" in seqfeat.stderr
+    assert "Warning: most ids in 'x' are not in the table" in cli.stderr
 
 
 @pytest.mark.parametrize(
@@ -128,17 +113,17 @@ def test_string_layouts(on_cpu, type_):
 
 
 @pytest.mark.parametrize("keys", [[5, 6, 7, 6, 5], ["a", "b", "c", "b", "a"]])
-def test_a_repeated_key_even_with_no_rows(seqfeat, keys):
+def test_a_repeated_key_even_with_no_rows(cli, keys):
     save("table.parquet", {"id": keys, "vector": [[1.0]] * 5})
-    message = refusal(seqfeat, 1, "table.parquet", "--key", "id", rows={"x": pa.array(keys)[:0]})
+    message = refusal(cli, 1, "table.parquet", "--key", "id", rows={"x": pa.array(keys)[:0]})
     assert f"table.parquet, column 'id', row 3: key {keys[1]!r} is also in row 1" in message
 
 
 @pytest.mark.parametrize("flags", [[], ["--key", "id"]])
-def test_an_empty_table_knows_no_id(seqfeat, flags):
+def test_an_empty_table_knows_no_id(cli, flags):
     save("table.parquet", {"vector": vectors()[:0], **({"id": pa.array([], pa.int32())} if flags else {})})
-    assert sums(seqfeat, "table.parquet", *flags).tolist() == [[0, 0], [0, 0]]
-    assert seqfeat.report["features"][0]["unknown_ids"] == 3
+    assert sums(cli, "table.parquet", *flags).tolist() == [[0, 0], [0, 0]]
+    assert cli.report["features"][0]["unknown_ids"] == 3
 
 
 @pytest.mark.parametrize("scale", [np.float16(1), np.float32(1e30), np.float64(1e200), np.float64(1e-200)])

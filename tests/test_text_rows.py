@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import save, write
+from tests.support.files import save, write
 
 pytestmark = pytest.mark.usefixtures("any_blocks")
 
@@ -21,8 +21,8 @@ CLEAN = {"id": [1, 2, 3], "x_sum": [3.5, 0, 4]}
 WORDS = ["007", "7", "null", "1.10", "1.1", "New York", "it's", 'a "b", c', "é😀", "[CLS]", "..."]
 
 
-def sums(seqfeat, text, *flags):
-    return seqfeat.pool(text.encode(), "-c", "x", *flags)["x_sum"].to_pylist()
+def sums(cli, text, *flags):
+    return cli.pool(text.encode(), "-c", "x", *flags)["x_sum"].to_pylist()
 
 
 def quoted(*cells):
@@ -44,8 +44,8 @@ def words(on_cpu):
     return "--table", "table.parquet", "--key", "word"
 
 
-def looked_up(seqfeat, rows, *flags):
-    out = seqfeat.output("embed", rows, "-c", "x", "--unknown", "error", *flags)
+def looked_up(cli, rows, *flags):
+    out = cli.output("embed", rows, "-c", "x", "--unknown", "error", *flags)
     return [np.ravel(row).tolist() for row in out["x_emb"].to_pylist()]
 
 

@@ -1,6 +1,6 @@
-"""`python -m tests.mortal STEP ARGUMENTS...` is seqfeat, killed as it takes that step on the disk.
+"""This script runs seqfeat, and kills it at a chosen step: `python -P killed_run.py STEP ARGUMENTS...`.
 
-A step is any change to a file in `out`. If it outlives them all, it prints how many there were.
+A step is any change to a file in `out`. If the run outlives all its steps, it prints how many there were.
 """
 
 import itertools

@@ -1,17 +1,16 @@
-"""A small partitioned job, and what a reader sees of its output."""
+"""These helpers run a small partitioned job, and show what a reader sees of its output."""
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.conftest import save
+from tests.support.cli import SEQFEAT
+from tests.support.files import save
 
-SEQFEAT = [sys.executable, "-m", "seqfeat"]
 FLAGS = ("-c", "ids", "--table", "table.npy", "--reduce", "mean,max", "--threads", "2", "--memory", "256KB")
 PARTS = [f"day={day}/part-{number}.parquet" for day in (1, 2) for number in range(3)]
 TABLE_ROWS = 500
@@ -34,9 +33,9 @@ def save_inputs():
         save_part(f"in/{name}", seed)
 
 
-def run(seqfeat, output, *flags, rows="in"):
-    """Gives the report."""
-    seqfeat.ok(rows, "-o", output, *FLAGS, "--report", "report.json", *flags)
+def run(cli, output, *flags, rows="in"):
+    """Runs the job in this process, and returns its report."""
+    cli.ok(rows, "-o", output, *FLAGS, "--report", "report.json", *flags)
     return json.loads(Path("report.json").read_text())
 
 
@@ -46,20 +45,20 @@ def start(output, *flags, launcher=SEQFEAT, **options):
 
 
 def ended(process):
-    """Its status, and what it said."""
+    """Waits for the process, and returns its exit status and standard error."""
     said = process.communicate(timeout=120)[1]
     return process.returncode, said
 
 
 def seen(folder):
-    """The bytes of each file that is not hidden from readers."""
+    """Returns the bytes of each file that is not hidden from readers."""
     names = (path.relative_to(folder) for path in sorted(Path(folder).rglob("*")) if path.is_file())
     shown = (name for name in names if not any(piece[0] in "_." for piece in name.parts))
     return {str(name): Path(folder, name).read_bytes() for name in shown}
 
 
 def rows_of(folder):
-    """In the order of the files' names."""
+    """Returns the folder's rows, in the order of the files' names."""
     return pa.concat_tables(pq.read_table(pa.BufferReader(data)) for data in seen(folder).values())
 
 
@@ -68,6 +67,6 @@ def is_finished(folder):
 
 
 def left_overs(folder):
-    """Whatever the record holds beside its entries for the job and the finished files."""
+    """Lists whatever the record holds beside its entries for the job and the finished files."""
     entries = Path(folder, "_seqfeat").iterdir()
     return [entry.name for entry in entries if not entry.name.startswith(("_1.setting.", "_1.placed."))]

@@ -1,0 +1,1 @@
+"""These modules hold the helpers and example data that several test modules share."""
