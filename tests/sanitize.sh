@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [ $# = 0 ]; then
-  set -- tests/test_{kernels,cuda,tables,paddle,real_data,embed,arith,graph,graph_inputs,gradients,jobs,python,history,filters}.py
+  set -- tests/backends/test_{kernels,cuda}.py tests/ops/test_{embed,arith,graph,gradients,history}.py \
+    tests/inputs/test_{tables,graphs,filters}.py tests/e2e/test_{paddle,real_data}.py \
+    tests/run/test_jobs.py tests/api/test_python_api.py
 fi
 for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
   echo "== $tool"

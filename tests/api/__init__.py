@@ -1,0 +1,1 @@
+"""These tests cover the Python API."""

@@ -1,0 +1,1 @@
+"""These tests cover the back ends and their kernels."""

@@ -1,0 +1,261 @@
+"""These tests cover what is particular to the CUDA back end. Only those marked `gpu` need a GPU."""
+
+import importlib.util
+import os
+
+import numpy as np
+import pytest
+
+import seqfeat
+from seqfeat.arrays import BFLOAT16
+from seqfeat.backends import devices
+from seqfeat.backends.comparison import Comparison
+from seqfeat.backends.cuda import tuning
+from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
+from seqfeat.backends.launch import Call
+from seqfeat.bundled import bundled
+from seqfeat.errors import SeqfeatError
+from seqfeat.table import Table
+from tests.support.files import save
+
+KERNELS = [b"pool_segments", b"pool_segments_staged", b"pool_pieces", b"join_pieces"]
+DECAY = Decay(np.array([0]), np.array([0]), np.array([1.0]), 1.0)
+
+
+@pytest.fixture
+def compile_source():
+    if not importlib.util.find_spec("cupy") and not os.environ.get("CI"):
+        pytest.skip("compiling the kernels needs the cuda12 or cuda13 extra, though no GPU")
+    from seqfeat.backends.cuda.compiler import compile_source
+
+    return compile_source
+
+
+def call(
+    reduction, width, dtype=np.float32, lookup="positional", weighted=False, rows=1, length=1, table_rows=64
+):
+    values, ends = np.zeros((table_rows, width), dtype), np.arange(1, rows + 1) * length
+    entries = values if lookup == "direct" else np.zeros(ends[-1], np.int64)
+    table = (
+        None
+        if lookup == "direct"
+        else Table("t", values, np.arange(table_rows) if lookup == "keyed" else None)
+    )
+    weights = np.ones(len(entries), np.float32) if weighted else None
+    return Call(reduction, [Slot(ends - length, ends, entries, weights)], table)
+
+
+def with_slot(reduction, dtype, **fields):
+    slot = Slot(np.array([0]), np.array([1]), np.array([0]), **fields)
+    return Call(reduction, [slot], Table("t", np.zeros((1, 6), dtype)))
+
+
+@pytest.mark.parametrize(
+    ("described", "architecture"),
+    [
+        (call(Reduction(("sum",)), 32), 90),
+        (call(Reduction(("sum",), "float16", cvm=True), 11, np.float16, "keyed"), 75),
+        (call(Reduction(REDUCERS), 32, BFLOAT16, weighted=True), 80),
+        (call(Reduction(REDUCERS, "float16"), 1, np.float64, "direct", weighted=True), 86),
+        *((call(Reduction((reducer,), "float64"), 6, lookup="direct"), 90) for reducer in REDUCERS),
+        (
+            with_slot(
+                Reduction(("mean", "max"), "int64", operator="sub"), np.int64, weights=np.ones((1, 6), int)
+            ),
+            90,
+        ),
+        (with_slot(Reduction(("sum",), operator="div"), np.float32, weights=np.ones(1, np.float32)), 80),
+        (with_slot(Reduction(("sum",), "float64"), np.float16, carried=np.ones((1, 6))), 90),
+        (with_slot(Reduction(REDUCERS), np.float32, decay=DECAY), 90),
+    ],
+)
+def test_the_pooling_kernels_compile(compile_source, described, architecture):
+    binary = compile_source("pool.cu", tuning.definitions(described), architecture)
+    assert binary.startswith(b"\x7fELF")
+    assert all(name in binary for name in KERNELS)
+
+
+def test_the_other_kernels_compile(compile_source):
+    assert {path.name for path in bundled("kernels").glob("*.cu")} == {
+        "pool.cu",
+        "key_index.cu",
+        "combine.cu",
+        "compare.cu",
+    }
+    assert all(name in compile_source("key_index.cu", {}, 90) for name in (b"insert_keys", b"find_keys"))
+
+    from seqfeat.backends.cuda.combine import definitions
+
+    for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
+        assert b"combine" in compile_source("combine.cu", definitions(*case.split()), 90)
+
+
+@pytest.mark.parametrize("values", [None, np.zeros((1, 8), BFLOAT16), np.zeros((1, 3))])
+def test_the_comparing_kernel_compiles(compile_source, values):
+    slot = Slot(np.array([0]), np.array([1]), np.array([0]), np.ones(1), decay=DECAY)
+    comparison = Comparison(slot, np.array([0]), None if values is None else Table("t", values))
+    assert b"compare" in compile_source("compare.cu", tuning.comparison_definitions(comparison), 90)
+
+
+def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):
+    assert b".entry insert_keys" in compile_source("key_index.cu", {}, 990)
+
+
+def test_records_that_differ_from_the_launchers_do_not_compile(compile_source):
+    definitions = tuning.definitions(call(Reduction(("sum",)), 32)) | {"SLOT_BYTES": 8}
+    with pytest.raises(SeqfeatError, match="records differ"):
+        compile_source("pool.cu", definitions, 90)
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype", "first_column", "pack"),
+    [
+        (32, "f4", 0, 4),
+        (32, "f2", 0, 8),
+        (32, "f8", 0, 2),
+        (10, "f4", 0, 2),
+        (11, "f4", 0, 1),
+        (34, "f4", 2, 2),
+    ],
+)
+def test_loads_are_as_wide_as_alignment_allows(width, dtype, first_column, pack):
+    assert tuning.shape_of(call(Reduction(("sum",), first_column=first_column), width, dtype)).pack == pack
+
+
+def test_only_a_tiny_table_that_is_read_often_is_staged():
+    def is_staged(**shape):
+        return tuning.is_worth_staging(call(Reduction(("sum",)), 16, **shape))
+
+    assert is_staged(rows=100_000, length=20)
+    assert not is_staged(rows=2, length=20)
+    assert not is_staged(rows=100_000, length=20, table_rows=10_000)
+
+
+def test_long_segments_are_cut_from_their_own_start():
+    slot = Slot(np.array([0, 7]), np.array([PIECE, 2 * PIECE + 10]), np.zeros((1000, 1), np.float32))
+    segments, pieces = tuning.split_long_segments(Call(Reduction(("sum",)), [slot, slot], None))
+    assert segments.tolist() == [[1, 0, 3], [3, 3, 3]]
+    one_slot = [[7, PIECE], [7 + PIECE, PIECE], [7 + 2 * PIECE, 3]]
+    assert pieces.tolist() == [[segment, *piece] for segment in (1, 3) for piece in one_slot]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("width", "dtype"), [(16, "f4"), (11, "f2"), (600, "f2")])
+def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
+    rng = np.random.default_rng(0)
+    table = Table("table", rng.standard_normal((6, width)).astype(dtype))
+    lengths = rng.integers(0, 60, 6000 if width > 100 else 200_000)
+    ends = np.cumsum(lengths)
+    slot = Slot(ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32))
+    reduction, pooler = Reduction(("mean", "max", "std")), devices.start_cuda("cuda").pooler(table)
+    assert tuning.is_worth_staging(Call(reduction, [slot], table))
+
+    staged = pooler.pool(reduction, [slot])
+    monkeypatch.setattr(tuning, "STAGED_BYTES", 0)
+    plain = pooler.pool(reduction, [slot])
+
+    for reducer in reduction.reducers:
+        assert staged.results[reducer].tobytes() == plain.results[reducer].tobytes()
+
+
+@pytest.mark.gpu
+def test_embed_stages_a_tiny_table(on_cpu, monkeypatch):
+    staged = []
+    monkeypatch.setattr(tuning, "rows_per_block", recording(tuning.rows_per_block, staged))
+    values, ids = np.random.default_rng(0).random((64, 16), np.float32), np.arange(50_000) % 64
+    assert seqfeat.embed(ids, values, device="cuda").tobytes() == values[ids].tobytes()
+    assert staged[-1][1] is True
+
+
+def recording(function, calls):
+    return lambda *arguments, **named: calls.append(arguments) or function(*arguments, **named)
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """The shapes of the float arrays that come back from the card."""
+    from seqfeat.backends.cuda.transfer import Channel, Channels
+
+    received, fetched = [], []
+    monkeypatch.setattr(Channel, "receive", recording(Channel.receive, received))
+    monkeypatch.setattr(Channels, "download", recording(Channels.download, fetched))
+
+    def shapes():
+        arrays = [array for _, blocks in received for _, array in blocks] + [array for *_, array in fetched]
+        return [array.shape for array in arrays if array.dtype.kind == "f"]
+
+    return shapes
+
+
+@pytest.mark.gpu
+def test_only_what_is_written_leaves_the_card(on_cpu, downloads):
+    on_cpu.ok(bundled("samples") / "job.toml", "-o", "job.parquet", "--device", "cuda", command="run")
+    assert downloads() == [(1, 1, 200, 4), (2, 1, 200, 4)]
+
+
+@pytest.mark.gpu
+def test_events_go_to_the_card_once(on_cpu, monkeypatch):
+    from seqfeat.backends.cuda.transfer import Channel, Channels
+
+    staged, uploaded, count = [], [], 12_345
+    monkeypatch.setattr(Channel, "stage", recording(Channel.stage, staged))
+    monkeypatch.setattr(Channels, "upload", recording(Channels.upload, uploaded))
+    events = save("events.parquet", {"u": np.arange(count) % 7, "t": np.arange(count), "x": np.ones(count)})
+    on_cpu.device = "cuda"
+    flags = (
+        "--events",
+        events,
+        "--by",
+        "u",
+        "--time",
+        "t",
+        "-c",
+        "x",
+        "--half-life",
+        "9s",
+        "--time-unit",
+        "s",
+    )
+    on_cpu.pool({"u": [1] * 999, "t": range(999)}, *flags, "--memory", "16KB")
+    from_host = [call[1] for call in staged + uploaded if isinstance(call[1], np.ndarray)]
+    assert len(staged) > 50
+    assert sum(len(array) == count for array in from_host) == 2  # the values and their times
+
+
+@pytest.mark.gpu
+def test_hops_stay_on_the_card(downloads):
+    options = {"edge_value": [1.0, 2.0], "norm": "sym", "self_loops": True, "hops": 3, "device": "cuda"}
+    seqfeat.graph(np.ones((3, 2), np.float32), [0, 1], [1, 2], **options)
+    assert downloads() == [(3, 2)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [700_001, 1_100_001], ids=["one copier", "many copiers"])
+def test_arrays_larger_than_the_pinned_buffers(rows):
+    values = np.random.default_rng(0).random((rows, 33), np.float32)
+    assert seqfeat.pool(values, device="cuda").tobytes() == values.tobytes()
+    assert seqfeat.arith(values, values, "add", device="cuda").tobytes() == (values + values).tobytes()
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_is_not_there(on_cpu):
+    assert "visible GPU" in on_cpu.refuses(1, {"x": [[1.0]]}, "-c", "x", "--device", "cuda:99")
+
+
+@pytest.mark.gpu
+def test_auto_takes_the_gpu_only_for_a_large_job(on_cpu, monkeypatch):
+    np.save("table.npy", np.ones((2, 2), np.float32))
+    arguments = ({"x": [[1, 0]]}, "-c", "x", "--table", "table.npy", "--device", "auto")
+    on_cpu.pool(*arguments)
+    assert on_cpu.report["device"] == "cpu"
+
+    monkeypatch.setattr(devices, "GPU_WORTHY_VALUES_PER_THREAD", 1e-3)
+    on_cpu.device = "cuda"
+    assert on_cpu.pool(*arguments)["x_sum"].to_pylist() == [[2, 2]]
+    assert on_cpu.report["device"] == "cuda:0"
+
+
+@pytest.mark.gpu
+def test_doctor_tries_the_gpu(on_cpu):
+    assert on_cpu.run("doctor") == 0
+    assert any(line.startswith("cuda:0") and line.endswith("works") for line in on_cpu.stdout.splitlines())

@@ -1,0 +1,1 @@
+"""These tests cover the commands and what they print."""

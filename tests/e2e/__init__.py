@@ -1,0 +1,1 @@
+"""These tests cover the whole program: its manual, real data, processes, crashes and memory."""

@@ -1,0 +1,1 @@
+"""These tests cover the file formats that seqfeat reads."""

@@ -1,0 +1,1 @@
+"""These tests cover the cache of compiled kernels."""

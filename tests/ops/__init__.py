@@ -1,0 +1,1 @@
+"""These tests cover what each operation computes."""

@@ -1,0 +1,1 @@
+"""These tests cover job files and the settings that change them."""

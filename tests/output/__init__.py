@@ -1,0 +1,1 @@
+"""These tests cover how results are written, committed and resumed."""

@@ -1,0 +1,1 @@
+"""These tests cover seqfeat's own Parquet decoder and writer."""

@@ -1,0 +1,58 @@
+"""What cannot fit within `--memory` is refused before it is loaded."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from seqfeat.stream import budget
+from tests.support.files import save, vectors
+
+MB = 1 << 20
+
+
+@pytest.fixture
+def large(on_cpu):
+    """Each takes over 16 MB in memory."""
+    count = 1_200_000
+    matrix = np.zeros((count, 4), np.float32)
+    np.save("table.npy", matrix)
+    save("table.parquet", {"vector": vectors(matrix)})
+    save("edges.parquet", {"src": np.arange(count), "dst": np.arange(count)})
+    save("events.parquet", {"user": np.arange(count), "time": np.arange(count), "x": np.zeros(count)})
+    return save("rows.parquet", {"user": [1], "time": [5], "x": [[0]]})
+
+
+@pytest.mark.parametrize(
+    ("job", "named"),
+    [
+        ("pool rows.parquet -c x --table table.parquet", "table.parquet"),
+        ("pool rows.parquet -c x --events events.parquet --by user --time time", "events"),
+        ("graph table.npy --edges edges.parquet", "edges.parquet"),
+    ],
+)
+def test_what_must_be_held_is_refused_with_the_budget_that_would_do(on_cpu, large, job, named):
+    command, rows, *flags = job.split()
+    message = on_cpu.refuses(1, rows, *flags, "--memory", "8MB", command=command)
+    assert named in message
+    on_cpu.output(command, rows, *flags, "--memory", re.search(r"--memory (\d+MB)", message)[1])
+
+
+def test_a_mapped_table_is_not_counted(on_cpu, large):
+    assert on_cpu.pool(large, "-c", "x", "--table", "table.npy", "--memory", "1MB").num_rows == 1
+
+
+def test_the_default_is_within_the_container(on_cpu, large, monkeypatch):
+    monkeypatch.setattr(budget, "available_memory", lambda: 17 * MB)
+    assert "only 17" in on_cpu.refuses(1, large, "-c", "x", "--table", "table.parquet")
+    assert budget.Budget.of(threads=64, memory=None, columns=1).memory <= 17 * MB / 2
+
+
+def test_a_budget_with_no_unit(on_cpu):
+    assert "2000MB" in on_cpu.refuses(2, {"x": [1.0]}, "-c", "x", "--memory", "2000")
+
+
+def test_a_row_larger_than_the_budget(on_cpu):
+    rows = {"x": pa.ListArray.from_arrays([0, 1, 3_000_000], np.zeros(3_000_000))}
+    assert "row 1" in on_cpu.refuses(1, rows, "-c", "x", "--memory", "8MB")

@@ -1,0 +1,1 @@
+"""These tests cover how a job is executed, on one machine or a cluster."""

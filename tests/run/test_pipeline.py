@@ -1,0 +1,78 @@
+"""The pipeline keeps chunks in order and within its memory budget."""
+
+import random
+import threading
+import time
+
+import pytest
+
+from seqfeat.stream.pipeline import Pipeline, Task
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_order_and_memory_hold_whatever_the_timing(seed):
+    rng = random.Random(seed)
+    threads, memory = rng.choice([1, 2, 8]), rng.choice([1, 3, 20])
+    shapes = [(rng.randrange(3), rng.choice([0, 1, 2, 30])) for _ in range(12)]
+    lock, held, peaks = threading.Lock(), set(), [0]
+    written = {part: [] for part, _ in shapes}
+
+    def chunks(task, count):
+        for index in range(count):
+            with lock:
+                held.add((task, index))
+                peaks.append(len(held))
+            yield task, index
+
+    def process(chunk):
+        time.sleep(rng.random() ** 4 / 200)
+        return chunk, 1
+
+    def write(part, chunk):
+        time.sleep(rng.random() ** 4 / 500)
+        written[part].append(chunk)
+        with lock:
+            held.remove(chunk)
+
+    tasks = [Task(part, chunks(task, count)) for task, (part, count) in enumerate(shapes)]
+    Pipeline(tasks, process, write, lambda part: written[part].append("end"), memory, chunk_bytes=1).run(
+        threads
+    )
+
+    for part, got in written.items():
+        own = [
+            (task, index)
+            for task, shape in enumerate(shapes)
+            if shape[0] == part
+            for index in range(shape[1])
+        ]
+        assert got == [*own, "end"]
+    assert max(peaks) <= memory + 1
+
+
+def test_chunks_of_one_task_are_processed_at_once():
+    together, written = threading.Barrier(4, timeout=30), []
+
+    def process(chunk):
+        together.wait()
+        return chunk, 1
+
+    Pipeline([Task(0, iter(range(8)))], process, lambda _, x: written.append(x), lambda _: None, 100, 1).run(
+        4
+    )
+    assert written == list(range(8))
+
+
+def test_the_earliest_failure_is_raised_and_nothing_is_finished():
+    later_failed, finished = threading.Event(), []
+
+    def process(chunk):
+        if chunk == "early":
+            later_failed.wait(30)
+        later_failed.set()
+        raise ValueError(chunk)
+
+    tasks = [Task(0, iter(["early"])), Task(0, iter(["late"]))]
+    with pytest.raises(ValueError, match="early"):
+        Pipeline(tasks, process, lambda *_: None, finished.append, 100, 1).run(3)
+    assert finished == []

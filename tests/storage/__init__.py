@@ -1,0 +1,1 @@
+"""These tests cover object stores and the limits on what a file may declare."""

@@ -1,0 +1,238 @@
+"""Rows, tables, edges and outputs may lie in S3, which moto serves on this machine."""
+
+import errno
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+import pytest
+
+from seqfeat.io.files import file_at, remote
+from seqfeat.io.targets import lease
+from tests.support import partitioned_job
+from tests.support.files import ROOT, corrupt, save, write
+from tests.support.partitioned_job import (
+    FLAGS,
+    PARTS,
+    ended,
+    is_finished,
+    left_overs,
+    rows_of,
+    run,
+    save_part,
+    seen,
+    start,
+)
+
+pytest.importorskip("moto.server")
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None and not listens(port):
+                time.sleep(0.05)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Bucket:
+    def __init__(self, endpoint):
+        self.name = f"bucket-{os.urandom(4).hex()}"
+        self.uri = f"s3://{self.name}"
+        self.store = pafs.S3FileSystem(
+            endpoint_override=f"http://{endpoint}", region="us-east-1", allow_bucket_creation=True
+        )
+        self.store.create_dir(self.name)
+
+    def put(self, name):
+        """A local file or folder. Gives its URI."""
+        for file in filter(Path.is_file, [Path(name), *Path(name).rglob("*")]):
+            with self.store.open_output_stream(f"{self.name}/{file}", compression=None) as stream:
+                stream.write(file.read_bytes())
+        return f"{self.uri}/{name}"
+
+    def keys(self):
+        found = self.store.get_file_info(pafs.FileSelector(self.name, recursive=True))
+        return sorted(each.path.removeprefix(f"{self.name}/") for each in found if each.is_file)
+
+    def get(self, name):
+        """A new local copy of a file or folder."""
+        copy = Path(f"copy-{os.urandom(4).hex()}")
+        for key in (key for key in self.keys() if Path(key).is_relative_to(name)):
+            with self.store.open_input_file(f"{self.name}/{key}") as file:
+                write(copy / key, file.read())
+        return copy / name
+
+
+@pytest.fixture
+def bucket(on_cpu, no_cloud, endpoint, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{endpoint}")
+    partitioned_job.save_inputs()
+    return Bucket(endpoint)
+
+
+def test_a_nightly_job_all_in_the_store(on_cpu, bucket):
+    rows, out, table = bucket.put("in"), f"{bucket.uri}/out", bucket.put("table.npy")
+    flags = [table if flag == "table.npy" else flag for flag in FLAGS]
+    on_cpu.ok(rows, "-o", out, *flags)
+    assert "already exists" in on_cpu.refuses(2, rows, *flags, output=out)
+    bucket.put(save_part("in/day=3/part-0.parquet", seed=7, rows=30))
+    on_cpu.ok(rows, "-o", out, *flags, "--resume", "--report", "report.json")
+    report = json.loads(Path("report.json").read_text())
+    assert (report["output"], report["rows"], report["parts_skipped"]) == (out, 30, 6)
+    run(on_cpu, "local")
+    copy = bucket.get("out")
+    assert (seen(copy) == seen("local"), is_finished(copy), left_overs(copy)) == (True, True, [])
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.arrow", "out.npy"])
+def test_one_file_and_a_report(on_cpu, bucket, name):
+    run(on_cpu, name)
+    on_cpu.ok("in", "-o", f"{bucket.uri}/{name}", *FLAGS, "--report", f"{bucket.uri}/report.json")
+    assert bucket.keys() == [name, "report.json"]
+    assert bucket.get(name).read_bytes() == Path(name).read_bytes()
+    assert json.loads(bucket.get("report.json").read_text())["rows"] == 2400
+
+
+@pytest.mark.parametrize("name", ["rows.arrow", "rows.csv", "rows.jsonl.gz", "a b%20c.parquet"])
+def test_each_format_of_rows(on_cpu, bucket, name):
+    if "csv" in name:
+        write(name, "x\n[1.0 2.0]\n")
+    elif "json" in name:
+        with pa.output_stream(name) as stream:
+            stream.write(b'{"x": [1.0, 2.0]}\n')
+    else:
+        save(name, {"x": [[1.0, 2.0]]})
+    assert on_cpu.pool(bucket.put(name), "-c", "x")["x_sum"].to_pylist() == [3]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.vec", "t.npz", "t.safetensors"])
+def test_each_format_of_table(on_cpu, bucket, name):
+    matrix = np.array([[1, 2], [30, 40]], np.float32)
+    save("t.parquet", {"vector": matrix.tolist()})
+    write("t.vec", "2 2\n0 1 2\n1 30 40\n")
+    np.savez("t.npz", matrix)
+    pytest.importorskip("safetensors.numpy").save_file({"table": matrix}, "t.safetensors")
+    pooled = on_cpu.pool({"x": [[0, 1]]}, "-c", "x", "--table", bucket.put(name))
+    assert pooled["x_sum"].to_pylist() == [[31, 42]]
+
+
+def test_edges_events_and_inspect(on_cpu, bucket):
+    Path("samples").symlink_to(ROOT / "samples")
+    items, edges, events = (
+        f"samples/{name}" for name in ("items.parquet", "item_edges.csv", "events.parquet")
+    )
+
+    def results(place):
+        graph = on_cpu.output("graph", place(items), "--key", "item_id", "--edges", place(edges))
+        flags = ("--events", place(events), "--by", "user_id", "--time", "time", "--table", place(items))
+        return graph, on_cpu.pool("samples/offers.parquet", "-c", "item_id", "--key", "item_id", *flags)
+
+    assert results(bucket.put) == results(str)
+    assert on_cpu.run("inspect", f"{bucket.uri}/{items}") == 0
+    assert "item_id" in on_cpu.stdout
+
+
+def test_globs_conditions_and_settings(on_cpu, bucket, endpoint, monkeypatch):
+    rows = bucket.put("in")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    settings = f"?endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    for pattern, flags in [("/day=?/part-[01].parquet", ()), ("", ("--where", "day = 2"))]:
+        expected = on_cpu.pool(f"in{pattern}", *FLAGS, *flags)
+        assert on_cpu.pool(f"{rows}{pattern}{settings}", *FLAGS, *flags).equals(expected)
+        assert 0 < expected.num_rows < 2400
+
+
+def test_a_failed_overwrite_changes_nothing_and_a_good_one_leaves_no_stale_part(on_cpu, bucket):
+    run(on_cpu, out := f"{bucket.uri}/out")
+    keys, old = bucket.keys(), seen(bucket.get("out"))
+    partitioned_job.save_table(seed=1)
+    corrupt(Path("in", PARTS[4]))
+    assert PARTS[4] in on_cpu.refuses(1, "in", *FLAGS, "--overwrite", output=out)
+    assert (bucket.keys(), seen(bucket.get("out")) == old) == (keys, True)
+    Path("in", PARTS[4]).unlink()
+    run(on_cpu, out, "--overwrite")
+    run(on_cpu, "local")
+    assert seen(bucket.get("out")) == seen("local")
+
+
+def test_shards_at_once(on_cpu, bucket):
+    shards = [start(f"{bucket.uri}/out", "--device", "cpu", "--shard", f"{n}/3") for n in range(3)]
+    assert list(map(ended, shards)) == [(0, "")] * 3
+    run(on_cpu, "local")
+    copy = bucket.get("out")
+    assert (rows_of(copy).equals(rows_of("local")), is_finished(copy), left_overs(copy)) == (True, True, [])
+
+
+def test_a_live_run_keeps_others_out_and_a_dead_one_does_not(on_cpu, bucket, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_BEATS", 0.2)
+    other = lease.Lease(file_at(f"{bucket.uri}/out/_seqfeat"), "0-1-another")
+    assert other.take(lambda label: True)
+    assert "another run is writing" in on_cpu.refuses(2, "in", *FLAGS, output=f"{bucket.uri}/out")
+    other.release()
+    monkeypatch.setattr(lease, "SECONDS_UNTIL_DEAD", 1)
+    bucket.put(write("out/_seqfeat/_lease.0-1-another.0.beating", ""))
+    run(on_cpu, f"{bucket.uri}/out")
+    assert left_overs(bucket.get("out")) == []
+
+
+def test_a_file_too_large_for_the_store_to_copy(on_cpu, bucket, monkeypatch):
+    monkeypatch.setattr(remote, "MOST_COPIED_BYTES", 1000)
+    run(on_cpu, f"{bucket.uri}/out")
+    run(on_cpu, "local")
+    assert seen(bucket.get("out")) == seen("local")
+
+
+def test_an_upload_that_fails_publishes_nothing(bucket):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                raise OSError(errno.EIO, "failed")
+            return super().read(size)
+
+    with pytest.raises(OSError, match="Input/output error"):
+        file_at(f"{bucket.uri}/half").upload(Failing(b"some"))
+    assert bucket.keys() == []
+
+
+def test_a_store_with_folders_and_no_atomic_upload(on_cpu, monkeypatch):
+    """A local disk stands in for HDFS and Azure, behind pyarrow's interface."""
+    monkeypatch.setattr(remote, "filesystem", lambda uri: (pafs.LocalFileSystem(), str(Path.cwd())))
+    partitioned_job.save_inputs()
+    run(on_cpu, "hdfs://disk/out", rows="hdfs://disk/in")
+    run(on_cpu, "local")
+    assert (seen("out") == seen("local"), is_finished("out"), left_overs("out")) == (True, True, [])
+    assert pq.read_table("out").num_rows == 2400
+
+
+def test_wrong_names(on_cpu, bucket):
+    rows = bucket.put("in")
+    assert f"{rows}/gone does not exist" in on_cpu.refuses(2, f"{rows}/gone", *FLAGS)
+    assert "holds the input" in on_cpu.refuses(2, rows, *FLAGS, "--overwrite", output=bucket.uri)
+    assert "no-such-bucket/out: the bucket does not exist" in on_cpu.refuses(
+        1, rows, *FLAGS, output="s3://no-such-bucket/out"
+    )
+    assert "not a bucket" in on_cpu.refuses(2, "ftp://127.0.0.1/rows.parquet", *FLAGS)
+    message = on_cpu.refuses(2, f"s3://dummy:hush@{bucket.name}/in", *FLAGS)
+    assert ("password" in message, "hush" in message) == (True, False)
