@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from seqfeat.backends import devices
 from seqfeat.native import loader
 from tests.support.cli import Cli
+from tests.support.decoders import DECODERS, using_decoder
 from tests.support.files import ROOT, data_kept_outside
 from tests.support.gpu import why_no_gpu
 
@@ -75,6 +76,13 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=DECODERS)
+def decoder(request):
+    """Runs the test once with each Parquet decoder. The choice does not reach subprocesses."""
+    with using_decoder(request.param):
+        yield request.param
+
+
 @pytest.fixture
 def backend(device):
     return devices.start_cpu(threads=2) if device == "cpu" else devices.start_cuda(device)
@@ -100,6 +108,13 @@ def on_cpu(tmp_path, monkeypatch, capfd):
 
 
 @pytest.fixture
-def cli(on_cpu, device):
+def on_device(on_cpu, device):
+    """Gives the command line on each device, for tests that draw a decoder or work in subprocesses."""
     on_cpu.device = device
     return on_cpu
+
+
+@pytest.fixture
+def cli(on_device, decoder):
+    """Gives the command line on each device and with each decoder. Most tests of results take this one."""
+    return on_device

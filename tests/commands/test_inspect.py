@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors, write
 from tests.support.forms import BASE, FORMS, MANIFEST, TABLE, plain_table, stated
 
@@ -17,6 +18,7 @@ def inspected(cli, *arguments):
     return summary, {column["name"]: column for column in summary["columns"]}
 
 
+@each_decoder
 @pytest.mark.parametrize("entry", MANIFEST, ids=lambda entry: entry["path"])
 def test_every_form(on_cpu, entry):
     table = ("--table", *plain_table(entry)) if entry["kind"] == "rows" else ()
@@ -34,6 +36,7 @@ def test_every_form(on_cpu, entry):
         assert summary["rows"] == (2 if "2xE" in entry["path"] else len(BASE["edges"]))
 
 
+@each_decoder
 def test_lists(on_cpu):
     lengths = np.random.default_rng(0).lognormal(2, 1, 1000).astype(int)
     rows = [list(range(-1, length - 1)) for length in lengths]
@@ -55,6 +58,7 @@ def test_lists(on_cpu):
     assert sum(each["rows"] for each in bins) == 1002
 
 
+@each_decoder
 @pytest.mark.parametrize("name", ["fixed.parquet", "lists.parquet", "array.npy", "cells.csv"])
 def test_vectors(on_cpu, name):
     matrix = np.float32([[3, 4], [0, 1], [math.nan, math.nan], [math.inf, 0]])
@@ -67,6 +71,7 @@ def test_vectors(on_cpu, name):
     assert column["norms"] == {"min": 1, "mean": 3, "max": 5}
 
 
+@each_decoder
 def test_what_it_prints(on_cpu):
     name = "[bold]\x1b[2Jx\ny"
     save("rows.parquet", {name: [[1, 2, 9], [], [2]], "w": [[0.5, 1, 2], [], [1]], "n": pa.nulls(3)})
@@ -101,6 +106,7 @@ def test_a_first_edge_is_no_header(on_cpu, edges):
     assert inspected(on_cpu, write("edges", edges))[0]["rows"] == 3
 
 
+@each_decoder
 def test_chosen_columns(on_cpu):
     np.save("table.npy", np.ones((5, 2)))
     save("rows.parquet", {"item": [4, 5], "other": [1, 2]})
@@ -111,6 +117,7 @@ def test_chosen_columns(on_cpu):
     assert on_cpu.run("inspect", "rows.parquet", "--key", "item") == 2
 
 
+@each_decoder
 def test_a_column_whose_parts_disagree_gets_a_note(on_cpu):
     save("in/0.parquet", {"id": [1], "n": [1]})
     save("in/1.parquet", {"id": ["a"], "n": [5]})

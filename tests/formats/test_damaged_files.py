@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import warnings
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from seqfeat.io.text import file as text_file
 from seqfeat.io.text.lists import in_brackets
 from seqfeat.io.text.numerals import to_integers
 from seqfeat.io.text.options import TextOptions
+from tests.support.decoders import DECODERS, using_decoder
 from tests.support.files import write
 from tests.support.forms import FORMS, MANIFEST, plain_table, stated
 
@@ -94,9 +96,10 @@ def call_for(entry):
 def test_altered_bytes(survives, monkeypatch, entry):
     rng, whole, call = random.Random(entry["path"]), (FORMS / entry["path"]).read_bytes(), call_for(entry)
     assert survives(whole, *call) == 0
-    for _ in range(ROUNDS):
+    for decoder in islice(cycle(DECODERS), ROUNDS):  # for the Parquet files beside the damaged one
         monkeypatch.setattr(text_file, "BLOCK_BYTES", rng.choice([40, 1 << 20]))
-        survives(data := damaged(whole, rng), *call)
+        with using_decoder(decoder):
+            survives(data := damaged(whole, rng), *call)
         survives(data, "inspect", "damaged")
 
 

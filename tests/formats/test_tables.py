@@ -15,6 +15,7 @@ import pyarrow as pa
 import pytest
 
 import seqfeat
+from tests.support.decoders import each_decoder
 from tests.support.files import save, write
 from tests.support.tables import SUMS, VALUES, refusal, sums, vectors
 
@@ -28,6 +29,7 @@ def word2vec(words, values=VALUES, end=b""):
     return b"%d %d\n" % values.shape + b"".join(records)
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("text", "flags"),
     [
@@ -102,6 +104,7 @@ def test_words_that_are_numbers_match_strings_too(cli):
     assert out.to_pydict() == {"word": [0, 1, 2], "vector_sum_hop1": [[0, 0], [0, 0], [3, -4]]}
 
 
+@each_decoder
 @pytest.mark.parametrize(("form", "flags"), [("%.18e", []), ("%g", ["--key", "none"])])
 def test_ids_that_were_taken_for_a_dimension_draw_a_warning(on_cpu, form, flags):
     np.savetxt("table", np.column_stack([[2, 0, 1], VALUES]), form)
@@ -120,6 +123,7 @@ def test_numbers_in_text_are_floats_even_if_whole(on_cpu):
     assert out.to_pydict() == {"x_mean_hop1": [[0, 0], [0.5, 0.5], [0, 0]]}
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("status", "data", "flags", "cause"),
     [
@@ -176,6 +180,7 @@ def test_keys_and_ids_that_are_whole_floats_or_decimals(cli, type_):
     assert grads.to_pydict() == {"id": keys, "grad": [[0, 0], [1, 2], [0, 0]]}
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("id_", "type_", "cause"),
     [
@@ -193,12 +198,14 @@ def test_ids_that_are_not_exact(on_cpu, id_, type_, cause):
     assert f"rows.parquet, column 'x', row 2: {cause}" in refusal(on_cpu, 1, "table.npy", rows=rows)
 
 
+@each_decoder
 def test_nan_is_a_missing_id(on_cpu):
     np.save("table.npy", VALUES)
     assert sums(on_cpu, "table.npy", rows={"x": [[0, np.nan, 2], [1]]}).tolist() == SUMS
     assert on_cpu.counts() == (3, 0, 0)
 
 
+@each_decoder
 def test_npz(on_cpu):
     np.savez("t.npz", v=np.asfortranarray(VALUES), ids=[2.0, 1.0, 0.0], names=np.array(list("abc"), object))
     assert sums(on_cpu, "t.npz", "--key", "ids", rows={"x": [[2, 0], [1]]}).tolist() == SUMS
@@ -215,6 +222,7 @@ SPARK_VECTOR = pa.struct(
 )
 
 
+@each_decoder
 def test_spark_vectors_dense_and_sparse_together(on_cpu):
     column = pa.array([(1, None, None, [3, -4]), (0, 2, [], []), (0, 2, [0, 1], [0.5, 1.5])], SPARK_VECTOR)
     assert sums(on_cpu, save("table.parquet", {"features": column})).tolist() == SUMS

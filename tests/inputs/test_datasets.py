@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.io.rows import Rows
+from tests.support.decoders import each_decoder
 from tests.support.files import save, write
 
 
@@ -21,6 +22,7 @@ def sums(cli, *inputs):
     return cli.pool(*inputs, "-c", "x")["x_sum"].to_pylist()
 
 
+@each_decoder
 def test_natural_order_and_names_passed_over(on_cpu):
     for number in (10, 2, 1):
         part(f"in/part-{number}.parquet", number)
@@ -32,16 +34,19 @@ def test_natural_order_and_names_passed_over(on_cpu):
     assert sums(on_cpu, "in/part-10.parquet", "in/part-1.parquet") == [10, 1]
 
 
+@each_decoder
 def test_a_name_that_looks_like_a_glob(on_cpu):
     assert sums(on_cpu, part("day[1]/a.parquet", 5).parent) == [5]
 
 
+@each_decoder
 def test_partition_values_stay_as_written(on_cpu):
     for number, value in enumerate(["01", "2%3A30", "__HIVE_DEFAULT_PARTITION__"]):
         part(f"in/day={value}/part-0.parquet", number)
     assert on_cpu.pool("in", "-c", "x").to_pydict() == {"day": ["01", "2:30", None], "x_sum": [0, 1, 2]}
 
 
+@each_decoder
 def test_arrow_files_and_streams_by_content(on_cpu):
     table = pq.read_table(part("in/0.arrow.not", 1, 2))
     for name, opener in [("in/1.parquet", pa.ipc.new_file), ("in/2.arrow", pa.ipc.new_stream)]:
@@ -50,6 +55,7 @@ def test_arrow_files_and_streams_by_content(on_cpu):
     assert sums(on_cpu, "in") == [1, 2] * 3
 
 
+@each_decoder
 def test_parts_whose_schemas_drift(on_cpu):
     save("in/0.parquet", {"id": pa.array([1], pa.int32()), "x": [None]})
     save("in/1.parquet", {"x": [[2.5]], "id": [2**40], "late": ["here"]})
@@ -57,6 +63,7 @@ def test_parts_whose_schemas_drift(on_cpu):
     assert on_cpu.pool("in", "-c", "x").to_pydict() == expected
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "types",
     [
@@ -75,6 +82,7 @@ def test_parts_whose_lists_drift(on_cpu, types):
     assert out["x_sum"].to_pylist() == [[11], [2]] * len(types)
 
 
+@each_decoder
 def test_parts_with_no_rows_have_no_say_in_the_types(on_cpu):
     save("in/0.parquet", {"id": pa.array([], pa.float64()), "x": pa.array([], pa.float64())})
     save("in/1.parquet", {})
@@ -82,6 +90,7 @@ def test_parts_with_no_rows_have_no_say_in_the_types(on_cpu):
     assert on_cpu.pool("in", "-c", "x").to_pydict() == {"id": [2**53 + 1], "x_sum": [5]}
 
 
+@each_decoder
 def test_files_beside_the_parts(on_cpu):
     part("in/metadata", 1)
     for name in ("README.md", "schema.pbtxt", "state.json"):
@@ -98,6 +107,7 @@ def test_files_beside_the_parts(on_cpu):
     assert "in/more.csv is damaged, or is not Parquet" in on_cpu.refuses(1, "in", "-c", "x")
 
 
+@each_decoder
 @pytest.mark.parametrize("rows", ["in", "in/*/*.parquet"])
 def test_the_advice_for_a_damaged_part_leaves_out_that_part_alone(on_cpu, rows):
     for day in (1, 2, 3):
@@ -109,6 +119,7 @@ def test_the_advice_for_a_damaged_part_leaves_out_that_part_alone(on_cpu, rows):
     assert sums(on_cpu, rows) == [1, 2, 3]
 
 
+@each_decoder
 def test_small_dictionaries_that_differ_between_parts(on_cpu):
     for number in range(3):
         labels = pa.array([f"{number}-{row}" for row in range(100)], pa.dictionary(pa.int8(), pa.string()))
@@ -119,6 +130,7 @@ def test_small_dictionaries_that_differ_between_parts(on_cpu):
     assert pa.ipc.open_file("out.arrow").read_all()["label"].to_pylist() == labels
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("first", "second", "column", "cause"),
     [
@@ -135,6 +147,7 @@ def test_parts_that_disagree(on_cpu, first, second, column, cause):
     assert cause in on_cpu.refuses(1, "in", "-c", column)
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("last", "cause"),
     [
@@ -148,6 +161,7 @@ def test_the_parts_that_disagree_are_named_with_their_own_types(on_cpu, last, ca
     assert cause in on_cpu.refuses(1, "in", "-c", "x")
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "flags", [("-c", "x"), ("-c", "x", "--where", "n > 0"), ("-c", "s.x", "--drop", "x")]
 )
@@ -164,6 +178,7 @@ def test_no_input(on_cpu, name, cause):
     assert cause in on_cpu.refuses(2, name, "-c", "x")
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "damage",
     [
@@ -185,6 +200,7 @@ def test_a_damaged_part_is_named_and_leaves_no_output(on_cpu, damage, output):
     assert left == ({("out", "_seqfeat")} if "kept out of readers' sight" in on_cpu.stderr else set())
 
 
+@each_decoder
 def test_page_checksums_are_verified(on_cpu):
     options = {
         "write_page_checksum": True,
@@ -211,6 +227,7 @@ def test_a_repeated_column_name(on_cpu):
 WIDE = {"id": [1], "b": [[1.0]], "a": [[2.0]], "n": [3.0], "s": [{"list": [4.0], "age": 5}], "s.x": [[6.0]]}
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("flags", "names"),
     [
@@ -274,6 +291,7 @@ def test_columns_that_cannot_be_pooled(on_cpu):
     assert on_cpu.pool(no_vectors, "-c", "x", "--dim", 2)["x_sum"].to_pylist() == [[0, 0]]
 
 
+@each_decoder
 def test_one_large_row_group_is_cut_and_tiny_parts_are_merged(on_cpu):
     save("large.parquet", {"x": np.arange(100_000.0)})
     assert on_cpu.pool("large.parquet", "-c", "x", "--memory", "1MB", "--threads", 2)[
@@ -288,6 +306,7 @@ def test_one_large_row_group_is_cut_and_tiny_parts_are_merged(on_cpu):
     assert pq.read_metadata("out.parquet").num_row_groups == 1
 
 
+@each_decoder
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow"])
 def test_a_pandas_range_index_is_a_column(on_cpu, name):
     pandas = pytest.importorskip("pandas")

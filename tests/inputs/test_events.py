@@ -8,10 +8,12 @@ import pyarrow as pa
 import pytest
 
 import seqfeat
+from tests.support.decoders import each_decoder
 from tests.support.files import save, write
 from tests.support.history import DAY, EVENTS, HOUR, summed
 
 
+@each_decoder
 def test_windows_come_after_reducers(on_cpu):
     flags = ("--window", "1h,3h", "--window", "90m", "--time-unit", "s", "--reduce", "sum,recency", "--count")
     out = summed(on_cpu, {"t": [3 * HOUR]}, {"t": [-1, 0, 1.5 * HOUR, 2 * HOUR, 3 * HOUR]}, *flags)
@@ -28,6 +30,7 @@ def stamps(values, unit, zone=None):
     return pa.array(values, pa.timestamp(unit, zone))
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("now", "times", "flags", "total", "age"),
     [
@@ -53,6 +56,7 @@ def test_times_compare_exactly(on_cpu, now, times, flags, total, age):
     assert (out["x_sum"].to_pylist(), out["x_recency"].to_pylist()) == ([total], [age])
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("own", "theirs"),
     [
@@ -67,6 +71,7 @@ def test_keys_of_any_kind(on_cpu, own, theirs):
     assert out["x_sum"].to_pylist() == [6, 0, 0]
 
 
+@each_decoder
 def test_a_compound_key_under_other_names(on_cpu):
     rows = {"user": [1, 1, 11, 1], "shop": ["1a", "b", "a", None], "t": [9] * 4}
     events = {"u": [1, 11, 1, 1], "s": ["1a", "a", "1a", None], "when": [1] * 4, "t": [99] * 4}
@@ -94,6 +99,7 @@ def test_events_in_text_and_in_partitions(on_cpu):
     assert (out["x_sum"].to_pylist(), out["x_count"].to_pylist()) == ([1, 5, 2], [1, 2, 1])
 
 
+@each_decoder
 def test_no_events_and_no_rows(on_cpu):
     nothing = pa.array([], pa.int64())
     out = summed(
@@ -105,6 +111,7 @@ def test_no_events_and_no_rows(on_cpu):
     assert on_cpu.report["warnings"] == []
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("status", "rows", "events", "flags", "cause"),
     [
@@ -148,6 +155,7 @@ def test_what_is_refused(on_cpu, status, rows, events, flags, cause):
     assert cause in on_cpu.refuses(status, rows, *EVENTS, "-c", "x", *flags.split())
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("status", "flags", "cause"),
     [
@@ -177,6 +185,7 @@ NOON = datetime(2025, 3, 2, 12)
 SECONDS = int(NOON.replace(tzinfo=UTC).timestamp())
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("now", "times", "flags", "doubt", "remedy"),
     [
@@ -196,6 +205,7 @@ def test_what_would_let_the_future_in_draws_a_warning(on_cpu, now, times, flags,
         assert on_cpu.report["warnings"] == []
 
 
+@each_decoder
 def test_keys_and_times_in_the_names_of_folders(on_cpu):
     save("log/user=01/t=5/a.parquet", {"x": [1.0]})
     save("log/user=01/t=10/a.parquet", {"x": [2.0]})
@@ -203,6 +213,7 @@ def test_keys_and_times_in_the_names_of_folders(on_cpu):
     assert out["x_sum"].to_pylist() == [1]
 
 
+@each_decoder
 def test_text_times_of_which_no_row_is_left(on_cpu):
     out = summed(on_cpu, {"t": [NOON]}, {"t": ["2025-03-01 10:00"]}, "--event-where", "x > 9")
     assert out["x_sum"].to_pylist() == [0]

@@ -13,6 +13,7 @@ import pytest
 
 import seqfeat
 from seqfeat.io.rows.parquet import ParquetReader
+from tests.support.decoders import each_decoder
 from tests.support.files import save, snapshot, vectors, write
 from tests.support.reference import dense
 
@@ -40,6 +41,7 @@ def kept(cli, rows, *conditions):
     return cli.pool(rows, "-c", "x", *flags)["x_sum"].to_pylist()
 
 
+@each_decoder
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow"])
 @pytest.mark.parametrize(
     ("condition", "rows"),
@@ -103,6 +105,7 @@ def test_conditions_on_text(on_cpu):
     assert kept(on_cpu, rows, "v < 2", "x > 0") == [1]
 
 
+@each_decoder
 def test_partitions_and_row_groups_that_cannot_match_are_not_read(on_cpu, monkeypatch):
     write("in/day=9/broken.parquet", b"PAR1")
     save(
@@ -118,12 +121,14 @@ def test_partitions_and_row_groups_that_cannot_match_are_not_read(on_cpu, monkey
     assert groups == {1, 2}
 
 
+@each_decoder
 def test_a_column_in_both_the_folders_and_the_files(on_cpu):
     save("in/v=1/a.parquet", {"x": [1.0], "v": [5]})
     save("in/v=5/a.parquet", {"x": [2.0], "v": [1]})
     assert kept(on_cpu, "in", "v = 5") == [1]
 
 
+@each_decoder
 def test_only_the_chosen_partitions_are_replaced(on_cpu):
     for day in ("01", "02", "__HIVE_DEFAULT_PARTITION__"):
         save(f"in/day={day}/a.parquet", {"x": [1.0]})
@@ -142,6 +147,7 @@ def test_only_the_chosen_partitions_are_replaced(on_cpu):
     assert "no row of in meets --where" in on_cpu.stderr
 
 
+@each_decoder
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.arrow"])
 def test_an_error_names_the_row_in_the_file(on_cpu, name):
     np.save("table.npy", np.ones((1, 2)))
@@ -167,6 +173,7 @@ def test_a_pipe_and_a_batch(on_cpu):
 ITEMS = {"shop": ["a", "a", "b", "a1"], "item": [1, 11, 1, 1], "v": vectors(np.float32([[1], [2], [4], [8]]))}
 
 
+@each_decoder
 def test_some_rows_of_a_table(on_cpu):
     table = ("--table", save("items.parquet", ITEMS), "--table-where", "shop = a")
     assert on_cpu.pool({"x": [[1, 11]]}, "-c", "x", *table, "--key", "item")["x_sum"].to_pylist() == [[3]]
@@ -181,6 +188,7 @@ def test_some_rows_of_a_table(on_cpu):
     )
 
 
+@each_decoder
 def test_some_nodes_of_a_graph(on_cpu):
     flags = (
         "--key",
@@ -226,6 +234,7 @@ def test_a_compound_key_with_events(cli):
     assert (out["item_sum"].to_pylist(), out["item_matches"].to_pylist()) == ([[5], [5]], [1, 0])
 
 
+@each_decoder
 def test_bad_compound_keys(on_cpu):
     keys = ("--key", "shop", "--key", "item")
     table = ("-c", "x", "--table", save("items.parquet", pa.table(ITEMS).take([0, 1, 0])), *keys)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors
 from tests.support.graphs import SUMS, X, edge_file, graph, refused
 
@@ -35,6 +36,7 @@ def test_an_id_of_another_sign_is_not_the_same_node(cli):
     assert "node -1 is not in" in refused(cli, 1, nodes, {"src": [3], "dst": [-1]}, "--key", "id")
 
 
+@each_decoder
 def test_the_key_is_carried_over_unless_dropped(on_cpu):
     nodes = {"a": [4, 5, 6], "id": [0, 1, 2], "v": vectors(X)}
     assert graph(on_cpu, nodes, EDGES, "--key", "id", "--keep", "a").column_names == ["id", "a", "v_sum_hop1"]
@@ -59,6 +61,7 @@ def test_a_matrix_of_any_rank(cli, dtype):
     assert np.load("out.npy").tolist() == SUMS
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("nodes", "flags", "expected"),
     [
@@ -118,6 +121,7 @@ def test_nodes_from_a_pipe(on_cpu):
     assert pa.ipc.open_stream(run.stdout).read_all().to_pydict() == {"id": [0, 1, 2], "v_sum_hop1": SUMS}
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "edges",
     [
@@ -136,12 +140,14 @@ def test_the_ends_are_found(on_cpu, edges):
     assert graph(on_cpu, {"x": vectors(X)}, edges)["x_sum_hop1"].to_pylist() == SUMS
 
 
+@each_decoder
 @pytest.mark.parametrize("edges", ["src,dst", "src,dst\n", {"src": [], "dst": []}])
 def test_a_list_of_no_edges(on_cpu, edges):
     out = graph(on_cpu, {"id": NAMES, "x": vectors(X)}, edges, "--key", "id")
     assert out["x_sum_hop1"].to_pylist() == [[0, 0]] * 3
 
 
+@each_decoder
 def test_edge_values_from_csv(on_cpu):
     out = graph(on_cpu, {"x": vectors(X)}, "w,a,b\n2,0,1\n-5e-1,1,2\n", "--edge-value", "w")
     assert out["x_sum_hop1"].to_pylist() == [[0, 0], [2, 4], [-5, -10]]
@@ -190,6 +196,7 @@ def test_an_edge_that_names_no_node(cli, bad, place):
     assert cli.counts() == (4, 1, 1)
 
 
+@each_decoder
 def test_skipping_most_edges_warns(on_cpu):
     graph(on_cpu, {"x": vectors(X)}, {"src": [7, 8, 0], "dst": [1, 1, 1]}, "--unknown", "skip", "--quiet")
     assert "most edges name no node" in on_cpu.stderr
@@ -205,6 +212,7 @@ def test_a_repeated_key(cli, keys):
     )
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("status", "edges", "flags", "cause"),
     [
@@ -258,6 +266,7 @@ def test_bad_edges(on_cpu, status, edges, flags, cause):
     assert cause in refused(on_cpu, status, {"x": vectors(X)}, edges, *flags)
 
 
+@each_decoder
 def test_features_of_unequal_width(on_cpu):
     message = refused(on_cpu, 1, {"x": [[1.0, 2], [3, 4], [5]]}, EDGES)
     assert "rows.parquet, column 'x', row 2: a vector has 1 values" in message

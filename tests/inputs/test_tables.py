@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from safetensors.numpy import save_file
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save
 from tests.support.tables import SUMS, VALUES, refusal, sums, vectors
 
@@ -45,6 +46,7 @@ def test_bfloat16(cli):
     assert sums(cli, "table.st", "--normalize", "l1", rows={"x": [2]}).tolist() == [[0.25, 0.75]]
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "values", [np.asfortranarray(VALUES), VALUES.astype(">f4")], ids=["Fortran", "big-endian"]
 )
@@ -53,6 +55,7 @@ def test_npy_layouts(on_cpu, values):
     assert sums(on_cpu, "table.npy").tolist() == SUMS
 
 
+@each_decoder
 def test_one_column_per_dimension_in_a_folder(on_cpu):
     table = pa.table({"f1": VALUES[:, 1], "score": [9.0] * 3, "f0": VALUES[:, 0]})
     save("table/part-10.parquet", table.slice(2))
@@ -126,6 +129,7 @@ def test_an_empty_table_knows_no_id(cli, flags):
     assert cli.report["features"][0]["unknown_ids"] == 3
 
 
+@each_decoder
 @pytest.mark.parametrize("scale", [np.float16(1), np.float32(1e30), np.float64(1e200), np.float64(1e-200)])
 @pytest.mark.parametrize(("norm", "first"), [("l1", [3 / 7, -4 / 7]), ("l2", [0.6, -0.8])])
 def test_normalize(on_cpu, norm, first, scale):
@@ -134,6 +138,7 @@ def test_normalize(on_cpu, norm, first, scale):
     np.testing.assert_allclose(got, [first, [0, 0]], rtol=1e-6)
 
 
+@each_decoder
 def test_choosing_a_tensor(on_cpu):
     save_file({"items": VALUES, "users": -VALUES, "step": np.array([7])}, "table.st")
     assert "--tensor" in refusal(on_cpu, 2, "table.st")
@@ -142,6 +147,7 @@ def test_choosing_a_tensor(on_cpu):
     assert sums(on_cpu, "table.st", "--tensor", "items").tolist() == SUMS
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
@@ -188,6 +194,7 @@ def test_a_table_cut_short_anywhere(on_cpu, name):
         assert name in refusal(on_cpu, 1, name)
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("ids", "cause"),
     [([["a"]], "read by row number"), ([[1.5]], "row 0: id 1.5 is not a whole"), ([[[1]]], "must hold ids")],
@@ -197,6 +204,7 @@ def test_ids_of_the_wrong_type(on_cpu, ids, cause):
     assert cause in refusal(on_cpu, 1, "table.npy", rows={"x": ids})
 
 
+@each_decoder
 @pytest.mark.parametrize("name", ["item", None])
 def test_a_pandas_range_index_is_a_key(on_cpu, name):
     pandas = pytest.importorskip("pandas")
@@ -208,6 +216,7 @@ def test_a_pandas_range_index_is_a_key(on_cpu, name):
     assert sums(on_cpu, "table.parquet", "--key", key, rows={"x": [[1, 3], [2]]}).tolist() == SUMS
 
 
+@each_decoder
 @pytest.mark.parametrize("ids", [[2.0, 1.0, 0.0], [Decimal(2), Decimal(1), Decimal(0)], [b"c", b"b", b"a"]])
 def test_columns_that_may_be_ids_draw_a_warning(on_cpu, ids):
     save("version=3/table.parquet", {"id": ids, "v": vectors()})

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.decoders import each_decoder
 from tests.support.files import vectors
 from tests.support.reference import OPERATORS, dense
 
@@ -83,12 +84,14 @@ def test_dim_pairs_a_plain_list_with_a_dense_column(cli):
     assert result(cli, y, x, "add", "--dim", 2).type.list_size == 2
 
 
+@each_decoder
 def test_a_dense_y_is_not_broadcast_and_says_so(on_cpu):
     out = result(on_cpu, pa.array([[[1, 2], [3, 4]]], VECTORS), vectors(np.float32([[1, 1]])), "sub")
     assert out.to_pylist() == [[[0, 1], [3, 4]]]
     assert "meets only the first entry" in on_cpu.stderr
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("x", "y", "place"),
     [

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors
 from tests.support.reference import dense
 
@@ -117,6 +118,7 @@ def test_no_ids_at_all(cli, ids, flags):
     assert cli.counts() == (0, 0, len(ids))
 
 
+@each_decoder
 def test_a_matrix_takes_only_padded_lists(on_cpu):
     rows = save("rows.parquet", {"x": [[0, 1], [2]]})
     assert "--last N --pad" in on_cpu.refuses(2, rows, "-c", "x", *TABLE, command="embed", output="out.npy")
@@ -124,6 +126,7 @@ def test_a_matrix_takes_only_padded_lists(on_cpu):
     assert np.load("out.npy").tolist() == [A + B, C + ZERO]
 
 
+@each_decoder
 def test_chunks_allow_for_the_vectors_that_they_grow_into(on_cpu):
     np.save("table.npy", np.ones((3, 256), np.float32))
     rows = save("rows.parquet", {"x": [[0] * 20] * 500})
@@ -181,6 +184,7 @@ def test_an_unknown_id_can_be_an_error(cli, command):
     assert "rows.parquet, column 'x', row 2: id 9 is not in table.npy" in message
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("ids", "grad", "cause"),
     [

@@ -11,6 +11,7 @@ import seqfeat
 from seqfeat.io.output import Output
 from seqfeat.ops.graph import gradient
 from tests.support import reference
+from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors
 from tests.support.reference import dense
 
@@ -167,6 +168,7 @@ def test_the_edges_gradient_is_a_second_output(cli, edges):
     assert not Path("refused.parquet").exists()
 
 
+@each_decoder
 @pytest.mark.parametrize(("step", "stage"), [("encode", "encode"), ("append", "write"), ("finish", "write")])
 def test_the_stages_count_both_outputs(on_cpu, edges, monkeypatch, step, stage):
     """On a clock that ticks once for each such step."""
@@ -178,6 +180,7 @@ def test_the_stages_count_both_outputs(on_cpu, edges, monkeypatch, step, stage):
     assert on_cpu.report["stages"][stage] == len(set(map(id, outputs))) == 2
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("grad", "cause"),
     [

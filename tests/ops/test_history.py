@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import seqfeat
 from seqfeat.backends.cpu import ordering
 from tests.support import reference
+from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors, write
 from tests.support.history import DAY, EVENTS, HOUR, summed
 from tests.support.reference import HISTORY_REDUCERS, assert_history_matches, dense
@@ -265,6 +266,7 @@ def test_similarity_in_a_keyed_table(cli, keys):
     np.testing.assert_allclose(out["x_sim_mean"], [0.8, 0.6, math.nan], rtol=1e-6)
 
 
+@each_decoder
 def test_only_an_unknown_id_that_is_pooled_is_an_error(on_cpu, table):
     save("events.parquet", {"user": [1] * 3, "t": [5, 2, 1], "item": [77, 1, 88]})
     rows, flags = (

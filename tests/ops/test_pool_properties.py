@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import reference
+from tests.support.decoders import DECODERS, using_decoder
 from tests.support.files import save
 
 TABLE_ROWS = 12
@@ -42,7 +43,8 @@ def check(cli, data, rows, weights, type_, vector_of, width, flags, **options):
         "rows.arrow" if lists is pa.list_view or data.draw(st.booleans()) else "rows.parquet", columns
     )
 
-    out = cli.pool(path, "-c", "x", *reference.EVERY_REDUCER, "--count", "--drop", "w", *flags)
+    with using_decoder(data.draw(st.sampled_from(DECODERS))):
+        out = cli.pool(path, "-c", "x", *reference.EVERY_REDUCER, "--count", "--drop", "w", *flags)
 
     expected = reference.pool(rows, vector_of, width, **options)
     reference.assert_matches(out, "x", expected)
@@ -58,7 +60,7 @@ def table_values(data):
 
 @settings(max_examples=120)
 @given(st.data())
-def test_positional_tables(cli, data):
+def test_positional_tables(on_device, data):
     values = table_values(data)
     np.save("table.npy", values)
     start, type_ = data.draw(
@@ -70,7 +72,7 @@ def test_positional_tables(cli, data):
     flags += [] if padding is None else ["--padding-idx", padding]
     vector_of = dict(enumerate(values, start)).get
     options = {"unknown": unknown, "padding": None if padding is None else start + padding}
-    check(cli, data, rows, weights, type_, vector_of, values.shape[1], flags, **options)
+    check(on_device, data, rows, weights, type_, vector_of, values.shape[1], flags, **options)
 
 
 KEYS = {
@@ -82,7 +84,7 @@ KEYS = {
 
 @settings(max_examples=120)
 @given(st.data())
-def test_keyed_tables(cli, data):
+def test_keyed_tables(on_device, data):
     values, type_ = table_values(data), data.draw(st.sampled_from(list(KEYS)))
     keys = data.draw(st.lists(KEYS[type_], min_size=TABLE_ROWS, max_size=TABLE_ROWS, unique=True))
     vectors = pa.array(values.tolist(), pa.list_(pa.float32()))
@@ -94,7 +96,7 @@ def test_keyed_tables(cli, data):
     flags += [] if padding is None else ["--padding-idx", padding]
     vector_of = dict(zip(keys, values, strict=True)).get
     check(
-        cli,
+        on_device,
         data,
         rows,
         weights,
@@ -109,10 +111,10 @@ def test_keyed_tables(cli, data):
 
 @settings(max_examples=80)
 @given(st.data())
-def test_values(cli, data):
+def test_values(on_device, data):
     width = data.draw(st.sampled_from([1, 2, 11]))
     rows, weights = data.draw(weighted_rows(st.lists(numbers, min_size=width, max_size=width)))
-    check(cli, data, rows, weights, pa.list_(pa.float32()), np.array, width, ["--dim", width])
+    check(on_device, data, rows, weights, pa.list_(pa.float32()), np.array, width, ["--dim", width])
 
 
 @pytest.mark.parametrize("table_rows", [20, 5000], ids=["tiny table", "larger table"])

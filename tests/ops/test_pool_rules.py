@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save
 from tests.support.reference import EVERY_REDUCER, REDUCERS, dense
 
@@ -34,6 +35,7 @@ def test_every_reducer(cli):
     ]
 
 
+@each_decoder
 def test_weights(cli):
     rows = {"x": [[0, 1], [0, 1]], "w": pa.array([[3, -1], [0, 0]], FLOATS)}
     out = cli.pool(rows, "-c", "x", *TABLE, *EVERY_REDUCER, "--weights", "w", "--empty", "nan")
@@ -243,6 +245,7 @@ class TestBadRows:
             cli, good, bad, *flags
         )
 
+    @each_decoder
     @pytest.mark.parametrize(
         ("good", "bad", "flags", "cause"),
         [
@@ -256,6 +259,7 @@ class TestBadRows:
         message = self.message(on_cpu, {"x": good}, {"x": bad}, "-c", "x", *flags)
         assert f"in/part-1.parquet, column 'x', row 5: {cause}" in message
 
+    @each_decoder
     @pytest.mark.parametrize(
         ("weights", "cause"),
         [

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import DATA, save, vectors
 from tests.support.jobs import POOL, A, B, C, job, refused, run, save_job_inputs
 
@@ -15,6 +16,7 @@ def inputs(on_cpu):
     save_job_inputs()
 
 
+@each_decoder
 def test_set_takes_sections_and_bare_lists_and_removes_keys(on_cpu):
     settings = [
         'tables.items.graph={edges="job/edges.parquet"}',
@@ -25,6 +27,7 @@ def test_set_takes_sections_and_bare_lists_and_removes_keys(on_cpu):
     assert out == {"user": [1, 2], "ids_min": [[1, -6], B], "ids_max": [[3, -2], B]}
 
 
+@each_decoder
 def test_set(on_cpu):
     save("other.parquet", {"id": [20, 30], "v": vectors(np.float32([C, A]))})
     settings = [
@@ -37,6 +40,7 @@ def test_set(on_cpu):
     assert out == {"user": [1, 2], "2024_min": [C, A], "2024_max": [C, A], "2024_count": [1, 1]}
 
 
+@each_decoder
 def test_a_folder_with_glob_characters_and_a_file_saved_on_windows(on_cpu):
     text = (
         Path(job(POOL)).read_text().replace("rows.parquet", "row*.parquet").replace("out.parquet", "out.v2/")
@@ -47,6 +51,7 @@ def test_a_folder_with_glob_characters_and_a_file_saved_on_windows(on_cpu):
     assert pq.read_table("[a]/out.v2")["taste"].to_pylist() == [[4, -8], C]
 
 
+@each_decoder
 def test_version_1_keeps_opening(on_cpu):
     """This file is as version 1 was released. It must never be edited."""
     file = DATA / "job_version_1.toml"

@@ -16,6 +16,7 @@ import seqfeat
 from seqfeat.io.targets import lease, neighbours, staging
 from tests.support import partitioned_job
 from tests.support.cli import SEQFEAT
+from tests.support.decoders import each_decoder
 from tests.support.files import DATA, save, snapshot, write
 from tests.support.partitioned_job import FLAGS, PARTS, left_overs, run, save_part, seen
 
@@ -53,6 +54,7 @@ def test_only_new_and_changed_parts_are_computed(cli):
     assert_as_new(cli)
 
 
+@each_decoder
 def test_a_change_that_keeps_size_and_time_is_seen(on_cpu):
     def save_with(value):
         part = save("flat/a.parquet", {"x": [[value]]}, compression="none")
@@ -64,6 +66,7 @@ def test_a_change_that_keeps_size_and_time_is_seen(on_cpu):
     assert pq.read_table("out")["x_sum"].to_pylist() == [2]
 
 
+@each_decoder
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
 def test_a_lost_or_cut_output_is_written_again(on_cpu, harm):
     run(on_cpu, "out")
@@ -72,6 +75,7 @@ def test_a_lost_or_cut_output_is_written_again(on_cpu, harm):
     assert_as_new(on_cpu)
 
 
+@each_decoder
 def test_the_output_of_a_part_that_is_gone_goes_too(on_cpu):
     run(on_cpu, "out")
     Path("in", PARTS[0]).rename("in/day=1/renamed.parquet")
@@ -79,6 +83,7 @@ def test_the_output_of_a_part_that_is_gone_goes_too(on_cpu):
     assert_as_new(on_cpu)
 
 
+@each_decoder
 def test_a_partition_that_the_input_no_longer_has_stays(on_cpu):
     run(on_cpu, "out")
     before = seen("out")
@@ -101,6 +106,7 @@ def one_vector(width):
     return pa.array([[[1.0] * width]], pa.list_(pa.list_(pa.float32(), width)))
 
 
+@each_decoder
 @pytest.mark.parametrize("flags", ["--resume", "--overwrite", "--resume --shard 0/1"])
 @pytest.mark.parametrize(
     ("old", "new", "difference"),
@@ -127,6 +133,7 @@ def test_other_partitions_with_other_columns_draw_a_warning(on_cpu, flags, old, 
     assert night(on_cpu, 1, new, "--resume") == []
 
 
+@each_decoder
 def test_the_warning_names_only_the_partitions_that_differ_and_lasts(on_cpu):
     night(on_cpu, 1, {"id": [1]})
     night(on_cpu, 2, {"id": ["a"]}, "--resume")
@@ -135,6 +142,7 @@ def test_the_warning_names_only_the_partitions_that_differ_and_lasts(on_cpu):
         assert "still holds 'day=2', with other columns" in warning
 
 
+@each_decoder
 def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeypatch):
     night(on_cpu, 1, {})
     finished = []
@@ -145,12 +153,14 @@ def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeyp
     assert finished == [True, True]
 
 
+@each_decoder
 def test_other_layouts_of_the_same_values_draw_no_warning(on_cpu):
     night(on_cpu, 1, {"name": ["a"], "tags": [["b"]]})
     tags = pa.array([["b"]], pa.large_list(pa.large_string()))
     assert night(on_cpu, 2, {"tags": tags, "name": pa.array(["a"], pa.large_string())}, "--resume") == []
 
 
+@each_decoder
 def test_a_file_that_is_not_parquet_in_another_partition_stops_nothing(on_cpu):
     night(on_cpu, 1, {"id": [1]})
     write("out/day=1/0-notes.txt", "mine")
@@ -159,6 +169,7 @@ def test_a_file_that_is_not_parquet_in_another_partition_stops_nothing(on_cpu):
     assert "'id' is int64 in 'day=1'" in warning
 
 
+@each_decoder
 def test_a_part_that_widens_a_column_has_all_written_again(on_cpu):
     save("flat/a.parquet", {"id": pa.array([1], pa.int32()), "x": [[1.0]]})
     on_cpu.ok("flat", "-o", "out", "-c", "x")
@@ -168,6 +179,7 @@ def test_a_part_that_widens_a_column_has_all_written_again(on_cpu):
     assert "'id' was int32 in the output and is now int64" in " ".join(on_cpu.stderr.split())
 
 
+@each_decoder
 def test_a_run_that_narrows_a_column_says_so_and_loses_no_value(on_cpu):
     save("days/day=1/a.parquet", {"id": pa.array([1], pa.int32()), "x": [[1.0]]})
     save("days/day=2/a.parquet", {"id": [2**40], "x": [[2.0]]})
@@ -180,6 +192,7 @@ def test_a_run_that_narrows_a_column_says_so_and_loses_no_value(on_cpu):
     assert pq.read_table("out", schema=pa.schema({"id": pa.int64()}))["id"].to_pylist() == [1, 2**40]
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -202,6 +215,7 @@ def test_a_changed_job_is_refused_unless_it_may_overwrite(on_cpu, change, named)
     assert_as_new(on_cpu, *change)
 
 
+@each_decoder
 def test_changed_events_are_refused(on_cpu):
     save("events/a.parquet", {"user": [1], "time": [1], "x": [1.0]})
     flags = ("--events", "events", "--by", "user", "--time", "time", "-c", "x", "--resume")
@@ -210,6 +224,7 @@ def test_changed_events_are_refused(on_cpu):
     assert "'--events' changed" in on_cpu.refuses(2, "rows.parquet", *flags, output="out")
 
 
+@each_decoder
 def test_a_graph_depends_on_all_its_parts(on_cpu):
     save("nodes/a.parquet", {"x": [[1.0]]})
     save("nodes/b.parquet", {"x": [[2.0]]})
@@ -229,6 +244,7 @@ def test_a_graph_depends_on_all_its_parts(on_cpu):
     assert pq.read_table("out")["x_sum"].to_pylist() == [[3], [0]]
 
 
+@each_decoder
 def test_files_that_it_cannot_vouch_for(on_cpu):
     run(on_cpu, "out")
     assert "leaves out" in on_cpu.refuses(2, f"in/{PARTS[0]}", *RESUME, output="out")
@@ -265,6 +281,7 @@ def test_it_needs_files_in_and_a_folder_out(on_cpu, rows, output, cause, flags):
     assert cause in on_cpu.refuses(2, rows, *FLAGS, *flags.split(), output=output)
 
 
+@each_decoder
 def test_a_part_that_changes_while_it_is_read(on_cpu, monkeypatch):
     open_draft = staging.Staging.open
 
@@ -277,6 +294,7 @@ def test_a_part_that_changes_while_it_is_read(on_cpu, monkeypatch):
     assert (f"{PARTS[0]} changed while" in on_cpu.stderr, seen("out")) == (True, {})
 
 
+@each_decoder
 def test_from_a_job_file_and_from_python(on_cpu):
     keys = 'version = 1\ninput = "in"\noutput = "out"\nresume = true\nfsync = true\n'
     write("job.toml", f'{keys}[[features]]\nop = "pool"\ncolumn = "ids"\ntable = "table.npy"\n')
@@ -286,6 +304,7 @@ def test_from_a_job_file_and_from_python(on_cpu):
     assert (report.parts, report.parts_skipped) == (1, 6)
 
 
+@each_decoder
 @pytest.mark.parametrize("output", ["out", "out.parquet"])
 def test_fsync_flushes_each_file_before_its_name_and_then_its_folder(on_cpu, monkeypatch, output):
     flushed = []
@@ -319,6 +338,7 @@ def test_a_second_run_is_refused_until_the_first_has_ended(on_cpu, output):
     assert (first.returncode, pq.read_table(output).num_rows) == (0, 5)
 
 
+@each_decoder
 def test_a_disk_without_locks(on_cpu, monkeypatch):
     def no_locks(*_):
         raise OSError("no locks available")

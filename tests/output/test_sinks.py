@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.decoders import each_decoder
 from tests.support.files import save
 from tests.support.partitioned_job import left_overs
 
@@ -43,6 +44,7 @@ def test_npy(cli):
     assert places == [("x_sum", 0, 2), ("x_count", 2, 1), ("id_sum", 3, 1), ("id_count", 4, 1)]
 
 
+@each_decoder
 def test_npy_does_not_round_a_count(on_cpu):
     message = on_cpu.refuses(
         1, {"x": [[0.0] * 2049]}, "-c", "x", "--count", "--dtype", "float16", output="o.npy"
@@ -96,6 +98,7 @@ def test_two_parts_with_one_output_name(on_cpu):
     assert "both be written to a.parquet" in on_cpu.refuses(2, "in", "-c", "x", output="out")
 
 
+@each_decoder
 @pytest.mark.parametrize("output", ["out.parquet", "out.arrow", "out.npy", "out"])
 def test_an_existing_output_needs_overwrite_and_survives_a_failed_one(on_cpu, output):
     on_cpu.ok(save("in/0.parquet", ROWS).parent, "-o", output, "-c", "x")
@@ -105,6 +108,7 @@ def test_an_existing_output_needs_overwrite_and_survives_a_failed_one(on_cpu, ou
     assert "in/1.parquet" in on_cpu.refuses(1, "in", *OVERWRITE, *flags, output=output)
 
 
+@each_decoder
 def test_overwrite_replaces_only_this_runs_partitions(on_cpu):
     for name in ("day=1/a", "day=1/b", "day=2/a"):
         save(f"old/{name}.parquet", {"x": [1.0]})
@@ -117,6 +121,7 @@ def test_overwrite_replaces_only_this_runs_partitions(on_cpu):
     assert left_overs("out") == []
 
 
+@each_decoder
 def test_overwrite_refuses_what_seqfeat_did_not_write(on_cpu):
     on_cpu.ok(save("rows.parquet", ROWS), "-o", "out", "-c", "x")
     pq.write_table(pq.read_table("out/rows.parquet"), "out/edited.parquet")
@@ -125,6 +130,7 @@ def test_overwrite_refuses_what_seqfeat_did_not_write(on_cpu):
     )
 
 
+@each_decoder
 def test_a_stray_file_above_the_partitions_is_named_as_foreign(on_cpu):
     save("in/day=1/a.parquet", ROWS)
     on_cpu.ok("in", "-o", "out", "-c", "x")
@@ -132,6 +138,7 @@ def test_a_stray_file_above_the_partitions_is_named_as_foreign(on_cpu):
     assert "out/notes.txt was not written by seqfeat" in on_cpu.refuses(2, "in", *OVERWRITE, output="out")
 
 
+@each_decoder
 @pytest.mark.parametrize("order", [1, -1])
 def test_overwrite_refuses_to_mix_layouts(on_cpu, order):
     save("flat/a.parquet", ROWS)
@@ -171,6 +178,7 @@ def test_a_bad_report_path_stops_the_run_before_it_starts(on_cpu, report, status
     assert "Error:" in on_cpu.refuses(status, ROWS, "-c", "x", "--report", report, output="out")
 
 
+@each_decoder
 @pytest.mark.parametrize("output", ["out.parquet", "out"])
 def test_a_full_disk(on_cpu, monkeypatch, output):
     def full(*_):
@@ -180,6 +188,7 @@ def test_a_full_disk(on_cpu, monkeypatch, output):
     assert f"cannot write {output}: No space left" in on_cpu.refuses(1, ROWS, "-c", "x", output=output)
 
 
+@each_decoder
 def test_one_partition_a_night_however_it_is_spelt(on_cpu):
     calls = [("in/day=1", "out"), ("in/day=2/*.parquet", "out"), ("in/day=3/a.parquet", "out/day=3")]
     for day, (rows, output) in enumerate(calls, start=1):
@@ -189,6 +198,7 @@ def test_one_partition_a_night_however_it_is_spelt(on_cpu):
     assert "day=3/a.parquet" in files("out")
 
 
+@each_decoder
 @pytest.mark.parametrize(
     ("output", "warning"),
     [("out.csv", "is a folder"), ("in/out.parquet", "inside the input"), ("in/_out", "")],

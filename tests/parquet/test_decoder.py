@@ -17,6 +17,7 @@ from seqfeat.io.decoding.kernels import kernel
 from seqfeat.io.formats.thrift import varint
 from seqfeat.io.page_types import DICTIONARY_PAGE
 from seqfeat.io.rows import parquet
+from tests.support.decoders import using_decoder
 from tests.support.files import data_kept_outside, save
 
 ROUNDS = int(os.environ.get("SEQFEAT_DAMAGE_ROUNDS", 150))
@@ -25,7 +26,7 @@ NUMBERS = [pa.int64(), pa.uint64(), pa.int32(), pa.uint32(), pa.float32(), pa.fl
 
 @pytest.fixture(autouse=True)
 def taken(on_cpu, monkeypatch):
-    """Files of any size go to the decoder. Lists the rows that it gave."""
+    """Sends files of any size to our decoder, and lists the number of rows in each batch that it gives."""
 
     def take(self, rows, original=column.Column.take):
         array = original(self, rows)
@@ -33,10 +34,9 @@ def taken(on_cpu, monkeypatch):
         return array
 
     counts = []
-    monkeypatch.setattr(parquet, "OWN_DECODER_FILE_BYTES", 0)
-    monkeypatch.setattr(parquet, "OWN_DECODER_BATCH_VALUES", 0)
     monkeypatch.setattr(column.Column, "take", take)
-    return counts
+    with using_decoder("seqfeat"):
+        yield counts
 
 
 def read(path, batch_rows=1000, threaded=False):
@@ -48,8 +48,7 @@ def read(path, batch_rows=1000, threaded=False):
 
 
 def by_pyarrow(path):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parquet, "OWN_DECODER_FILE_BYTES", 2**63)
+    with using_decoder("pyarrow"):
         return read(path)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from seqfeat.io.rows.parquet import ParquetReader
+from tests.support.decoders import each_decoder
 from tests.support.files import save, snapshot
 from tests.support.jobs import POOL, job, refused, run, save_job_inputs
 
@@ -33,6 +34,7 @@ def test_dry_run(on_cpu, no_reading):
     assert "2 rows, about " in on_cpu.stdout
 
 
+@each_decoder
 def test_the_estimate_is_near_the_real_size(on_cpu):
     np.save("job/wide.npy", np.ones((40, 100), np.float32))
     save("job/rows.parquet", {"ids": [[1, 2, 3, 4]] * 1000})

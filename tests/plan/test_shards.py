@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from seqfeat.io.rows import Span
 from seqfeat.stream import shares
 from tests.support import partitioned_job
+from tests.support.decoders import each_decoder
 from tests.support.files import write
 from tests.support.partitioned_job import (
     FLAGS,
@@ -33,9 +34,9 @@ def inputs(on_cpu):
     save_part("in/day=2/part-3.parquet", seed=9, rows=3000)  # large enough to be cut
 
 
-def test_three_at_once(cli):
-    whole = run(cli, "single")
-    flags = [("--shard", f"{n}/3", "--device", cli.device, "--report", f"{n}.json") for n in range(3)]
+def test_three_at_once(on_device):
+    whole = run(on_device, "single")
+    flags = [("--shard", f"{n}/3", "--device", on_device.device, "--report", f"{n}.json") for n in range(3)]
     assert list(map(ended, [start("out", *own) for own in flags])) == [(0, "")] * 3
     assert (rows_of("out").equals(rows_of("single")), is_finished("out"), left_overs("out")) == (
         True,
@@ -49,6 +50,7 @@ def test_three_at_once(cli):
     assert max(report["rows"] for report in reports) <= 1.5 * whole["rows"] / 3
 
 
+@each_decoder
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_success_appears_with_the_last(on_cpu, order):
     for done, share in enumerate(order, start=1):
@@ -59,6 +61,7 @@ def test_success_appears_with_the_last(on_cpu, order):
     assert run(on_cpu, "out", "--shard", "0/3", "--resume")["parts"] == 0
 
 
+@each_decoder
 def test_other_readers_pass_over_the_record_and_unfinished_files(on_cpu):
     polars, duckdb = pytest.importorskip("polars"), pytest.importorskip("duckdb")
     run(on_cpu, "single")
@@ -74,6 +77,7 @@ def test_other_readers_pass_over_the_record_and_unfinished_files(on_cpu):
     assert duckdb.sql("select row from 'out/**/*.parquet'").fetchall() == [(row,) for row in rows]
 
 
+@each_decoder
 def test_more_shards_than_row_groups(on_cpu):
     rows = save_part("small.parquet", seed=1, rows=150)
     run(on_cpu, "single", rows=rows)
@@ -85,6 +89,7 @@ def test_more_shards_than_row_groups(on_cpu):
     )
 
 
+@each_decoder
 def test_an_old_output_stays_whole_until_the_last_shard_replaces_it(on_cpu):
     run(on_cpu, "out")
     old = seen("out")
@@ -96,6 +101,7 @@ def test_an_old_output_stays_whole_until_the_last_shard_replaces_it(on_cpu):
     assert (rows_of("out").equals(rows_of("single")), left_overs("out")) == (True, [])
 
 
+@each_decoder
 @pytest.mark.parametrize("ways", [1, 2, 4])
 def test_another_number_of_shards_goes_on_without_doubling_a_row(on_cpu, ways):
     run(on_cpu, "single")
@@ -110,6 +116,7 @@ def test_another_number_of_shards_goes_on_without_doubling_a_row(on_cpu, ways):
     )
 
 
+@each_decoder
 def test_the_next_night(on_cpu):
     for share in range(3):
         run(on_cpu, "out", "--shard", f"{share}/3", "--resume")
@@ -119,11 +126,13 @@ def test_the_next_night(on_cpu):
     assert (rows_of("out").equals(rows_of("single")), is_finished("out")) == (True, True)
 
 
+@each_decoder
 def test_a_shard_of_another_job_is_refused(on_cpu):
     run(on_cpu, "out", "--shard", "0/2")
     assert "'--last' changed" in on_cpu.refuses(2, "in", *FLAGS, "--shard", "1/2", "--last", 3, output="out")
 
 
+@each_decoder
 @pytest.mark.parametrize(
     "change", [lambda: save_part("in/day=3/a.parquet", 7, 9000), lambda: partitioned_job.save_table(1)]
 )

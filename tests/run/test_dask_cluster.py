@@ -71,9 +71,9 @@ def assert_as_single():
     )
 
 
-def test_a_local_cluster(cli):
-    single = run(cli, "single")
-    flags = ("--cluster", "local", "--workers", 2, "--device", cli.device, "--report", "cluster.json")
+def test_a_local_cluster(on_device):
+    single = run(on_device, "single")
+    flags = ("--cluster", "local", "--workers", 2, "--device", on_device.device, "--report", "cluster.json")
     assert ended(start("out", *flags)) == (0, "")
     assert_as_single()
     report = json.loads(Path("cluster.json").read_text())

@@ -8,6 +8,7 @@ import pytest
 
 from seqfeat.bundled import bundled
 from seqfeat.io.rows.parquet import ParquetReader
+from tests.support.decoders import each_decoder
 from tests.support.files import save
 from tests.support.jobs import HEAD, POOL, A, B, C, job, run, save_job_inputs
 
@@ -42,6 +43,7 @@ def test_the_sample_job_equals_its_single_commands(cli):
     assert cli.output("run", SAMPLES / "job.toml", "--memory", "4KB", "--threads", 3) == out
 
 
+@each_decoder
 def test_the_input_is_read_once(on_cpu, monkeypatch):
     reads, read = [], ParquetReader._read
     monkeypatch.setattr(
@@ -84,6 +86,7 @@ def test_results_of_every_shape_feed_later_features(cli):
     }
 
 
+@each_decoder
 def test_a_glob_takes_results_only_where_it_matches_no_input(on_cpu):
     file = job(
         *({"op": "pool", "column": glob, "reduce": "max"} for glob in ("w*", "*_max")),
@@ -122,6 +125,7 @@ def test_a_bipartite_table_has_the_receivers_keys(cli):
     ]
 
 
+@each_decoder
 def test_a_feature_may_name_a_file_or_change_its_tables_keys(on_cpu):
     file = job(
         {"op": "pool", "name": "a", "column": "ids", "table": "items.parquet", "key": "id"},
