@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from seqfeat.errors import SeqfeatError
 from seqfeat.table import Table
 from tests.support.files import save
 
-KERNELS = [b"pool_segments", b"pool_segments_staged", b"pool_pieces", b"join_pieces"]
+KERNELS = {"pool_segments", "pool_segments_staged", "pool_pieces", "join_pieces"}
 DECAY = Decay(np.array([0]), np.array([0]), np.array([1.0]), 1.0)
 
 
@@ -29,6 +30,11 @@ def compile_source():
     from seqfeat.backends.cuda.compiler import compile_source
 
     return compile_source
+
+
+def kernels_in(binary):
+    """Returns the whole name of each kernel in a compiled binary, in which each has a section of code."""
+    return {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
 
 
 def call(
@@ -72,7 +78,7 @@ def with_slot(reduction, dtype, **fields):
 def test_the_pooling_kernels_compile(compile_source, described, architecture):
     binary = compile_source("pool.cu", tuning.definitions(described), architecture)
     assert binary.startswith(b"\x7fELF")
-    assert all(name in binary for name in KERNELS)
+    assert kernels_in(binary) >= KERNELS
 
 
 def test_the_other_kernels_compile(compile_source):
@@ -82,19 +88,21 @@ def test_the_other_kernels_compile(compile_source):
         "combine.cu",
         "compare.cu",
     }
-    assert all(name in compile_source("key_index.cu", {}, 90) for name in (b"insert_keys", b"find_keys"))
+    assert kernels_in(compile_source("key_index.cu", {}, 90)) >= {"insert_keys", "find_keys"}
 
     from seqfeat.backends.cuda.combine import definitions
 
     for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
-        assert b"combine" in compile_source("combine.cu", definitions(*case.split()), 90)
+        assert "combine" in kernels_in(compile_source("combine.cu", definitions(*case.split()), 90))
 
 
 @pytest.mark.parametrize("values", [None, np.zeros((1, 8), BFLOAT16), np.zeros((1, 3))])
 def test_the_comparing_kernel_compiles(compile_source, values):
     slot = Slot(np.array([0]), np.array([1]), np.array([0]), np.ones(1), decay=DECAY)
     comparison = Comparison(slot, np.array([0]), None if values is None else Table("t", values))
-    assert b"compare" in compile_source("compare.cu", tuning.comparison_definitions(comparison), 90)
+    assert "compare" in kernels_in(
+        compile_source("compare.cu", tuning.comparison_definitions(comparison), 90)
+    )
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):

@@ -81,5 +81,30 @@ def test_what_inspect_prints_is_documented(beside_samples, on_cpu):
     assert [field for field in re.findall(r'"(\w+)":', on_cpu.stdout) if f"`{field}`" not in page] == []
 
 
-def test_each_command_says_what_the_list_of_commands_does():
-    assert [name for name, (_, summary) in COMMANDS.items() if not load(name).help.startswith(summary)] == []
+# These words tell the commands apart. They are written out here because the program may build a command's
+# help and its line in the list from one string, so comparing those two alone would prove nothing.
+PURPOSES = {
+    "pool": "pool each row",
+    "embed": "look up",
+    "arith": "subtract",
+    "graph": "along edges",
+    "embed-grad": "gradient of embed",
+    "graph-grad": "graph hop",
+    "run": "job file",
+    "inspect": "columns",
+    "demo": "bundled",
+    "doctor": "devices",
+}
+
+
+def test_each_command_says_what_the_list_of_commands_does(on_cpu):
+    assert on_cpu.run("--help") == 0
+    entries = re.split(r"\n  (?=\S)", on_cpu.stdout.partition("Commands:")[2])[1:]
+    listed = {name: " ".join(words) for name, *words in map(str.split, entries)}
+    assert listed.keys() == PURPOSES.keys()
+    for name, summary in listed.items():
+        assert PURPOSES[name] in summary.lower()
+        assert on_cpu.run(name, "--help") == 0
+        usage, description, *_ = on_cpu.stdout.split("\n\n")
+        assert usage.split()[:3] == ["Usage:", "seqfeat", name]
+        assert " ".join(description.split()) == summary

@@ -171,11 +171,19 @@ def test_an_input_is_never_overwritten(on_cpu, output):
 
 
 @pytest.mark.parametrize(
-    ("report", "status"),
-    [("rows.parquet", 2), ("out", 2), (".", 2), ("out/r.json", 2), ("rows.parquet/r.json", 1)],
+    ("report", "status", "cause"),
+    [
+        ("rows.parquet", 2, "input"),
+        ("out", 2, "same file"),
+        (".", 2, "name a file"),
+        ("out/r.json", 2, "_r.json"),
+        ("rows.parquet/r.json", 1, "cannot write"),
+    ],
 )
-def test_a_bad_report_path_stops_the_run_before_it_starts(on_cpu, report, status):
-    assert "Error:" in on_cpu.refuses(status, ROWS, "-c", "x", "--report", report, output="out")
+def test_a_bad_report_path_stops_the_run_before_it_starts(on_cpu, report, status, cause):
+    message = on_cpu.refuses(status, ROWS, "-c", "x", "--report", report, output="out")
+    assert "Error:" in message
+    assert cause in message
 
 
 @each_decoder

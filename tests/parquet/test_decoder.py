@@ -19,6 +19,7 @@ from seqfeat.io.page_types import DICTIONARY_PAGE
 from seqfeat.io.rows import parquet
 from tests.support.decoders import using_decoder
 from tests.support.files import data_kept_outside, save
+from tests.support.forms import FORMS
 
 ROUNDS = int(os.environ.get("SEQFEAT_DAMAGE_ROUNDS", 150))
 NUMBERS = [pa.int64(), pa.uint64(), pa.int32(), pa.uint32(), pa.float32(), pa.float64()]
@@ -155,7 +156,8 @@ def test_other_writers(taken, writer):
 
 @pytest.mark.parametrize("folder", ["forms", "parquet-testing", "real"])
 def test_files_from_elsewhere(taken, folder):
-    for path in sorted(data_kept_outside(folder).rglob("*.parquet")):
+    root = FORMS if folder == "forms" else data_kept_outside(folder)
+    for path in sorted(root.rglob("*.parquet")):
         assert_agrees(path)
     assert taken
 
