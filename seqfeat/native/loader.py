@@ -16,7 +16,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from seqfeat.arrays import Array
-from seqfeat.native.cache import Loaded, cached_binary, digest
+from seqfeat.native.cache import Loaded, cached_binary
+from seqfeat.native.sources import hash_python_sources
 
 _ENTRY = "seqfeat_kernel"
 
@@ -49,7 +50,7 @@ def kernel(package: str, module: str, builder: str, *variant: Hashable) -> Kerne
     """The kernel that `package.module.builder(*variant)` defines."""
     key = (f"{package}.{module}", builder, variant)
     return _loaded.get(
-        key, lambda: Kernel(cached_binary((key, _environment(package)), lambda: _compile(*key)))
+        key, lambda: Kernel(cached_binary((key, _environment(key[0])), lambda: _compile(*key)))
     )
 
 
@@ -67,12 +68,10 @@ def has_half_instructions() -> bool:
 
 
 @functools.cache
-def _environment(package: str) -> tuple[str, ...]:
-    """Kernels may use what lies in this folder, in their own, and in the two above theirs."""
-    own = Path(importlib.import_module(package).__path__[0])
-    folders = (Path(__file__).parent, own, own.parent, own.parent.parent)
-    sources = digest(file for folder in folders for file in folder.glob("*.py"))
-    return (sources, llvmlite.__version__, llvm.get_process_triple(), *processor())
+def _environment(module: str) -> tuple[str, ...]:
+    """Return all that the machine code of a kernel in `module` depends on, beside its variant."""
+    sources = [hash_python_sources(Path(__file__).parents[2], name) for name in (module, __name__)]
+    return (*sources, llvmlite.__version__, llvm.get_process_triple(), *processor())
 
 
 def _target_machine() -> Any:

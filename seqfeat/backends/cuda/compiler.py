@@ -12,7 +12,8 @@ from cupy.cuda import nvrtc
 
 from seqfeat.bundled import bundled
 from seqfeat.errors import SeqfeatError
-from seqfeat.native.cache import cached_binary, digest
+from seqfeat.native.cache import cached_binary
+from seqfeat.native.sources import hash_cuda_sources
 
 Definitions = Mapping[str, str | int]
 
@@ -55,13 +56,13 @@ def compile_source(name: str, definitions: Definitions, architecture: int) -> by
 
 def load_module(name: str, definitions: Definitions, architecture: int) -> cupy.cuda.Module:
     """Onto the current device."""
-    key = (name, dict(definitions), architecture, _environment())
+    key = (name, dict(definitions), architecture, _environment(name))
     module = cupy.cuda.Module()
     module.load(cached_binary(key, lambda: compile_source(name, definitions, architecture)))
     return module
 
 
 @functools.cache
-def _environment() -> tuple[object, ...]:
-    sources = digest(bundled("kernels").glob("*.cu*"))
+def _environment(name: str) -> tuple[object, ...]:
+    sources = hash_cuda_sources(bundled("kernels"), name)
     return (sources, cupy.__version__, cupy.cuda.driver.get_build_version())
