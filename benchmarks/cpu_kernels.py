@@ -10,14 +10,14 @@ import torch
 from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
 from benchmarks.timing import machine
 from seqfeat.backends import devices
-from seqfeat.backends.interface import Reduction, Slot
+from seqfeat.backends.interface import Reduction, Segments
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.machine import available_threads
-from seqfeat.table import Table
 
 REPEATS = 9
 
 
-def milliseconds(table: Table, slot: Slot, threads: int) -> tuple[float, float]:
+def milliseconds(table: EmbeddingTable, slot: Segments, threads: int) -> tuple[float, float]:
     """Ours and PyTorch's, in turns. Both allocate their results."""
     pooler, reduction = devices.start_cpu(threads).pooler(table), Reduction(("sum",), table.values.dtype.name)
     ids, values, starts = map(torch.from_numpy, (slot.entries, table.values, slot.starts))

@@ -11,15 +11,15 @@ import torch
 
 from benchmarks import workloads
 from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
-from seqfeat.backends.cuda.card import card
-from seqfeat.backends.cuda.pool import CudaPooler
-from seqfeat.backends.interface import Reduction, Slot
-from seqfeat.backends.launch import Call
-from seqfeat.table import Table
+from seqfeat.backends.cuda.device import cuda_device
+from seqfeat.backends.cuda.reduce import CudaPooler
+from seqfeat.backends.interface import Reduction, Segments
+from seqfeat.backends.launch import PoolLaunch
+from seqfeat.data.table import EmbeddingTable
 
 REPEATS = 15
 STREAMED = "4M x 128, float32"  # with uniform ids, no cache helps it
-SLOTS, SLOT_ROWS, SLOT_WIDTH, MOST_SLOT_IDS = 300, 4096, 11, 5  # about one chunk
+SLOTS, SLOT_ROWS, SLOT_WIDTH, MAX_SLOT_IDS = 300, 4096, 11, 5  # about one chunk
 
 
 def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.null) -> float:
@@ -34,21 +34,21 @@ def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.nu
 
 
 def time_seqfeat(
-    pooler: CudaPooler, table: Table, slots: Sequence[Slot], cvm: bool = False
+    pooler: CudaPooler, table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False
 ) -> tuple[float, Any]:
-    call = Call(Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm), slots, table)
+    call = PoolLaunch(Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm), slots, table)
     outputs: list[Any] = [
         np.empty(call.result_shape, table.values.dtype),
         np.empty(call.tally_shape, np.int64),
     ]
-    with card(0, None).channels.borrow() as channel:
+    with cuda_device(0, None).channels.borrow() as channel:
         launch, awaited = pooler.send(channel, call, outputs)
         time = milliseconds(launch, channel.stream)
         channel.receive(awaited)
     return time, outputs[0][0]
 
 
-def race(table: Table, slots: Sequence[Slot], cvm: bool = False) -> tuple[float, float]:
+def race(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) -> tuple[float, float]:
     values = torch.from_numpy(table.values).cuda()
     bags = [[torch.from_numpy(array).cuda() for array in (slot.entries, slot.starts)] for slot in slots]
 
@@ -62,7 +62,7 @@ def race(table: Table, slots: Sequence[Slot], cvm: bool = False) -> tuple[float,
     def loop() -> list[Any]:
         return [pool(*bag) for bag in bags]
 
-    ours, found = time_seqfeat(CudaPooler(card(0, None), table), table, slots, cvm)
+    ours, found = time_seqfeat(CudaPooler(cuda_device(0, None), table), table, slots, cvm)
     check_close(table.name, found, torch.stack(loop()).cpu())
     return ours, milliseconds(loop)
 
@@ -74,17 +74,19 @@ def copied_bytes_per_millisecond() -> float:
     return float(2 * source.nbytes / milliseconds(lambda: target.copy_(source)))
 
 
-def many_slots() -> tuple[Table, list[Slot]]:
+def many_slots() -> tuple[EmbeddingTable, list[Segments]]:
     rng, slots = np.random.default_rng(0), []
     for _ in range(SLOTS):
-        ends = np.cumsum(lengths := rng.integers(MOST_SLOT_IDS + 1, size=SLOT_ROWS))
-        slots.append(Slot(ends - lengths, ends, workloads.skewed_ids(rng, ends[-1])))
-    return Table("slots", rng.random((workloads.VOCABULARY, SLOT_WIDTH), np.float32)), slots
+        ends = np.cumsum(lengths := rng.integers(MAX_SLOT_IDS + 1, size=SLOT_ROWS))
+        slots.append(Segments(ends - lengths, ends, workloads.skewed_ids(rng, ends[-1])))
+    return EmbeddingTable("slots", rng.random((workloads.VOCABULARY, SLOT_WIDTH), np.float32)), slots
 
 
 @click.command(help=__doc__)
 def main() -> None:
-    click.echo(f"\n{ROWS:,} sums; {card(0, None).model}; PyTorch {torch.__version__}; median of {REPEATS}\n")
+    click.echo(
+        f"\n{ROWS:,} sums; {cuda_device(0, None).model}; PyTorch {torch.__version__}; median of {REPEATS}\n"
+    )
     times, moved = {}, {}
     for table, slots in cases():
         times[table.name] = {ids: race(table, [slot]) for ids, slot in slots.items()}

@@ -12,16 +12,16 @@ import torch
 from benchmarks.gpu_kernels import REPEATS, milliseconds, time_seqfeat
 from benchmarks.workloads import EDGES, NODE_WIDTH, NODES, graph_edges
 from seqfeat.backends import devices
-from seqfeat.backends.cuda.card import card
-from seqfeat.backends.cuda.pool import CudaPooler
-from seqfeat.backends.interface import Slot
+from seqfeat.backends.cuda.device import cuda_device
+from seqfeat.backends.cuda.reduce import CudaPooler
+from seqfeat.backends.interface import Segments
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.ops.grouping import Groups
-from seqfeat.table import Table
 
 GATHER_STEPS = 5  # all messages at once would take 26 GB
 
 
-def time_cusparse(x: Any, slot: Slot, weights: Any) -> tuple[float, Any]:
+def time_cusparse(x: Any, slot: Segments, weights: Any) -> tuple[float, Any]:
     """PyTorch's CSR product is cuSPARSE's SpMM. This is the faster of its two index types."""
     offsets, senders = torch.as_tensor(np.append(slot.starts, EDGES)).cuda(), torch.as_tensor(slot.entries)
     out, times = torch.empty_like(x), []
@@ -55,8 +55,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Sparse")  # PyTorch's notes about its CSR tensors
     backend, rng = devices.start_cuda("cuda"), np.random.default_rng(0)
     # Small integers add up exactly in any order, so the results can be compared to the bit.
-    table = Table("nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32))
-    pooler, x = CudaPooler(card(0, None), table), torch.as_tensor(table.values)
+    table = EmbeddingTable(
+        "nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32)
+    )
+    pooler, x = CudaPooler(cuda_device(0, None), table), torch.as_tensor(table.values)
     click.echo(f"\n{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
     click.echo(
         "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"
@@ -65,7 +67,7 @@ def main() -> None:
         senders, receivers = map(cupy.asarray, graph_edges(rng, has_hubs))
         weights = cupy.asarray(rng.integers(1, 1 + 2**is_weighted, EDGES, np.int8), np.float32)
         order, offsets = Groups.of(backend, receivers, NODES)
-        slot = Slot(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
+        slot = Segments(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
         ours, (got,) = time_seqfeat(pooler, table, [slot])
         ends = map(torch.as_tensor, (senders, receivers))
         peers = [

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
-from seqfeat.backends.interface import Slot
-from seqfeat.table import Table
+from seqfeat.backends.interface import Segments
+from seqfeat.data.table import EmbeddingTable
 
 ROWS = 1 << 20
 
 
-def cases() -> Iterator[tuple[Table, dict[str, Slot]]]:
+def cases() -> Iterator[tuple[EmbeddingTable, dict[str, Segments]]]:
     rng = np.random.default_rng(0)
     offsets = workloads.offsets(rng, ROWS)
 
-    def slot(ids: Any) -> Slot:
-        return Slot(offsets[:-1], offsets[1:], ids)
+    def slot(ids: Any) -> Segments:
+        return Segments(offsets[:-1], offsets[1:], ids)
 
     skewed = slot(workloads.skewed_ids(rng, offsets[-1]))
     uniform = slot(rng.integers(workloads.VOCABULARY, size=offsets[-1]))
@@ -30,8 +30,8 @@ def cases() -> Iterator[tuple[Table, dict[str, Slot]]]:
         )
         for dtype in ("float32", "float16"):
             values = drawn.to(getattr(torch, dtype)).cpu().numpy().copy()
-            yield Table(f"4M x {width}, {dtype}", values), {"skewed": skewed, "uniform": uniform}
-    small = Table("64 x 16, float32", rng.standard_normal((64, 16), np.float32))
+            yield EmbeddingTable(f"4M x {width}, {dtype}", values), {"skewed": skewed, "uniform": uniform}
+    small = EmbeddingTable("64 x 16, float32", rng.standard_normal((64, 16), np.float32))
     yield small, {"uniform": slot(uniform.entries % 64)}
 
 

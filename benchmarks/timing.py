@@ -31,7 +31,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 
 _IMPORTS = """
 import contextlib, importlib
-for name in "numba cupy pyarrow.parquet seqfeat.job.run pandas polars duckdb torch torch_geometric".split():
+for name in "numba cupy pyarrow.parquet seqfeat.run.job pandas polars duckdb torch torch_geometric".split():
     with contextlib.suppress(ImportError):
         importlib.import_module(name)
 """

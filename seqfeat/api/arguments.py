@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import (
+from seqfeat.data.arrays import (
     BFLOAT16,
     Array,
-    computable,
     contiguous,
-    flags,
     is_number,
     is_text,
     leaf_type,
     map_leaves,
-    plain,
+    plain_array,
     to_arrow,
+    to_arrow_bool,
     wide_integers,
+    widen_bfloat16,
 )
+from seqfeat.data.ragged import Lists
 from seqfeat.errors import DataError, RowError, UsageError
-from seqfeat.io.edges import End
-from seqfeat.io.rows import Rows
-from seqfeat.io.rows.memory import bare_rows
-from seqfeat.io.views import View
-from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
-from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ragged import Lists
+from seqfeat.formats.memory import bare_rows
+from seqfeat.inputs.columns.reader import ColumnReader
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.edges.open import Endpoints
+from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
+from seqfeat.ops.columns import Batch, BoundColumn, Scope
 
 _OWNER = "the call"
 
@@ -47,9 +47,9 @@ def converted(name: str, data: Any) -> Any:
         )
     try:
         if isinstance(data, pa.Array | pa.ChunkedArray):
-            return plain(data)
+            return plain_array(data)
         if hasattr(data, "__arrow_c_stream__"):
-            return plain(pa.chunked_array(data))
+            return plain_array(pa.chunked_array(data))
         if isinstance(data, np.ma.MaskedArray):
             return pa.array(data.tolist(), _arrow_type(data.dtype, data.shape[1:]))
         if not is_cupy(data) and not hasattr(data, "__array__"):
@@ -78,8 +78,8 @@ def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
     if isinstance(array, pa.Array) and pa.types.is_temporal(leaf_type(array.type)):
         array = _exact_times(name, data, array)
     if not isinstance(array, pa.Array):
-        numbers = computable(array)
-        flat = flags(numbers.ravel()) if numbers.dtype == np.bool_ else to_arrow(numbers)
+        numbers = widen_bfloat16(array)
+        flat = to_arrow_bool(numbers.ravel()) if numbers.dtype == np.bool_ else to_arrow(numbers)
         array = _nested(flat, array.shape)
     if offsets is None:
         return array
@@ -129,7 +129,7 @@ def _arrow_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> pa.DataType:
 
 
 class _Arguments(Scope):
-    def place_of(self, column: Column) -> str:
+    def place_of(self, column: BoundColumn) -> str:
         return f"the argument {column.name!r}"
 
 
@@ -150,9 +150,9 @@ class Columns:
                 "the rows differ: " + ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
             )
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
-        self.scope = _Arguments(Rows.of(_OWNER, batch))
-        self.scope.computed = {name: Column((name,), type_) for name, (type_, _) in held.items()}
-        self.frame = Frame(batch, computed={name: values for name, (_, values) in held.items()})
+        self.scope = _Arguments(Dataset.of(_OWNER, batch))
+        self.scope.computed = {name: BoundColumn((name,), type_) for name, (type_, _) in held.items()}
+        self.frame = Batch(batch, computed={name: values for name, (_, values) in held.items()})
 
 
 def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Array | Lists]:
@@ -190,31 +190,31 @@ def as_tensors(name: str, data: Any) -> Array:
     if not is_number(leaf_type(array.type)):
         remedy = " For a data frame, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
         raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
-    rows = Rows.of(_OWNER, pa.record_batch({name: array}))
-    column = NumberColumn(rows, View.whole(rows, name), "it is null.", width_if_empty=1)
+    rows = Dataset.of(_OWNER, pa.record_batch({name: array}))
+    column = NumberColumn(rows, ColumnReader.whole(rows, name), "it is null.", width_if_empty=1)
     read_whole(rows, [column])
     return column.matrix.reshape(len(array), *column.shape)
 
 
-def as_ids(name: str, data: Any) -> tuple[End, pa.DataType]:
+def as_ids(name: str, data: Any) -> tuple[Endpoints, pa.DataType]:
     """One id for each row, and their type."""
     array = converted(name, data)
     is_arrow = isinstance(array, pa.Array)
     type_ = array.type if is_arrow else _arrow_type(array.dtype, array.shape[1:])
     if len(array) == 0 and not is_text(type_):
-        return End(np.zeros(0, np.int64)), pa.null()
+        return Endpoints(np.zeros(0, np.int64)), pa.null()
     if not (pa.types.is_integer(type_) or is_text(type_) or pa.types.is_null(type_)):
         raise DataError(f"{name} is {type_}, but must hold one id in each row: an integer or a string.")
     if not is_arrow:
-        return End(wide_integers(array)), type_
-    rows = Rows.of(_OWNER, pa.record_batch({name: array}))
-    column = IdColumn(rows, View.whole(rows, name), if_null=None)
+        return Endpoints(wide_integers(array)), type_
+    rows = Dataset.of(_OWNER, pa.record_batch({name: array}))
+    column = IdColumn(rows, ColumnReader.whole(rows, name), if_null=None)
     read_whole(rows, [column])
-    return End(column.ids(), column.nulls), type_
+    return Endpoints(column.ids(), column.nulls), type_
 
 
 @contextmanager
-def blaming_arguments() -> Iterator[None]:
+def map_errors_to_arguments() -> Iterator[None]:
     try:
         yield
     except RowError as error:

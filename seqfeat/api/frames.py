@@ -4,13 +4,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqfeat.arrays import is_list
+from seqfeat.data.arrays import is_list
 from seqfeat.errors import DataError, UsageError
-from seqfeat.io.rows import Rows
-from seqfeat.io.text.options import TextOptions
+from seqfeat.formats.text.options import TextOptions
+from seqfeat.inputs.dataset import Dataset
 
 
-def as_rows(frame: Any, options: TextOptions) -> Rows:
+def as_rows(frame: Any, options: TextOptions) -> Dataset:
     if not hasattr(frame, "__arrow_c_stream__"):
         raise UsageError(
             f"transform takes an Arrow batch or table, or a data frame, not {type(frame).__name__}."
@@ -21,7 +21,7 @@ def as_rows(frame: Any, options: TextOptions) -> Rows:
         raise DataError(
             f"the batch cannot be made an Arrow table: {' '.join(map(str, error.args))}"
         ) from error
-    return Rows.of("the batch", table, options)
+    return Dataset.of("the batch", table, options)
 
 
 def _as_table(frame: Any) -> pa.Table:

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.api.arguments import as_ids, as_tensors, converted
-from seqfeat.api.calls import call
+from seqfeat.api.call import call
 from seqfeat.api.sequences import FloatType
 from seqfeat.api.table import Table, as_table
 from seqfeat.errors import DataError
-from seqfeat.io.edges import Edges, OpenEdges
-from seqfeat.io.rows.memory import bare_rows
-from seqfeat.io.tables import OpenTable
-from seqfeat.io.tables.arrays import as_matrix
-from seqfeat.ops.columns import Frame
+from seqfeat.formats.memory import bare_rows
+from seqfeat.inputs.edges.open import Edges, EdgeSource
+from seqfeat.inputs.tables.arrays import as_matrix
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.columns import Batch
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad
 from seqfeat.ops.graph.sources import Sources, numbered_receivers
@@ -124,14 +124,14 @@ class _Given:
         self.arrays = [model, edges.senders.ids, edges.receivers.ids, edges.values]
 
     def call(self, feature: Feature, rows: int, device: str) -> list[Any]:
-        results = call(feature, Frame(bare_rows(rows)), self.arrays, device)
+        results = call(feature, Batch(bare_rows(rows)), self.arrays, device)
         if not isinstance(self.arrays[0], pa.Array):
             for index in range(len(feature.results)):
                 results[index] = results[index].reshape(rows, *self._shape)
         return results
 
 
-def _edges(src: Any, dst: Any, edge_value: Any, nodes: OpenTable, receivers: OpenTable) -> OpenEdges:
+def _edges(src: Any, dst: Any, edge_value: Any, nodes: TableInfo, receivers: TableInfo) -> EdgeSource:
     (senders, sender_type), (targets, target_type) = as_ids("src", src), as_ids("dst", dst)
     nodes.check_ids("src", sender_type)
     receivers.check_ids("dst", target_type)
@@ -140,7 +140,7 @@ def _edges(src: Any, dst: Any, edge_value: Any, nodes: OpenTable, receivers: Ope
     if len(set(lengths)) > 1:
         raise DataError(f"src, dst and any edge_value must be equally long, and their lengths are {lengths}.")
     matrix = None if values is None else as_matrix(values)
-    return OpenEdges(
+    return EdgeSource(
         name=_EDGES,
         length=lengths[0],
         columns=("src", "dst"),

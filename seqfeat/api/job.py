@@ -13,8 +13,8 @@ from seqfeat.options.job import parse_job
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from seqfeat.job.features import Opened
-    from seqfeat.job.report import Report
+    from seqfeat.plan.features import ResourceCache
+    from seqfeat.run.report import Report
 
 
 class DryRun(NamedTuple):
@@ -30,7 +30,7 @@ class Job:
     def __init__(self, keys: Mapping[str, Any]) -> None:
         """`keys` are those of a job file. Its paths are relative to the current folder."""
         self._spec = parse_job(keys)
-        self._opened: Opened | None = None
+        self._opened: ResourceCache | None = None
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
@@ -52,7 +52,7 @@ class Job:
     def run(self, progress: Callable[[int, int | None], None] | None = None) -> "Report":
         """Writes the output. `progress` is told the rows done, and the rows in all where that is known."""
         started = time.perf_counter()
-        from seqfeat.job.run import run_job
+        from seqfeat.run.job import run_job
 
         report = run_job(self._spec, progress or (lambda done, total: None), started)
         warn(report.warnings)
@@ -60,12 +60,12 @@ class Job:
 
     def dry_run(self) -> DryRun:
         """Checks the job against its files' schemas, and describes the output. Writes nothing."""
-        from seqfeat.job import outputs
-        from seqfeat.job.features import Opened
-        from seqfeat.job.plan import Plan
+        from seqfeat.plan import outputs
+        from seqfeat.plan.features import ResourceCache
+        from seqfeat.plan.plan import Plan
 
         outputs.refuse_unsupported(self._spec)
-        plan = Plan(self._spec, Opened())
+        plan = Plan(self._spec, ResourceCache())
         if self._spec.run.output not in (None, "-"):
             outputs.main_output(self._spec, plan, self._spec.run.share[1]).check()
         for output in outputs.side_outputs(self._spec, plan):
@@ -81,14 +81,14 @@ class Job:
         Tables and events are read at the first call, and stay on the device for later ones.
         """
         from seqfeat.api.frames import as_rows, shaped_like
-        from seqfeat.job.features import Opened
-        from seqfeat.job.plan import rows_options
-        from seqfeat.job.run import transform
+        from seqfeat.plan.features import ResourceCache
+        from seqfeat.plan.plan import rows_options
+        from seqfeat.run.job import transform
 
         if any(getattr(feature.options, "edge_grad", None) for feature in self._spec.features):
             raise UsageError("transform gives one table, and edge_grad would be a second. Use run.")
         in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
-        self._opened = self._opened or Opened()
+        self._opened = self._opened or ResourceCache()
         table, report = transform(in_memory, self._opened, as_rows(batch, rows_options(in_memory.run)))
         warn(report.warnings)
         return shaped_like(batch, table, len(report.results) if lists else 0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from seqfeat.api.arguments import Columns, converted
-from seqfeat.api.calls import call
+from seqfeat.api.call import call
 from seqfeat.api.history import key_parts, rows_and_events
 from seqfeat.api.table import Table, for_lookup
 from seqfeat.errors import UsageError
@@ -13,7 +13,7 @@ from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.history.feature import HistoryPool
-from seqfeat.ops.lookup import Vectors
+from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
 from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
@@ -150,6 +150,6 @@ def arith(
     return _call(Arith(options, columns.scope), columns, None, device)[0]
 
 
-def _call(feature: Feature, columns: Columns, table: Vectors | None, device: str) -> list[Any]:
+def _call(feature: Feature, columns: Columns, table: SharedTable | None, device: str) -> list[Any]:
     arrays = [*columns.arrays.values(), *([table.header.loaded.values] if table else [])]
     return call(feature, columns.frame, arrays, device)

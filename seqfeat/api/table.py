@@ -8,13 +8,15 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from seqfeat.api.arguments import as_ids, as_tensors, is_cupy
-from seqfeat.arrays import Texts
+from seqfeat.data.arrays import Texts
+from seqfeat.data.table import EmbeddingTable as Stored
 from seqfeat.errors import DataError, UsageError, warn
-from seqfeat.io.tables import FOR_GRAPH, OpenTable, normalized, open_file, open_table
-from seqfeat.io.tables.arrays import as_matrix
-from seqfeat.ops.lookup import Vectors
+from seqfeat.inputs.tables.arrays import as_matrix
+from seqfeat.inputs.tables.choice import FOR_GRAPH
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.open import normalized, open_file, open_table
+from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.table import TableOptions
-from seqfeat.table import Table as Stored
 
 
 class Table:
@@ -79,7 +81,7 @@ class Table:
         header = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
         warn(header.warnings)
         table = cls.__new__(cls)
-        table._vectors, table._shape = Vectors(header), () if header.is_scalar else (header.width,)
+        table._vectors, table._shape = SharedTable(header), () if header.is_scalar else (header.width,)
         table._vectors.load()
         return table
 
@@ -88,7 +90,7 @@ class Table:
 
     def __setstate__(self, state: tuple[Stored, tuple[int, ...]]) -> None:
         table, self._shape = state
-        self._vectors = Vectors(OpenTable.of(table, is_scalar=not self._shape))
+        self._vectors = SharedTable(TableInfo.of(table, is_scalar=not self._shape))
 
     @property
     def width(self) -> int:
@@ -107,7 +109,7 @@ def as_table(table: Any) -> Table:
     return table if isinstance(table, Table) else Table(table)
 
 
-def for_lookup(table: Any) -> Vectors:
+def for_lookup(table: Any) -> SharedTable:
     vectors = as_table(table)._vectors
     if vectors.header.has_integers:
         raise DataError(f"{vectors.header.name} is {vectors.header.dtype}, but ids are looked up in floats.")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.arrays import Array, contiguous, type_name
-from seqfeat.backends.interface import Compared, Slot
+from seqfeat.backends.interface import Compared, Segments
 from seqfeat.backends.launch import check_decay, record
-from seqfeat.table import Table
+from seqfeat.data.arrays import Array, contiguous, type_name
+from seqfeat.data.table import EmbeddingTable
 
 # kernels/compare.cu declares the same fields in the same order, and says what each means.
 COMPARISON = record(
@@ -26,7 +26,7 @@ class ComparisonVariant(NamedTuple):
 class Comparison:
     """Checked and laid out for a kernel, which itself checks nothing."""
 
-    def __init__(self, slot: Slot, targets: Array, table: Table | None) -> None:
+    def __init__(self, slot: Segments, targets: Array, table: EmbeddingTable | None) -> None:
         self.width = table.width if table else 0
         self.variant = ComparisonVariant(
             type_name(table.values.dtype) if table else None,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.interface import Backend, Gpu, Reduction, Slot
+from seqfeat.backends.interface import Backend, Gpu, Reduction, Segments
 from seqfeat.errors import SeqfeatError
 
 # Vector values for each thread at which the devices draw level in benchmarks/crossover.py.
@@ -58,7 +58,7 @@ def install_command(cuda_version: int) -> str:
     )
 
 
-def repays_gpu(workloads: Iterable[Workload], threads: int) -> bool:
+def should_use_gpu(workloads: Iterable[Workload], threads: int) -> bool:
     """Whether there is a GPU, and enough work that it is worth starting."""
     per_thread = (
         (work.gathered + work.probed * _VALUES_PER_PROBE) / threads + work.sorted * _VALUES_PER_SORTED_EDGE
@@ -98,9 +98,9 @@ def require_cuda(device: str, memory: int | None = None) -> Gpu:
         raise SeqfeatError(f"cannot use a GPU: {error}. 'seqfeat doctor' says more.") from error
 
 
-def try_out(backend: Backend) -> None:
+def self_test(backend: Backend) -> None:
     """Raises unless a kernel compiles, runs and gives the right sum."""
-    slot = Slot(np.array([0]), np.array([2]), np.array([[1, 2], [30, 40]], np.float32))
+    slot = Segments(np.array([0]), np.array([2]), np.array([[1, 2], [30, 40]], np.float32))
     sums = backend.pooler(None).pool(Reduction(("sum",)), [slot]).results["sum"]
     if sums.tolist() != [[[31, 42]]]:
         raise SeqfeatError(f"{backend.device} added [1, 2] and [30, 40] to {sums.tolist()}.")

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from seqfeat.arrays import Array
-from seqfeat.table import Table
+from seqfeat.data.arrays import Array
+from seqfeat.data.table import EmbeddingTable
 
 UNKNOWN, PADDING = -1, -2  # in place of a row
 BUCKET_BYTES = 16  # a key and its row, in the key index of either device
@@ -22,7 +22,7 @@ class IdRule(NamedTuple):
     padding_id: int = 0
 
     @classmethod
-    def of(cls, table: Table, ids: Array) -> Self:
+    def of(cls, table: EmbeddingTable, ids: Array) -> Self:
         """In exact arithmetic, so that no id can wrap into the table."""
         possible = range(2**64) if ids.dtype == np.uint64 else range(-(2**63), 2**63)
         padding = table.padding_id

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple, Protocol
 
-from seqfeat.arrays import Array, Offsets, Positions
+from seqfeat.data.arrays import Array, Offsets, Positions
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.options.pool import REDUCERS as REDUCERS
-from seqfeat.table import Table
 
 # Sums restart every PIECE entries from a segment's start, and the pieces add up in order in 64 bits. This
 # bounds the rounding error and lets a GPU share out a long segment. Changing it changes the last bits.
@@ -54,7 +54,7 @@ class Decay(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Slot:
+class Segments:
     """One column's sequences, free of nulls. The slots of one call share rows, width and number types."""
 
     starts: Offsets
@@ -65,11 +65,11 @@ class Slot:
     carried: Array | None = None
     decay: Decay | None = None  # only in a call of one slot
 
-    def rows(self, some: slice) -> "Slot":
+    def rows(self, some: slice) -> "Segments":
         decay = self.decay and self.decay._replace(
             anchors=self.decay.anchors[some], scales=self.decay.scales[some]
         )
-        return Slot(self.starts[some], self.ends[some], self.entries, self.weights, decay=decay)
+        return Segments(self.starts[some], self.ends[some], self.entries, self.weights, decay=decay)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Operand(NamedTuple):
 
 
 class Pooler(Protocol):
-    def pool(self, reduction: Reduction, slots: Sequence[Slot], resident: bool = False) -> Pooled:
+    def pool(self, reduction: Reduction, slots: Sequence[Segments], resident: bool = False) -> Pooled:
         """`resident` leaves the results on the device."""
 
     def rows(self, ids: Array) -> Positions:
@@ -107,7 +107,7 @@ class Pooler(Protocol):
     def by_row(self) -> "Pooler":
         """One that shares this one's vectors, and whose ids are rows. A negative one is unknown."""
 
-    def compare(self, slot: Slot, targets: Positions) -> Compared:
+    def compare(self, slot: Segments, targets: Positions) -> Compared:
         """Entries and targets are rows, and nothing is compared with a negative target.
 
         A negative entry is a vector of zeros, and so is every entry where there is no table.
@@ -135,10 +135,10 @@ class Backend(Protocol):
     def sort(self, values: Array) -> None:
         """int64, in place, on the device."""
 
-    def pooler(self, table: Table | None) -> Pooler:
+    def pooler(self, table: EmbeddingTable | None) -> Pooler:
         """Makes `table` ready for lookups on this device. Its keys, if any, are integers."""
 
-    def key_finder(self, table: Table) -> Callable[[Array], Array]:
+    def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
         """What turns ids on the device into rows of a table with integer keys, UNKNOWN or PADDING."""
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.arrays import Array, Offsets, Positions, contiguous, type_name
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.interface import PIECE, REDUCERS, Pooled, Reduction, Slot, work_type
-from seqfeat.table import Table
+from seqfeat.backends.interface import PIECE, Pooled, Reduction, Segments, work_type
+from seqfeat.data.arrays import Array, Offsets, Positions, contiguous, type_name
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.options.pool import REDUCERS
 
 
 def record(integers: str, floats: str = "") -> np.dtype[Any]:
@@ -30,7 +31,7 @@ _LONGEST_CARRIED = 1 << 30
 
 
 @dataclass(frozen=True)
-class Variant:
+class KernelConfig:
     """The choices that are compiled into a kernel."""
 
     value_type: str
@@ -59,15 +60,15 @@ class Variant:
         return self.reducers.index(reducer) if reducer in self.reducers else -1
 
 
-class Call:
+class PoolLaunch:
     """One call's slots, checked and laid out for a kernel, which itself checks nothing."""
 
-    def __init__(self, reduction: Reduction, slots: Sequence[Slot], table: Table | None) -> None:
+    def __init__(self, reduction: Reduction, slots: Sequence[Segments], table: EmbeddingTable | None) -> None:
         self.reduction, self.table = reduction, table
         vectors = slots[0].entries if table is None else table.values
         weights, carried = slots[0].weights, slots[0].carried
         weight_type = [] if weights is None else [weights.dtype.name]
-        self.variant = Variant(
+        self.variant = KernelConfig(
             value_type=type_name(vectors.dtype),
             sum_type=work_type(type_name(vectors.dtype), reduction.result_type, *weight_type),
             result_type=reduction.result_type,
@@ -173,7 +174,7 @@ class Call:
         return Pooled(dict(zip(self.variant.reducers, results, strict=True)), *tallies)
 
 
-def check_decay(slot: Slot) -> None:
+def check_decay(slot: Segments) -> None:
     wanted = [(np.int64, len(slot.entries)), (np.int64, len(slot.starts)), (np.float64, len(slot.starts))]
     if slot.decay and [(array.dtype, *array.shape) for array in slot.decay[:3]] != wanted:
         raise TypeError("the decay's arrays differ from what the kernel reads")

@@ -13,7 +13,7 @@ COMMANDS = {
     "embed-grad": ("operations", "The gradient of embed, for the table."),
     "graph-grad": ("operations", "The gradient of one graph hop, for the nodes and the edges."),
     "run": ("run", "Compute the features of a job file in one pass."),
-    "inspect": ("inspect", "Show a file's columns, list lengths, ids and vectors."),
+    "inspect": ("inspect.command", "Show a file's columns, list lengths, ids and vectors."),
     "demo": ("demo", "Run the operations on a small bundled shop."),
     "doctor": ("doctor", "Show versions and devices, and try a kernel on each."),
 }

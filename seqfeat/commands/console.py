@@ -13,9 +13,9 @@ from seqfeat.errors import SeqfeatWarning, counted
 
 if TYPE_CHECKING:
     from seqfeat.api.job import Job
-    from seqfeat.job.report import FeatureReport, Report
+    from seqfeat.run.report import FeatureReport, Report
 
-MOST_FEATURES_SHOWN = 12
+MAX_FEATURES_SHOWN = 12
 
 
 def printable(text: str, keeps_lines: bool = False) -> str:
@@ -73,9 +73,9 @@ def _counts(label: str, features: Sequence["FeatureReport"]) -> list[str]:
 
 def _table(header: list[str], shown: list["FeatureReport"], names_ops: bool) -> list[str]:
     rest: list[FeatureReport] = []
-    if len(shown) > MOST_FEATURES_SHOWN:
+    if len(shown) > MAX_FEATURES_SHOWN:
         worst_first = sorted(shown, key=lambda feature: -feature.unknown_ids)
-        shown, rest = worst_first[: MOST_FEATURES_SHOWN - 1], worst_first[MOST_FEATURES_SHOWN - 1 :]
+        shown, rest = worst_first[: MAX_FEATURES_SHOWN - 1], worst_first[MAX_FEATURES_SHOWN - 1 :]
     rows = [_counts(f"{each.op} {each.column}" if names_ops else each.column, [each]) for each in shown]
     if rest:
         rows.append(_counts(f"{len(rest)} more", rest))

@@ -15,14 +15,14 @@ def doctor() -> None:
     from importlib.metadata import version
 
     from seqfeat.backends import devices
+    from seqfeat.jit.cache import cache_folder
     from seqfeat.machine import available_memory, available_threads
-    from seqfeat.native.cache import cache_folder
 
     lines = [("seqfeat", __version__), ("Python", platform.python_version())]
     lines += [(package, version(package)) for package in ("pyarrow", "numpy", "numba")]
     lines.append(("kernel cache", str(cache_folder())))
     cpu = devices.start_cpu(threads=1)
-    devices.try_out(cpu)
+    devices.self_test(cpu)
     lines.append(
         ("cpu", f"{cpu.model}, {available_threads()} threads, {available_memory() / 2**30:.1f} GiB: works")
     )
@@ -45,7 +45,7 @@ def _gpu_lines() -> list[tuple[str, str]]:
         lines += versions().items()
         for number in range(device_count()):
             gpu = devices.start_cuda(f"cuda:{number}")
-            devices.try_out(gpu)
+            devices.self_test(gpu)
             lines.append((gpu.device, f"{gpu.model}: works"))
     except SeqfeatError as error:
         lines += [("cuda", f"unusable: {error}"), ("install", devices.install_command(driver))]

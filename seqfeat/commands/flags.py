@@ -44,7 +44,7 @@ def flags(options: type, required: Collection[str] = (), but: Collection[str] = 
     return [flag(option, name in required) for name, option in declared(options).items() if name not in but]
 
 
-def typed(values: Mapping[str, Any]) -> dict[str, Any]:
+def given_flags(values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the running command's flags that were given."""
     source = click.get_current_context().get_parameter_source
     return {name: value for name, value in values.items() if source(name) is ParameterSource.COMMANDLINE}

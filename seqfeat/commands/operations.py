@@ -7,7 +7,7 @@ import click
 
 from seqfeat.api.job import Job
 from seqfeat.commands import COMMANDS, console
-from seqfeat.commands.flags import DEBUG, Strict, flag, flags, typed
+from seqfeat.commands.flags import DEBUG, Strict, flag, flags, given_flags
 from seqfeat.options.declare import declared
 from seqfeat.options.job import OPERATIONS, FeatureRole
 from seqfeat.options.run import RunOptions
@@ -78,6 +78,6 @@ def operation(op: str) -> click.Command:
 
 
 def _run(op: str, /, **values: Any) -> None:
-    feature = typed(values)
+    feature = given_flags(values)
     keys = {name: feature.pop(name) for name in declared(RunOptions) if name in feature}
     console.run_and_tell(Job({**keys, "features": [{"op": op, **feature}]}))

@@ -6,7 +6,7 @@ import click
 
 from seqfeat.api.job import DryRun, Job
 from seqfeat.commands import console
-from seqfeat.commands.flags import DEBUG, Strict, flags, typed
+from seqfeat.commands.flags import DEBUG, Strict, flags, given_flags
 from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import Typed
 from seqfeat.options.run import RunOptions
@@ -50,7 +50,7 @@ def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) 
             raise UsageError(f"--set {setting!r} has no value. Write KEY=VALUE.")
         changes[key.strip()] = Typed(value)
     job = Job.from_file(
-        job_file, changes | {name: value for name, value in typed(values).items() if value != ()}
+        job_file, changes | {name: value for name, value in given_flags(values).items() if value != ()}
     )
     if dry_run:
         _describe(job.dry_run())

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, is_list, present
 from seqfeat.backends.interface import Backend, Operand
+from seqfeat.data.arrays import Array, is_list, valid_mask
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Lists, Ragged, Values
 from seqfeat.errors import DataError, RowError, in_column
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
+from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.feature import Counts, Device, Feature, Result, StartedFeature
 from seqfeat.ops.sequences import Sequences, entry_type, value_sequences, vector_width
 from seqfeat.options.arith import ArithOptions
-from seqfeat.ragged import Lists, Ragged, Values
 
 
 class Arith(Feature):
@@ -48,22 +48,22 @@ class Arith(Feature):
                 f"{y.name!r} is a sequence of one, so it meets only the first entry of {x.name!r}."
             ]
 
-    def start(self, device: Device, resident: bool) -> Running:
-        return Running(functools.partial(self._compute, device.for_chunks))
+    def start(self, device: Device, resident: bool) -> StartedFeature:
+        return StartedFeature(functools.partial(self._compute, device.for_chunks))
 
-    def _compute(self, backend: Backend, frame: Frame) -> list[Values]:
+    def _compute(self, backend: Backend, frame: Batch) -> list[Values]:
         with in_column(self._x.column.name):
             stored = self._x.column.of(frame)
             if not self._result.is_list and stored.null_count:
                 raise RowError(
-                    int(present(stored).argmin()), "the row is null, and a dense result cannot be."
+                    int(valid_mask(stored).argmin()), "the row is null, and a dense result cannot be."
                 )
             x = self._x.split(stored)
             left = Operand(self._x.vectors(x))
         with in_column(self._y.column.name):
             y = self._y.of(frame)
             if _is_single(self._y) and y.entries.null_count:
-                y = y.where(present(y.entries))
+                y = y.where(valid_mask(y.entries))
             right = Operand(self._y.vectors(y), _partners(x, y))
         self.counts.add(frame, [len(left.values), 0, int((x.lengths == 0).sum())])
         values = backend.combine(self._operation, left, right, self._result.dtype)
@@ -73,7 +73,7 @@ class Arith(Feature):
         return [Lists(x.packed_offsets * entries_per_vector, values.reshape(-1, self._result.values_per_row))]
 
 
-def _typed_like(column: Column, other: Column, scope: Scope) -> Column:
+def _typed_like(column: BoundColumn, other: BoundColumn, scope: Scope) -> BoundColumn:
     """Lists that are all empty may come with no type, as from pandas. They fit vectors as well as numbers."""
     is_untyped = is_list(column.type) and pa.types.is_null(entry_type(column.type))
     if is_untyped and (width := vector_width(other, scope)):

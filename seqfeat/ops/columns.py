@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from seqfeat.arrays import Array, plain
+from seqfeat.data.arrays import Array, plain_array
+from seqfeat.data.names import NoColumnError, match, only
+from seqfeat.data.ragged import Decoded, Lists, Values, leaf_count
 from seqfeat.errors import UsageError
-from seqfeat.io.names import NoColumnError, match, only
-from seqfeat.io.rows import Rows
-from seqfeat.io.views import Keys, View, as_ids, as_numbers, paths_by_name
-from seqfeat.ragged import Decoded, Lists, Values, leaf_count
+from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_numbers, paths_by_name
+from seqfeat.inputs.dataset import Dataset
 
-_LEAST_BYTES_PER_ENTRY = 2  # of a list in text
+_MIN_BYTES_PER_ENTRY = 2  # of a list in text
 
 
 @dataclass(frozen=True)
-class Frame:
+class Batch:
     """Some consecutive rows, and what has been computed for them so far."""
 
     rows: pa.Table | pa.RecordBatch
@@ -31,10 +31,10 @@ class Frame:
         return int(self.rows.num_rows)
 
 
-class Follows(NamedTuple):
+class SizeEstimate(NamedTuple):
     """How large a column of lists is: `growth` values for each of an input column's, up to `most` a row."""
 
-    column: "Column"
+    column: "BoundColumn"
     growth: float = 1
     most: float = float("inf")
 
@@ -43,68 +43,68 @@ class Follows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Column:
+class BoundColumn:
     path: tuple[str, ...]
     type: pa.DataType
-    view: View | None = None  # unless it is an earlier result
-    follows: Follows | None = None
+    reader: ColumnReader | None = None  # unless it is an earlier result
+    follows: SizeEstimate | None = None
 
     @property
     def is_computed(self) -> bool:
-        return self.view is None
+        return self.reader is None
 
     @property
     def stored(self) -> str:
         """The input's column that it comes from."""
-        return self.view.stored if self.view else self.name
+        return self.reader.stored if self.reader else self.name
 
     @property
     def name(self) -> str:
         return ".".join(self.path)
 
     @property
-    def size(self) -> Follows | None:
+    def size(self) -> SizeEstimate | None:
         """None where it is computed and has the same size in every row."""
-        return self.follows if self.is_computed else Follows(self)
+        return self.follows if self.is_computed else SizeEstimate(self)
 
-    def through(self, view: View | None) -> "Column":
-        return replace(self, type=view.type, view=view) if view else self
+    def through(self, view: ColumnReader | None) -> "BoundColumn":
+        return replace(self, type=view.type, reader=view) if view else self
 
-    def of(self, frame: Frame) -> pa.Array | Lists | Decoded:
-        if self.view:
-            return self.view.of(frame.rows)
+    def of(self, frame: Batch) -> pa.Array | Lists | Decoded:
+        if self.reader:
+            return self.reader.of(frame.rows)
         values = frame.computed[self.name]
         return values if isinstance(values, Lists) else Decoded(values)
 
-    def after(self, leading: Sequence[View]) -> "Column":
+    def after(self, leading: Sequence[ColumnReader]) -> "BoundColumn":
         """As the last part of a compound key."""
-        return self.through(self.view and self.view.after(leading))
+        return self.through(self.reader and self.reader.after(leading))
 
     def count_values(self, batch: pa.RecordBatch) -> int:
         """About how many it holds, without converting any."""
-        stored = plain(batch.column(self.stored))
-        is_text = self.view and self.view.parses_lists
-        return int(stored.nbytes) // _LEAST_BYTES_PER_ENTRY if is_text else leaf_count(stored)
+        stored = plain_array(batch.column(self.stored))
+        is_text = self.reader and self.reader.parses_lists
+        return int(stored.nbytes) // _MIN_BYTES_PER_ENTRY if is_text else leaf_count(stored)
 
 
 class Scope:
-    def __init__(self, rows: Rows, called: str = "the input") -> None:
+    def __init__(self, rows: Dataset, called: str = "the input") -> None:
         self.rows, self._called = rows, called
-        self.computed: dict[str, Column] = {}
+        self.computed: dict[str, BoundColumn] = {}
 
-    def find(self, patterns: Sequence[str], flag: str) -> list[Column]:
+    def find(self, patterns: Sequence[str], flag: str) -> list[BoundColumn]:
         """In the order given. A glob gives schema order, and passes over what is already chosen."""
-        chosen: list[Column] = []
+        chosen: list[BoundColumn] = []
         for pattern in patterns:
             paths = self._input_paths(pattern)
             names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
-            with self.rows.doubting_header():
+            with self.rows.with_header_hint():
                 found = match(pattern, names, flag, self._called)
             chosen += [self._column(name, paths, flag) for name in found if name not in taken]
         return chosen
 
-    def find_one(self, pattern: str, flag: str, own_flag: str | None = None) -> Column:
+    def find_one(self, pattern: str, flag: str, own_flag: str | None = None) -> BoundColumn:
         """`own_flag` would name it for these rows alone."""
         try:
             return only(self.find([pattern], flag), pattern, flag)
@@ -113,16 +113,16 @@ class Scope:
                 error.add(f"If they name it differently, pass {own_flag}.")
             raise
 
-    def as_ids(self, column: Column, keys: Keys, remedy: str) -> Column:
-        return column.through(column.view and as_ids(self.rows, column.view, keys, remedy))
+    def as_ids(self, column: BoundColumn, keys: KeyKind, remedy: str) -> BoundColumn:
+        return column.through(column.reader and as_ids(self.rows, column.reader, keys, remedy))
 
-    def as_numbers(self, column: Column, remedy: str = "") -> Column:
-        return column.through(column.view and as_numbers(self.rows, column.view, remedy))
+    def as_numbers(self, column: BoundColumn, remedy: str = "") -> BoundColumn:
+        return column.through(column.reader and as_numbers(self.rows, column.reader, remedy))
 
-    def peek(self, column: Column) -> Iterator[pa.Array]:
-        return column.view.peek(self.rows) if column.view else iter(())
+    def peek(self, column: BoundColumn) -> Iterator[pa.Array]:
+        return column.reader.peek(self.rows) if column.reader else iter(())
 
-    def place_of(self, column: Column) -> str:
+    def place_of(self, column: BoundColumn) -> str:
         return (
             f"the result {column.name!r}"
             if column.is_computed
@@ -138,14 +138,14 @@ class Scope:
     def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
         return paths_by_name(self.rows) if "." in pattern else {name: (name,) for name in self.rows.names}
 
-    def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> Column:
+    def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> BoundColumn:
         if name in self.computed:
             if name in paths:
                 raise UsageError(
                     f"{flag} {name!r} is an input column and an earlier result. Rename the result."
                 )
             return self.computed[name]
-        view = View.at(self.rows, paths[name])
+        view = ColumnReader.at(self.rows, paths[name])
         if name in self.rows.partition_names:  # a folder's name does not tell 7 from "7"
             view = replace(view, is_untyped=True)
-        return Column(paths[name], view.type, view)
+        return BoundColumn(paths[name], view.type, view)

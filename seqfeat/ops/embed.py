@@ -7,16 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, Texts, is_list, present
-from seqfeat.backends.interface import Reduction, Slot
+from seqfeat.backends.interface import Reduction, Segments
+from seqfeat.data.arrays import Array, Positions, Texts, is_list, valid_mask
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Lists, Values
 from seqfeat.errors import RowError, in_column
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.ops.columns import Column, Follows, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
-from seqfeat.ops.lookup import Lookup, Vectors
+from seqfeat.ops.columns import Batch, BoundColumn, Scope, SizeEstimate
+from seqfeat.ops.feature import Counts, Device, Feature, Result, StartedFeature
+from seqfeat.ops.lookup import DeviceTable, SharedTable
 from seqfeat.ops.sequences import Sequences, id_sequences
 from seqfeat.options.embed import EmbedOptions, LookupOptions
-from seqfeat.ragged import Lists, Values
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Places:
     has_id: Array  # false for a null, and for what --pad adds
 
     @classmethod
-    def of(cls, sequences: Sequences, frame: Frame, options: LookupOptions) -> Self:
+    def of(cls, sequences: Sequences, frame: Batch, options: LookupOptions) -> Self:
         ragged = sequences.of(frame)
         ids = sequences.decode(ragged.entries)
         if options.last is not None:
@@ -42,7 +42,7 @@ class Places:
             offsets = ragged.packed_offsets
             positions, has_id = ragged.positions(offsets), np.ones(offsets[-1], np.bool_)
         if ragged.entries.null_count:
-            has_id &= present(ragged.entries).take(positions, mode="clip")
+            has_id &= valid_mask(ragged.entries).take(positions, mode="clip")
         return cls(offsets, ids, np.minimum(positions, len(ids), out=positions), has_id)
 
     def blame_row(self, error: RowError) -> RowError:
@@ -55,7 +55,7 @@ class Places:
 
 
 class Embed(Feature):
-    def __init__(self, options: EmbedOptions, scope: Scope, table: Vectors) -> None:
+    def __init__(self, options: EmbedOptions, scope: Scope, table: SharedTable) -> None:
         self._options, self._table = options, table
         self._dtype = options.result_type(table.header.dtype == "float64")
         columns = scope.find(options.column, "--column")
@@ -64,22 +64,24 @@ class Embed(Feature):
         self.results = [self._result_of(column) for column in self.reads]
         self.counts = Counts(options.op, [column.name for column in self.reads])
 
-    def start(self, device: Device, resident: bool) -> Running:
-        return Running(functools.partial(self._compute, self._table.on(device), resident))
+    def start(self, device: Device, resident: bool) -> StartedFeature:
+        return StartedFeature(functools.partial(self._compute, self._table.on(device), resident))
 
-    def _result_of(self, column: Column) -> Result:
+    def _result_of(self, column: BoundColumn) -> Result:
         options, width = self._options, self._table.header.width
         name = options.result_name(column.name, "emb", columns=len(self.reads))
         if options.pad or not is_list(column.type):
             vectors = options.last if options.pad and options.last else 1
             return Result(ResultColumn(name, self._dtype, vectors * width), column.name)
         ids, most = column.size, (options.last or np.inf) * width
-        follows = ids and Follows(ids.column, ids.growth * width, most)
+        follows = ids and SizeEstimate(ids.column, ids.growth * width, most)
         return Result(ResultColumn(name, self._dtype, width, is_list=True), column.name, follows)
 
-    def _compute(self, lookup: Lookup, resident: bool, frame: Frame) -> list[Values]:
+    def _compute(self, lookup: DeviceTable, resident: bool, frame: Batch) -> list[Values]:
         places = [Places.of(sequences, frame, self._options) for sequences in self._sequences]
-        slots = [Slot(own.positions, own.positions + own.has_id, lookup.entries(own.ids)) for own in places]
+        slots = [
+            Segments(own.positions, own.positions + own.has_id, lookup.entries(own.ids)) for own in places
+        ]
         equally_long = defaultdict(list)
         for index, slot in enumerate(slots):
             equally_long[len(slot.starts)].append(index)

@@ -4,27 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.arrays import Array, is_list
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.data.arrays import Array, is_list
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Values
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import RowError, in_column
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.tables import OpenTable
-from seqfeat.ops.columns import Frame, Scope
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.columns import Batch, Scope
 from seqfeat.ops.embed import Places
-from seqfeat.ops.feature import Counts, Device, Feature, Need, Result, Running, cast
+from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, Result, StartedFeature, cast
 from seqfeat.ops.grouping import stable_sort
 from seqfeat.ops.lookup import needs_of, row_finder, shown_id, unknown_id_error
 from seqfeat.ops.sequences import id_sequences, value_sequences
 from seqfeat.options.embed import EmbedGradOptions
-from seqfeat.ragged import Values
-from seqfeat.table import Table
 
 
 class EmbedGrad(Feature):
     gathers = True
 
-    def __init__(self, options: EmbedGradOptions, scope: Scope, table: OpenTable) -> None:
+    def __init__(self, options: EmbedGradOptions, scope: Scope, table: TableInfo) -> None:
         self.options, self.table = options, table
         self.ids = id_sequences(scope.find_one(options.column, "--column"), table, scope)
         self.reads = ids, grad = self.ids.column, scope.as_numbers(scope.find_one(options.grad, "--grad"))
@@ -36,21 +36,23 @@ class EmbedGrad(Feature):
         self.own_rows = table.key_rows()
         self.keys = self.own_rows.names
 
-    def needs(self) -> list[Need]:
-        sums = Need(f"the gradient of {self.table.name}", 0, 8 * self.table.length * self.table.width)
+    def needs(self) -> list[MemoryEstimate]:
+        sums = MemoryEstimate(
+            f"the gradient of {self.table.name}", 0, 8 * self.table.length * self.table.width
+        )
         return [needs_of(self.table), sums]
 
-    def start(self, device: Device, resident: bool) -> Running:
+    def start(self, device: Device, resident: bool) -> StartedFeature:
         sums = _Sums(self, device.for_chunks, device.for_tables)
-        return Running(sums.finished_rows, gatherer=sums)
+        return StartedFeature(sums.finished_rows, gatherer=sums)
 
 
 class _Occurrences(NamedTuple):
     """One chunk's, grouped by the table's row."""
 
     rows: Array
-    slot: Slot
-    gradients: Table
+    slot: Segments
+    gradients: EmbeddingTable
 
 
 class _Sums:
@@ -61,7 +63,7 @@ class _Sums:
         self._find = row_finder(feature.table.loaded, for_chunks)
         self._sums = for_chunks.xp.zeros((feature.table.length, feature.table.width), np.float64)
 
-    def prepare(self, frame: Frame) -> tuple[_Occurrences, int]:
+    def prepare(self, frame: Batch) -> tuple[_Occurrences, int]:
         feature, backend = self._feature, self._backend
         places = Places.of(feature.ids, frame, feature.options)
         gradients = backend.to_device(self._gradients(frame, places))
@@ -71,24 +73,24 @@ class _Sums:
         is_first[1:] &= in_order[1:] != in_order[:-1]
         starts = backend.where_true(is_first)
         offsets = np.append(backend.to_host(starts), len(order))
-        slot = Slot(offsets[:-1], offsets[1:], order)
+        slot = Segments(offsets[:-1], offsets[1:], order)
         return _Occurrences(
-            in_order[starts], slot, Table("gradients", gradients)
+            in_order[starts], slot, EmbeddingTable("gradients", gradients)
         ), gradients.nbytes + order.nbytes
 
     def absorb(self, prepared: _Occurrences) -> None:
         rows, slot, gradients = prepared
-        carrying = Slot(slot.starts, slot.ends, slot.entries, carried=self._sums.take(rows, axis=0))
+        carrying = Segments(slot.starts, slot.ends, slot.entries, carried=self._sums.take(rows, axis=0))
         pooled = self._for_sums.pooler(gradients).pool(
             Reduction(("sum",), "float64"), [carrying], resident=True
         )
         self._sums[rows] = pooled.results["sum"][0]
 
-    def finished_rows(self, frame: Frame) -> list[Values]:
+    def finished_rows(self, frame: Batch) -> list[Values]:
         own = self._sums[frame.position : frame.position + len(frame)]
         return [cast(self._backend, own, self._feature.results[0].column.dtype)]
 
-    def _gradients(self, frame: Frame, places: Places) -> Array:
+    def _gradients(self, frame: Batch, places: Places) -> Array:
         gradients, width = self._feature.gradients, self._feature.table.width
         with in_column(gradients.column.name):
             ragged = gradients.of(frame)
@@ -100,7 +102,7 @@ class _Sums:
                 raise RowError(row, f"the gradient has {given[row]} values, but embed's result has {shape}.")
         return vectors.reshape(len(places.positions), width)
 
-    def _rows_of(self, places: Places, frame: Frame) -> Array:
+    def _rows_of(self, places: Places, frame: Batch) -> Array:
         feature, backend = self._feature, self._backend
         rows: Array = backend.xp.full(len(places.positions), PADDING, np.int64)
         with_id = np.flatnonzero(places.has_id)

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from seqfeat.arrays import Array
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, Operand
-from seqfeat.io.files import File
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.rows import Rows
-from seqfeat.ops.columns import Column, Follows, Frame
-from seqfeat.ragged import Values
+from seqfeat.data.arrays import Array
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Values
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.ops.columns import Batch, BoundColumn, SizeEstimate
+from seqfeat.storage.files import File
 
-Compute = Callable[[Frame], list[Values]]  # one for each result; any number of threads may call it
+Compute = Callable[[Batch], list[Values]]  # one for each result; any number of threads may call it
 
 
 class Device(NamedTuple):
@@ -29,11 +29,11 @@ class Device(NamedTuple):
 class Result:
     column: ResultColumn
     source: str  # what it is made from, for messages
-    follows: Follows | None = None  # for lists
+    follows: SizeEstimate | None = None  # for lists
 
     @property
-    def as_input(self) -> Column:
-        return Column((self.column.name,), self.column.field.type, follows=self.follows)
+    def as_input(self) -> BoundColumn:
+        return BoundColumn((self.column.name,), self.column.field.type, follows=self.follows)
 
 
 class Counts:
@@ -55,14 +55,14 @@ class Counts:
     def unknown_targets(self) -> int | None:
         return int(self.skipped[1]) if self._has_targets else None
 
-    def add(self, frame: Frame, counts: Array | Sequence[int]) -> None:
+    def add(self, frame: Batch, counts: Array | Sequence[int]) -> None:
         frame.counted.append((self.totals, counts))
 
-    def add_skipped(self, frame: Frame, events: int = 0, targets: int = 0) -> None:
+    def add_skipped(self, frame: Batch, events: int = 0, targets: int = 0) -> None:
         frame.counted.append((self.skipped, (events, targets)))
 
 
-class Need(NamedTuple):
+class MemoryEstimate(NamedTuple):
     """About how many bytes something takes that does not stream."""
 
     name: str
@@ -70,10 +70,10 @@ class Need(NamedTuple):
     on_device: int = 0  # which may be the host too
 
 
-class Gatherer(Protocol):
+class Aggregator(Protocol):
     """Takes in the whole input before the first row of its result is known."""
 
-    def prepare(self, frame: Frame) -> tuple[Any, int]:
+    def prepare(self, frame: Batch) -> tuple[Any, int]:
         """On any thread and in any order. Gives what to absorb, and its size."""
 
     def absorb(self, prepared: Any) -> None:
@@ -81,9 +81,9 @@ class Gatherer(Protocol):
 
 
 @dataclass(frozen=True)
-class Running:
+class StartedFeature:
     compute: Compute
-    gatherer: Gatherer | None = None
+    gatherer: Aggregator | None = None
     side_values: Array | None = None  # for the feature's `side_output`
 
 
@@ -92,27 +92,27 @@ class Feature:
 
     results: Sequence[Result]
     counts: Counts
-    reads: Sequence[Column] = ()
+    reads: Sequence[BoundColumn] = ()
     files: Sequence[File] = ()  # beside the input's and its table's
     warnings: Sequence[str] = ()
-    own_rows: Rows | None = None  # the output's rows, where they are not the input's
+    own_rows: Dataset | None = None  # the output's rows, where they are not the input's
     keys: Sequence[str] = ()  # columns of the output's rows that are always carried over
     has_text_key = False
     vectors: Sequence[str] = ()  # and those that it reads whole, which by default are not
-    gathers = False  # whether it starts with a `Gatherer`
+    gathers = False  # whether it starts with a `Aggregator`
     side_output: tuple[str, ResultColumn] | None = None
 
     def load(self) -> None:
         """Reads what does not stream."""
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         return []
 
-    def workload(self, count: Callable[[Column], float]) -> Workload:
+    def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         """`count` gives about how many values a column holds."""
         return Workload()
 
-    def start(self, device: Device, resident: bool) -> Running:
+    def start(self, device: Device, resident: bool) -> StartedFeature:
         """With `resident`, the results must stay on the device. Without, they may."""
         raise NotImplementedError
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from seqfeat.arrays import Array, Positions
-from seqfeat.backends.interface import Backend, Reduction, Slot
-from seqfeat.table import Table
+from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.data.arrays import Array, Positions
+from seqfeat.data.table import EmbeddingTable
 
 
 def stable_sort(backend: Backend, keys: Array, bound: int) -> tuple[Array, Array]:
@@ -40,8 +40,8 @@ class Groups(NamedTuple):
 
     def sums(self, backend: Backend, values: Array) -> Array:
         """Of a matrix with a row for each member."""
-        slot = Slot(self.offsets[:-1], self.offsets[1:], self.order)
-        pooler = backend.pooler(Table("members", values))
+        slot = Segments(self.offsets[:-1], self.offsets[1:], self.order)
+        pooler = backend.pooler(EmbeddingTable("members", values))
         sums: Array = pooler.pool(Reduction(("sum",), values.dtype.name), [slot], resident=True).results[
             "sum"
         ][0]

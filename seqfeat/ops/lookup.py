@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, Texts
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import BUCKET_BYTES, IdRule, bucket_count
-from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.data.arrays import Array, Positions, Texts
+from seqfeat.data.table import EmbeddingTable, shown_key
 from seqfeat.errors import RowError
-from seqfeat.io.tables import OpenTable
-from seqfeat.ops.feature import Counts, Device, Need
-from seqfeat.table import Table, shown_key
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.feature import Counts, Device, MemoryEstimate
 
 if TYPE_CHECKING:
-    from seqfeat.backends.cpu.keys import KeyIndex
+    from seqfeat.backends.cpu.key_index import CpuKeyIndex
 
 RowFinder = Callable[[Array | Texts], Array]  # ids to rows, UNKNOWN or PADDING, on the device
 
 
-def row_finder(table: Table, backend: Backend) -> RowFinder:
+def row_finder(table: EmbeddingTable, backend: Backend) -> RowFinder:
     find_texts = _text_index(table).positions if isinstance(table.keys, Texts) else None
     find_keys = backend.key_finder(table) if isinstance(table.keys, np.ndarray) else None
     as_integers = _Numerals(table)
@@ -36,10 +36,10 @@ def row_finder(table: Table, backend: Backend) -> RowFinder:
     return find
 
 
-def needs_of(table: OpenTable) -> Need:
+def needs_of(table: TableInfo) -> MemoryEstimate:
     index = 0 if table.key_type is None else BUCKET_BYTES * bucket_count(table.length)
     on_host = index if table.has_text_keys else 0
-    return Need(table.name, table.held_bytes + on_host, index - on_host)
+    return MemoryEstimate(table.name, table.held_bytes + on_host, index - on_host)
 
 
 def shown_id(ids: Array | Texts, position: int) -> str:
@@ -50,8 +50,8 @@ def unknown_id_error(row: int, id_: str, table: str) -> RowError:
     return RowError(row, f"id {id_} is not in {table}. --unknown skip or zero would let it pass.")
 
 
-class Lookup:
-    def __init__(self, table: Table, backend: Backend) -> None:
+class DeviceTable:
+    def __init__(self, table: EmbeddingTable, backend: Backend) -> None:
         self._name, self._width = table.name, table.width
         self._index = _text_index(table) if isinstance(table.keys, Texts) else None
         self.dtype = table.values.dtype
@@ -68,56 +68,58 @@ class Lookup:
         """Of the table, or UNKNOWN or PADDING, on the host."""
         return self.pooler.rows(self.entries(ids))
 
-    def unknown_id_error(self, slot: Slot, ids: Array | Texts, segment: int) -> RowError:
+    def unknown_id_error(self, slot: Segments, ids: Array | Texts, segment: int) -> RowError:
         """Finds which of the segment's ids it was, by pooling each on its own."""
         positions = np.arange(slot.starts[segment], slot.ends[segment])
         last_column_only = Reduction(("sum",), first_column=self._width - 1)
-        unknown = self.pooler.pool(last_column_only, [Slot(positions, positions + 1, slot.entries)]).unknown
+        unknown = self.pooler.pool(
+            last_column_only, [Segments(positions, positions + 1, slot.entries)]
+        ).unknown
         return unknown_id_error(segment, shown_id(ids, int(positions[unknown[0].argmax()])), self._name)
 
 
-class Vectors:
+class SharedTable:
     """A table that features look ids up in. However many do, it is read and sent to a device once."""
 
     counts: Counts | None = None
 
-    def __init__(self, header: OpenTable) -> None:
+    def __init__(self, header: TableInfo) -> None:
         self.header = header
-        self._lookups: dict[tuple[str, int], Lookup] = {}
+        self._lookups: dict[tuple[str, int], DeviceTable] = {}
         self._lock = threading.Lock()
 
     def load(self) -> None:
         _ = self.header.loaded
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         return [needs_of(self.header)]
 
     def workload(self) -> Workload:
         """Before it is ready."""
         return Workload()
 
-    def on(self, device: Device) -> Lookup:
+    def on(self, device: Device) -> DeviceTable:
         backend = device.for_chunks
         with self._lock:
             if (key := (backend.device, backend.threads)) not in self._lookups:
-                self._lookups[key] = Lookup(self._table(device.for_tables), backend)
+                self._lookups[key] = DeviceTable(self._table(device.for_tables), backend)
             return self._lookups[key]
 
     def leave_device(self) -> None:
         self._lookups.clear()
 
-    def _table(self, backend: Backend) -> Table:
+    def _table(self, backend: Backend) -> EmbeddingTable:
         return self.header.loaded
 
 
 class _Numerals:
     """Strings as integer keys, which a table in text may have had as strings itself."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: EmbeddingTable) -> None:
         self._table = table
 
     def __call__(self, ids: Texts) -> Array:
-        from seqfeat.io.text.numerals import spelt_integers
+        from seqfeat.formats.text.numerals import spelt_integers
 
         return spelt_integers(ids.to_arrow(), self._no_key)
 
@@ -129,8 +131,8 @@ class _Numerals:
         return next(key for key in unused if int(key) != self._table.padding_id)  # type: ignore[no-any-return]
 
 
-def _text_index(table: Table) -> "KeyIndex":
+def _text_index(table: EmbeddingTable) -> "CpuKeyIndex":
     """Strings are looked up on the host, so that only row numbers travel to a GPU."""
-    from seqfeat.backends.cpu.keys import KeyIndex
+    from seqfeat.backends.cpu.key_index import CpuKeyIndex
 
-    return KeyIndex(table)
+    return CpuKeyIndex(table)

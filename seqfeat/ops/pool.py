@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfeat.arrays import Array, Texts, present
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Pooler, Reduction, Slot
+from seqfeat.backends.interface import Pooler, Reduction, Segments
+from seqfeat.data.arrays import Array, Texts, valid_mask
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Ragged, Values
 from seqfeat.errors import UsageError, in_column
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Result, Running
-from seqfeat.ops.lookup import Lookup, Vectors
+from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.feature import Counts, Device, Feature, Result, StartedFeature
+from seqfeat.ops.lookup import DeviceTable, SharedTable
 from seqfeat.ops.sequences import (
     IDS_NEED_TABLE,
     Sequences,
@@ -25,12 +26,11 @@ from seqfeat.ops.sequences import (
     vector_width,
 )
 from seqfeat.options.pool import REDUCERS, PoolOptions
-from seqfeat.ragged import Ragged, Values
 
 _WITHOUT_TABLE = " Without --table, a column's own values are pooled."
 
 
-def values_of(column: Column, scope: Scope, options: PoolOptions) -> Sequences:
+def values_of(column: BoundColumn, scope: Scope, options: PoolOptions) -> Sequences:
     width = options.dim or vector_width(column, scope)
     if width == 0 and any(map(len, scope.peek(column))):
         raise UsageError(
@@ -39,7 +39,7 @@ def values_of(column: Column, scope: Scope, options: PoolOptions) -> Sequences:
     return value_sequences(column, width or options.least_width, cuts_lists=options.dim is not None)
 
 
-def find_weights(options: PoolOptions, scope: Scope) -> Column | None:
+def find_weights(options: PoolOptions, scope: Scope) -> BoundColumn | None:
     if options.weights is None:
         return None
     check_weights(weights := scope.as_numbers(scope.find_one(options.weights, "--weights")))
@@ -74,7 +74,7 @@ def reduction_of(options: PoolOptions, result_type: str) -> Reduction:
 
 
 class Pool(Feature):
-    def __init__(self, options: PoolOptions, scope: Scope, table: Vectors | None) -> None:
+    def __init__(self, options: PoolOptions, scope: Scope, table: SharedTable | None) -> None:
         options.check_table(is_given=table is not None)
         self._options, self._table = options, table
         self._sequences = [
@@ -99,19 +99,21 @@ class Pool(Feature):
         ]
         self.counts = Counts(options.op, [column.name for column in self._columns])
 
-    def workload(self, count: Callable[[Column], float]) -> Workload:
+    def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         if not self._table:
             return Workload()
         ids, header = sum(map(count, self._columns)), self._table.header
         has_integer_keys = header.key_type is not None and not header.has_text_keys
         return Workload(ids * header.width, probed=ids * has_integer_keys)
 
-    def start(self, device: Device, resident: bool) -> Running:
+    def start(self, device: Device, resident: bool) -> StartedFeature:
         lookup = self._table.on(device) if self._table else None
         pooler = lookup.pooler if lookup else device.for_chunks.pooler(None)
-        return Running(functools.partial(self._compute, pooler, lookup, resident))
+        return StartedFeature(functools.partial(self._compute, pooler, lookup, resident))
 
-    def _compute(self, pooler: Pooler, lookup: Lookup | None, resident: bool, frame: Frame) -> list[Values]:
+    def _compute(
+        self, pooler: Pooler, lookup: DeviceTable | None, resident: bool, frame: Batch
+    ) -> list[Values]:
         options = self._options
         weights = entries_of(self._weights, frame) if self._weights else None
         slots, entries = zip(
@@ -145,8 +147,8 @@ class Pool(Feature):
         return [values for index in range(len(slots)) for values in results[index]]
 
     def _slot(
-        self, sequences: Sequences, frame: Frame, all_weights: Ragged | None, lookup: Lookup | None
-    ) -> tuple[Slot, Array | Texts]:
+        self, sequences: Sequences, frame: Batch, all_weights: Ragged | None, lookup: DeviceTable | None
+    ) -> tuple[Segments, Array | Texts]:
         """The slot, and its entries as the user wrote them."""
         with in_column(sequences.column.name):
             ragged = sequences.of(frame)
@@ -157,10 +159,10 @@ class Pool(Feature):
             if self._options.last is not None:
                 ragged = ragged.last(self._options.last)
             if ragged.entries.null_count:
-                wanted = present(ragged.entries)
+                wanted = valid_mask(ragged.entries)
                 ragged, weights = ragged.where(wanted), None if weights is None else weights[wanted]
-            with ragged.blaming_rows():
+            with ragged.map_errors_to_rows():
                 entries = sequences.decode(ragged.entries)
         for_pooler = lookup.entries(entries) if lookup else entries
         assert not isinstance(for_pooler, Texts)
-        return Slot(ragged.starts, ragged.ends, for_pooler, weights), entries
+        return Segments(ragged.starts, ragged.ends, for_pooler, weights), entries

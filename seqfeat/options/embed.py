@@ -6,7 +6,7 @@ from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import FeatureOptions, last_option
 
-MOST_PADDED = 1 << 24
+MAX_PADDED = 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,8 @@ class LookupOptions(FeatureOptions):
 
     def check(self) -> None:
         super().check()
-        if self.pad and not 0 < (self.last or 0) <= MOST_PADDED:
-            raise UsageError(f"--pad needs --last N, the length to pad to, of at most {MOST_PADDED}.")
+        if self.pad and not 0 < (self.last or 0) <= MAX_PADDED:
+            raise UsageError(f"--pad needs --last N, the length to pad to, of at most {MAX_PADDED}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ OPERATIONS: dict[str, type[FeatureOptions]] = {
 }
 _NOT_FOR_TABLES = ("name", "count", "last_hop")  # a table's graph gives one vector: the last hop's
 
-Keys = Mapping[str, Any]
+JobDict = Mapping[str, Any]
 Some = TypeVar("Some", bound=Options)
 
 
@@ -62,7 +62,7 @@ class JobSpec:
     features: tuple[FeatureSpec, ...]
 
 
-def parse_job(keys: Keys, file: str | None = None) -> JobSpec:
+def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:
     if not isinstance(keys, Mapping):
         raise UsageError("a job's keys are a dict. A job file is read with Job.from_file(path).")
     with prefixed(file):
@@ -88,7 +88,7 @@ def parse_job(keys: Keys, file: str | None = None) -> JobSpec:
     return JobSpec(run, tuple(parsed))
 
 
-def _parse_table(keys: Keys) -> TableSpec:
+def _parse_table(keys: JobDict) -> TableSpec:
     _refuse_unknown(keys, ["path", "graph", *declared(TableOptions)])
     graph = None
     if "graph" in keys:
@@ -100,7 +100,7 @@ def _parse_table(keys: Keys) -> TableSpec:
     return TableSpec(_take(_TablePath, keys).path, _take(TableOptions, keys), graph)
 
 
-def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec], dtype: object) -> FeatureSpec:
+def _parse_feature(keys: JobDict, tables: Mapping[str, TableSpec], dtype: object) -> FeatureSpec:
     op = keys.get("op")
     if not isinstance(op, str) or op.replace("_", "-") not in OPERATIONS:
         fault = "the key 'op' is missing" if op is None else f"op {op!r} is no operation"
@@ -120,7 +120,7 @@ def _parse_feature(keys: Keys, tables: Mapping[str, TableSpec], dtype: object) -
 
 
 def _table_of(
-    kind: type[FeatureOptions], name: str | None, keys: Keys, tables: Mapping[str, TableSpec]
+    kind: type[FeatureOptions], name: str | None, keys: JobDict, tables: Mapping[str, TableSpec]
 ) -> TableSpec | None:
     own = {key: keys[key] for key in declared(TableOptions) if key in keys}
     if name is not None and name in tables:
@@ -139,14 +139,14 @@ def could_be_file(table: str, folder: str = "") -> bool:
     return bool(set(table) & set("./*")) or os.path.exists(os.path.join(folder, table))  # noqa: PTH110, PTH118
 
 
-def _take(kind: type[Some], keys: Keys) -> Some:
+def _take(kind: type[Some], keys: JobDict) -> Some:
     for name, each in declared(kind).items():
         if each.default is MISSING and name not in keys:
             raise UsageError(f"the key {name!r} is missing.")
     return kind(**{name: keys[name] for name in declared(kind) if name in keys})
 
 
-def _refuse_unknown(keys: Keys, known: Collection[str]) -> None:
+def _refuse_unknown(keys: JobDict, known: Collection[str]) -> None:
     for key in keys:
         if key not in known:
             is_misplaced = key in declared(RunOptions)
@@ -154,7 +154,7 @@ def _refuse_unknown(keys: Keys, known: Collection[str]) -> None:
             raise UsageError(f"unknown key {key!r}. {remedy}")
 
 
-def _section(value: object, what: str) -> Keys:
+def _section(value: object, what: str) -> JobDict:
     if not isinstance(value, Mapping):
         raise UsageError(f"{what} must be a section of keys, not {value!r}.")
     return value

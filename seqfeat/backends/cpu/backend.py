@@ -7,14 +7,14 @@ from types import ModuleType
 
 import numpy as np
 
-from seqfeat.arrays import Array, allocate
 from seqfeat.backends.cpu.combine import BLOCK_VALUES, combine_block
 from seqfeat.backends.cpu.helpers import share_out
-from seqfeat.backends.cpu.keys import KeyIndex
-from seqfeat.backends.cpu.pool import CpuPooler
+from seqfeat.backends.cpu.key_index import CpuKeyIndex
+from seqfeat.backends.cpu.reduce import CpuPooler
 from seqfeat.backends.interface import Operand
-from seqfeat.native.loader import processor
-from seqfeat.table import Table
+from seqfeat.data.arrays import Array, allocate
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.jit.loader import processor
 
 
 class CpuBackend:
@@ -40,11 +40,11 @@ class CpuBackend:
     def sort(self, values: Array) -> None:
         values.sort()
 
-    def pooler(self, table: Table | None) -> CpuPooler:
+    def pooler(self, table: EmbeddingTable | None) -> CpuPooler:
         return CpuPooler(table, self.threads)
 
-    def key_finder(self, table: Table) -> Callable[[Array], Array]:
-        return KeyIndex(table).positions
+    def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
+        return CpuKeyIndex(table).positions
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         width = left.values.shape[1]

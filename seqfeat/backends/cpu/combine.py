@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfeat.arrays import Array
 from seqfeat.backends.interface import Operand, work_type
+from seqfeat.data.arrays import Array
 
 BLOCK_VALUES = 1 << 17
 

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, allocate, contiguous
 from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.kernels import kernel
-from seqfeat.native.loader import address
+from seqfeat.data.arrays import Array, Positions, allocate, contiguous
+from seqfeat.jit.loader import address
 
 STEP = 1 << 17  # values whose temporaries stay in the cache
-_LEAST_SORTING_THREADS = 4  # sharing a sort doubles its work
+_MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
 
 
 def in_steps(threads: int, count: int, work: Callable[[slice], object]) -> None:
@@ -65,7 +65,7 @@ def _by_digit(
 
 def _sorted(threads: int, values: Array) -> Array:
     """Each thread sorts a run, and then one range of values from all the runs."""
-    if threads < _LEAST_SORTING_THREADS or len(values) < threads * STEP:
+    if threads < _MIN_SORTING_THREADS or len(values) < threads * STEP:
         values.sort()
         return values
     runs = np.array_split(values, threads)

@@ -8,15 +8,15 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from seqfeat.arrays import Array
-from seqfeat.backends.cuda.card import card
 from seqfeat.backends.cuda.combine import combine
 from seqfeat.backends.cuda.compiler import nvrtc_version
-from seqfeat.backends.cuda.key_index import KeyIndex
-from seqfeat.backends.cuda.pool import CudaPooler
+from seqfeat.backends.cuda.device import cuda_device
+from seqfeat.backends.cuda.key_index import CudaKeyIndex
+from seqfeat.backends.cuda.reduce import CudaPooler
 from seqfeat.backends.interface import Operand
+from seqfeat.data.arrays import Array
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import SeqfeatError
-from seqfeat.table import Table
 
 _SORT_BYTES = 32 << 10  # of counters, beside a copy of the values
 
@@ -29,7 +29,7 @@ class CudaBackend:
         count = device_count()
         if number >= count:
             raise SeqfeatError(f"this machine has only {count} visible GPU(s), numbered from 0")
-        self._card = card(number, memory)
+        self._card = cuda_device(number, memory)
         if memory:
             self._card.free_memory()  # of an earlier job in this process
         self.budget = self._card.free_bytes()
@@ -71,11 +71,11 @@ class CudaBackend:
             with cupy.cuda.using_allocator(from_room):
                 values.sort()
 
-    def pooler(self, table: Table | None) -> CudaPooler:
+    def pooler(self, table: EmbeddingTable | None) -> CudaPooler:
         return CudaPooler(self._card, table)
 
-    def key_finder(self, table: Table) -> Callable[[Array], Array]:
-        return KeyIndex(self._card, table).positions
+    def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
+        return CudaKeyIndex(self._card, table).positions
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         with self.active():

@@ -1,13 +1,13 @@
 """Launches kernels/combine.cu."""
 
-from seqfeat.arrays import Array
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.cuda.card import Card, launch
+from seqfeat.backends.cuda.device import CudaDevice, launch
 from seqfeat.backends.cuda.transfer import address_of
 from seqfeat.backends.interface import Operand, work_type
+from seqfeat.data.arrays import Array
 
 
-def combine(card: Card, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+def combine(card: CudaDevice, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
     rows, width, right_width = left.length, left.values.shape[1], right.values.shape[1]
     if right.length != rows or right_width not in (1, width):
         raise ValueError("the operands differ in shape")

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from seqfeat.arrays import allocate, is_on_host
 from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.cuda.card import Card, launch
+from seqfeat.backends.cuda.device import CudaDevice, launch
 from seqfeat.backends.cuda.transfer import room_for
 from seqfeat.backends.interface import Compared
+from seqfeat.data.arrays import allocate, is_on_host
 
 
-def compare(card: Card, call: Comparison, table_address: int) -> Compared:
+def compare(card: CudaDevice, call: Comparison, table_address: int) -> Compared:
     results = allocate(call.result_shape, np.float64)
     if results.size:
         kernel = card.kernels("compare.cu", tuning.comparison_definitions(call))("compare")

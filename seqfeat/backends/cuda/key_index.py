@@ -3,12 +3,12 @@
 import numpy as np
 from cupy.cuda import runtime
 
-from seqfeat.arrays import Array
-from seqfeat.backends.cuda.card import Card, launch
+from seqfeat.backends.cuda.device import CudaDevice, launch
 from seqfeat.backends.cuda.transfer import address_of
 from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.backends.ids import BUCKET_BYTES, IdRule, bucket_count
-from seqfeat.table import Table
+from seqfeat.data.arrays import Array
+from seqfeat.data.table import EmbeddingTable
 
 _RECORD = np.dtype([("buckets", "i8"), ("mask", "i8")])
 _BLOCK_THREADS = 256
@@ -16,10 +16,10 @@ _BLOCK_THREADS = 256
 NO_INDEX = np.zeros(1, _RECORD)
 
 
-class KeyIndex:
-    """`record` is the `KeyIndex` of kernels/key_index.cuh."""
+class CudaKeyIndex:
+    """`record` is the `CudaKeyIndex` of kernels/key_index.cuh."""
 
-    def __init__(self, card: Card, table: Table) -> None:
+    def __init__(self, card: CudaDevice, table: EmbeddingTable) -> None:
         assert isinstance(table.keys, np.ndarray)
         count, buckets = len(table.keys), bucket_count(len(table.keys))
         self._card, self._table = card, table

@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from seqfeat.arrays import Array
+from seqfeat.data.arrays import Array
 
 HUGE_PAGE = 2 << 20
 

@@ -14,8 +14,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from seqfeat.arrays import Array, is_on_host
 from seqfeat.backends.cuda.pinned import pinned_buffer
+from seqfeat.data.arrays import Array, is_on_host
 
 CHANNELS = 8  # with fewer, 16 threads queue for them
 COPY_STEP = 16 << 20

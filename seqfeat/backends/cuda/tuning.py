@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqfeat.arrays import Positions
 from seqfeat.backends.comparison import COMPARISON, Comparison
-from seqfeat.backends.interface import PIECE, REDUCERS
-from seqfeat.backends.launch import LAUNCH, SLOT, Call
+from seqfeat.backends.interface import PIECE
+from seqfeat.backends.launch import LAUNCH, SLOT, PoolLaunch
+from seqfeat.data.arrays import Positions
+from seqfeat.options.pool import REDUCERS
 
 BLOCK_THREADS = 128
 WARP = 32
-LEAST_COLUMNS = 4
+MIN_COLUMNS = 4
 ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough that blocks end together
-MOST_ROUNDS = 8  # rows that each thread takes in turn
+MAX_ROUNDS = 8  # rows that each thread takes in turn
 STAGED_BYTES = 12 << 10  # a larger table is read faster through the L1 cache
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
 SLOW_JOIN_PIECES = 32  # a segment's pieces are joined one after another
@@ -30,15 +31,15 @@ class Shape:
     partial_bytes: int  # at least one thread's accumulator
 
 
-def shape_of(call: Call) -> Shape:
+def shape_of(call: PoolLaunch) -> Shape:
     """The widest load, up to 16 bytes, that is aligned in every row."""
     pack = math.gcd(16 // call.value_bytes, call.width, call.stride)
-    columns = max(pack, LEAST_COLUMNS if call.width > 2 else 2)
+    columns = max(pack, MIN_COLUMNS if call.width > 2 else 2)
     arrays = len(call.variant.reducers) + ("std" in call.variant.reducers)
     return Shape(pack, columns, math.ceil(call.width / columns), 8 * (arrays * columns + 11))
 
 
-def definitions(call: Call) -> dict[str, str | int]:
+def definitions(call: PoolLaunch) -> dict[str, str | int]:
     variant, shape = call.variant, shape_of(call)
     has_weights = variant.weighted or variant.operator is not None
     # Accumulators take registers, and so do weights in flight. Wide rows gain more from further warps.
@@ -61,7 +62,7 @@ def definitions(call: Call) -> dict[str, str | int]:
         "COLUMNS": shape.columns,
         "IN_FLIGHT": 4 if is_short_of_registers else 8,
         "JOINS_IN_FLIGHT": max(1, 16 // len(variant.reducers) ** 2),
-        "MOST_ROWS_PER_BLOCK": BLOCK_THREADS * MOST_ROUNDS,
+        "MAX_ROWS_PER_BLOCK": BLOCK_THREADS * MAX_ROUNDS,
         "BLOCK_THREADS": BLOCK_THREADS,
         "PIECE": variant.piece,
         "PARTIAL_BYTES": shape.partial_bytes,
@@ -98,13 +99,13 @@ def grid_and_block(
     return (math.ceil(items / (items_per_block or down)), math.ceil(lanes / across), slots), block
 
 
-def rows_per_block(call: Call, is_staged: bool) -> int:
+def rows_per_block(call: PoolLaunch, is_staged: bool) -> int:
     """A block that copies the table takes as many rows as it may."""
     down = block_of(shape_of(call).lanes)[1]
-    return down * (MOST_ROUNDS if is_staged else min(MOST_ROUNDS, math.ceil(ROWS_PER_BLOCK / down)))
+    return down * (MAX_ROUNDS if is_staged else min(MAX_ROUNDS, math.ceil(ROWS_PER_BLOCK / down)))
 
 
-def is_worth_staging(call: Call) -> bool:
+def is_worth_staging(call: PoolLaunch) -> bool:
     """Whether each block should copy the table to shared memory."""
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
@@ -118,7 +119,7 @@ def has_slow_join(long_segments: Positions) -> bool:
     return bool(len(long_segments) and long_segments[:, 2].max() >= SLOW_JOIN_PIECES)
 
 
-def split_long_segments(call: Call) -> tuple[Positions, Positions]:
+def split_long_segments(call: PoolLaunch) -> tuple[Positions, Positions]:
     """The `LongSegment` and `Piece` records of kernels/pool.cu."""
     starts, ends = call.starts.ravel(), call.ends.ravel()
     segments = np.flatnonzero(call.lengths > call.variant.piece)

@@ -5,25 +5,25 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqfeat.arrays import Array
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
+from seqfeat.data.arrays import Array
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.ragged import Values
 from seqfeat.errors import DataError, RowError
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.tables import OpenTable
-from seqfeat.ops.columns import Column, Frame
-from seqfeat.ops.feature import Counts, Device, Feature, Need, Result, Running, cast
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.columns import Batch, BoundColumn
+from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, Result, StartedFeature, cast
 from seqfeat.ops.graph.gradient import Gradient
 from seqfeat.ops.graph.hops import propagate
-from seqfeat.ops.graph.network import Network
+from seqfeat.ops.graph.network import EdgeList
 from seqfeat.ops.graph.sources import Sources, on_device
 from seqfeat.ops.lookup import needs_of, row_finder, shown_id
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
-from seqfeat.ragged import Values
 
 
 class _OnGraph(Feature):
-    def __init__(self, sources: Sources, rows_of: OpenTable) -> None:
+    def __init__(self, sources: Sources, rows_of: TableInfo) -> None:
         """The result has a row for each of `rows_of`."""
         self.sources = sources
         self.counts = Counts(sources.options.op, [sources.vector_name])
@@ -36,7 +36,7 @@ class _OnGraph(Feature):
     def load(self) -> None:
         self.sources.load()
 
-    def _hand_out(self, backend: Backend, wholes: Sequence[Array], frame: Frame) -> list[Values]:
+    def _hand_out(self, backend: Backend, wholes: Sequence[Array], frame: Batch) -> list[Values]:
         rows = slice(frame.position, frame.position + len(frame))
         return [
             narrowed(backend, whole[rows], result.column)
@@ -58,19 +58,21 @@ class Graph(_OnGraph):
         columns += [ResultColumn("in_degree", "int64")] * options.count
         self.results = [Result(column, sources.vector_name) for column in columns]
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         options = self._options
         hops = min(2, options.hops) if options.last_hop else options.hops
         return self.sources.needs(self._work_type, hops * len(options.reduce), sorts=1)
 
-    def workload(self, count: Callable[[Column], float]) -> Workload:
+    def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
 
-    def start(self, device: Device, resident: bool) -> Running:
-        return Running(functools.partial(self._hand_out, device.for_chunks, self.compute(device.for_tables)))
+    def start(self, device: Device, resident: bool) -> StartedFeature:
+        return StartedFeature(
+            functools.partial(self._hand_out, device.for_chunks, self.compute(device.for_tables))
+        )
 
     def compute(self, backend: Backend) -> list[Array]:
-        options, network = self._options, Network(self.sources, backend, self._work_type)
+        options, network = self._options, EdgeList(self.sources, backend, self._work_type)
         features = on_device(backend, self.sources.nodes.loaded.values, self._work_type)
         wholes = propagate(network, features, options.reduce, options.hops, options.last_hop)
         self.counts.totals[0] = network.counts
@@ -78,7 +80,7 @@ class Graph(_OnGraph):
 
 
 class GraphGrad(_OnGraph):
-    def __init__(self, options: GraphGradOptions, sources: Sources, grad: OpenTable) -> None:
+    def __init__(self, options: GraphGradOptions, sources: Sources, grad: TableInfo) -> None:
         """Where `grad` has keys, they are the receivers' in any order."""
         super().__init__(sources, sources.nodes)
         self._options, self._grad = options, grad
@@ -97,17 +99,17 @@ class GraphGrad(_OnGraph):
         super().load()
         _ = self._grad.loaded
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         matrices = 1 + (self._options.reduce != "sum") + (self._grad.key_type is not None)
         grad = needs_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
         return [*self.sources.needs(self._work_type, matrices, sorts=2), grad]
 
-    def workload(self, count: Callable[[Column], float]) -> Workload:
+    def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)
 
-    def start(self, device: Device, resident: bool) -> Running:
+    def start(self, device: Device, resident: bool) -> StartedFeature:
         backend, dtype, edges = device.for_tables, self._work_type, self.sources.edges
-        network = Network(self.sources, backend, dtype, tracks_origins=self.side_output is not None)
+        network = EdgeList(self.sources, backend, dtype, tracks_origins=self.side_output is not None)
         features = on_device(backend, self.sources.nodes.loaded.values, dtype)
         gradient = Gradient(network, features, self._grad_by_receiver(backend), self._options.reduce)
         self.counts.totals[0] = network.counts
@@ -118,7 +120,7 @@ class GraphGrad(_OnGraph):
             except RowError as error:
                 raise error.located(*edges.locate(error.row)) from error
         hand_out = functools.partial(self._hand_out, device.for_chunks, [gradient.of_features()])
-        return Running(hand_out, side_values=of_edges)
+        return StartedFeature(hand_out, side_values=of_edges)
 
     def _check_shape(self) -> None:
         grad, rows, width = self._grad, self.sources.receivers.length, self.sources.nodes.width

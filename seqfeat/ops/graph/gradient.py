@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.arrays import Array
-from seqfeat.backends.interface import Operand, Reduction, Slot
-from seqfeat.ops.graph.hops import Routes, magnitude, refuse_beyond_int64
-from seqfeat.ops.graph.network import Network, reciprocal
+from seqfeat.backends.interface import Operand, Reduction, Segments
+from seqfeat.data.arrays import Array
+from seqfeat.ops.graph.hops import Csr, magnitude, refuse_beyond_int64
+from seqfeat.ops.graph.network import EdgeList, reciprocal
 from seqfeat.ops.grouping import Groups
 
 BLOCK_VALUES = 1 << 24  # of a matrix with a row for each edge, which is made a block at a time
@@ -16,7 +16,7 @@ BLOCK_VALUES = 1 << 24  # of a matrix with a row for each edge, which is made a 
 class Gradient:
     """Of the sum of `result * grad`. Every array is on the device, and of one type."""
 
-    def __init__(self, network: Network, features: Array, grad: Array, reducer: str) -> None:
+    def __init__(self, network: EdgeList, features: Array, grad: Array, reducer: str) -> None:
         self._network, self._backend, self._features = network, network.backend, features
         self._dtype, self._width = features.dtype.name, features.shape[1]
         self._block_edges = max(1, BLOCK_VALUES // self._width)
@@ -25,15 +25,15 @@ class Gradient:
             degrees = np.maximum(network.by_receiver.sizes, 1)[:, None].astype(self._dtype)
             self._shares = self._combine("div", self._shares, Operand(degrees))
         is_extreme = reducer in ("max", "min")
-        self._result = Routes.forward(network).reduce(features, [reducer])[reducer] if is_extreme else None
+        self._result = Csr.forward(network).reduce(features, [reducer])[reducer] if is_extreme else None
 
     def of_features(self) -> Array:
         network, groups = self._network, self._network.by_sender
         factors = network.values if network.operator in ("mul", "div") else None
         if self._result is None:
-            return Routes.of(network, groups, network.receivers, factors).reduce(
-                self._shares.values, ["sum"]
-            )["sum"]
+            return Csr.of(network, groups, network.receivers, factors).reduce(self._shares.values, ["sum"])[
+                "sum"
+            ]
         self._refuse_overflow(factors, 1)
         sums: Array = self._backend.xp.zeros_like(self._features)
         marks = np.arange(0, len(network), self._block_edges)
@@ -101,7 +101,7 @@ class Gradient:
     def _sums(self, terms: Array, offsets: Array) -> Array:
         if self._dtype == "int64":
             refuse_beyond_int64(magnitude(terms) * int(np.diff(offsets).max()))
-        slot, reduction = Slot(offsets[:-1], offsets[1:], terms), Reduction(("sum",), self._dtype)
+        slot, reduction = Segments(offsets[:-1], offsets[1:], terms), Reduction(("sum",), self._dtype)
         sums: Array = self._backend.pooler(None).pool(reduction, [slot], resident=True).results["sum"][0]
         return sums
 

@@ -5,31 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.arrays import Array
-from seqfeat.backends.interface import Backend, Reduction, Slot
+from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.data.arrays import Array
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
-from seqfeat.ops.graph.network import Network
+from seqfeat.ops.graph.network import EdgeList
 from seqfeat.ops.grouping import Groups
-from seqfeat.table import Table
 
 
-class Routes(NamedTuple):
+class Csr(NamedTuple):
     """Edges in the order of the end that they deliver to."""
 
     backend: Backend
-    slot: Slot
+    slot: Segments
     operator: str
 
     @classmethod
-    def forward(cls, network: Network) -> "Routes":
+    def forward(cls, network: EdgeList) -> "Csr":
         return cls.of(network, network.by_receiver, network.senders, network.values)
 
     @classmethod
-    def of(cls, network: Network, groups: Groups, other_ends: Array, values: Array | None) -> "Routes":
+    def of(cls, network: EdgeList, groups: Groups, other_ends: Array, values: Array | None) -> "Csr":
         weights = None if values is None else values[groups.order]
         if weights is not None and weights.shape[1] == 1:
             weights = weights[:, 0]
-        slot = Slot(groups.offsets[:-1], groups.offsets[1:], other_ends[groups.order], weights)
+        slot = Segments(groups.offsets[:-1], groups.offsets[1:], other_ends[groups.order], weights)
         return cls(network.backend, slot, network.operator)
 
     def reduce(self, vectors: Array, reducers: Sequence[str]) -> dict[str, Array]:
@@ -39,7 +39,9 @@ class Routes(NamedTuple):
 
     def _reduce(self, vectors: Array, reducers: Sequence[str], dtype: str) -> dict[str, Array]:
         reduction = Reduction(tuple(reducers), dtype, operator=self.operator)
-        pooled = self.backend.pooler(Table("nodes", vectors)).pool(reduction, [self.slot], resident=True)
+        pooled = self.backend.pooler(EmbeddingTable("nodes", vectors)).pool(
+            reduction, [self.slot], resident=True
+        )
         return {reducer: values[0] for reducer, values in pooled.results.items()}
 
     def _refuse_overflow(self, vectors: Array, reducers: Sequence[str]) -> None:
@@ -56,10 +58,10 @@ class Routes(NamedTuple):
 
 
 def propagate(
-    network: Network, features: Array, reducers: Sequence[str], hops: int, last_only: bool
+    network: EdgeList, features: Array, reducers: Sequence[str], hops: int, last_only: bool
 ) -> list[Array]:
     """By reducer, then hop. Each reducer goes on from its own result."""
-    routes = Routes.forward(network)
+    routes = Csr.forward(network)
     first_hop = routes.reduce(features, reducers)
     results = []
     for reducer in reducers:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfeat.arrays import Array
 from seqfeat.backends.ids import UNKNOWN
 from seqfeat.backends.interface import Backend
+from seqfeat.data.arrays import Array
 from seqfeat.errors import DataError, RowError
-from seqfeat.io.edges import End
+from seqfeat.inputs.edges.open import Endpoints
 from seqfeat.ops.feature import cast
 from seqfeat.ops.graph.sources import Sources, on_device
 from seqfeat.ops.grouping import Groups, stable_sort
 from seqfeat.ops.lookup import RowFinder, row_finder, shown_id
 
 
-class Network:
+class EdgeList:
     def __init__(self, sources: Sources, backend: Backend, dtype: str, tracks_origins: bool = False) -> None:
         options, edges = sources.options, sources.edges.loaded
         self.backend, self._xp, self._sources = backend, backend.xp, sources
@@ -63,7 +63,7 @@ class Network:
         products = self.degrees[0][self.senders] * self.degrees[1][self.receivers]
         return reciprocal(self._xp.sqrt(products, out=products))[:, None]
 
-    def _rows_of(self, end: End, find: RowFinder) -> Array:
+    def _rows_of(self, end: Endpoints, find: RowFinder) -> Array:
         has_ids = sum(map(len, end.nulls)) < len(end.ids)
         rows: Array = find(end.ids) if has_ids else self._xp.zeros(len(end.ids), np.int64)
         if end.nulls:

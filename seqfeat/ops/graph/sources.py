@@ -6,19 +6,20 @@ from typing import Self
 
 import numpy as np
 
-from seqfeat.arrays import Array, computable, contiguous
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend, work_type
+from seqfeat.data.arrays import Array, contiguous, widen_bfloat16
+from seqfeat.data.layout import ResultColumn
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError
-from seqfeat.io.edges import OpenEdges, open_edges
-from seqfeat.io.files import File
-from seqfeat.io.formats.layout import ResultColumn
-from seqfeat.io.tables import OpenTable, open_file, open_keys
+from seqfeat.inputs.edges.open import EdgeSource, open_edges
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.open import open_file, open_keys
 from seqfeat.machine import available_memory
-from seqfeat.ops.feature import Need
+from seqfeat.ops.feature import MemoryEstimate
 from seqfeat.ops.lookup import needs_of
 from seqfeat.options.graph import EdgeOptions
-from seqfeat.table import Table
+from seqfeat.storage.files import File
 
 _BYTES_PER_RECEIVER = 64  # offsets and counts
 _BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its place in a route; its key and its order
@@ -27,12 +28,12 @@ _BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its place in a rou
 @dataclass(frozen=True)
 class Sources:
     options: EdgeOptions
-    nodes: OpenTable
-    receivers: OpenTable  # the nodes themselves, unless the graph is bipartite
-    edges: OpenEdges
+    nodes: TableInfo
+    receivers: TableInfo  # the nodes themselves, unless the graph is bipartite
+    edges: EdgeSource
 
     @classmethod
-    def open(cls, options: EdgeOptions, nodes: OpenTable, taken: Collection[str] = ()) -> Self:
+    def open(cls, options: EdgeOptions, nodes: TableInfo, taken: Collection[str] = ()) -> Self:
         """`taken` are columns of the receivers' file that cannot be its keys."""
         receivers = nodes
         if options.out_size is not None:
@@ -69,7 +70,7 @@ class Sources:
         edges = self.edges.length * (1 + self.options.undirected)
         return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
 
-    def needs(self, dtype: str, matrices: int, sorts: int) -> list[Need]:
+    def needs(self, dtype: str, matrices: int, sorts: int) -> list[MemoryEstimate]:
         """`matrices` have a vector for each node, in `dtype`, beside the nodes' own."""
         options, nodes, number = self.options, self.nodes, np.dtype(dtype).itemsize
         value_bytes = number * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
@@ -79,14 +80,16 @@ class Sources:
         rows, copies = max(nodes.length, self.receivers.length), matrices + (nodes.dtype != dtype)
         return [
             *map(needs_of, dict.fromkeys([nodes, self.receivers])),
-            Need(f"the edges of {self.edges.name}", as_read, edges * each_edge),
-            Need("the graph's results", 0, rows * (_BYTES_PER_RECEIVER + copies * nodes.width * number)),
+            MemoryEstimate(f"the edges of {self.edges.name}", as_read, edges * each_edge),
+            MemoryEstimate(
+                "the graph's results", 0, rows * (_BYTES_PER_RECEIVER + copies * nodes.width * number)
+            ),
         ]
 
     def load(self) -> None:
         _ = self.edges.loaded, self.nodes.loaded, self.receivers.loaded
 
-    def number_types(self, others: Sequence[OpenTable] = ()) -> tuple[str, str]:
+    def number_types(self, others: Sequence[TableInfo] = ()) -> tuple[str, str]:
         """What to compute in, and what to write. Integers stay so unless something calls for fractions."""
         options, types = self.options, [table.dtype for table in (self.nodes, *others)]
         has_fractions = (
@@ -103,15 +106,17 @@ class Sources:
         return ResultColumn(name, dtype, None if self.nodes.is_scalar else self.nodes.width)
 
 
-def numbered_receivers(count: int, width: int) -> OpenTable:
+def numbered_receivers(count: int, width: int) -> TableInfo:
     size = count * (4 * width + _BYTES_PER_RECEIVER)
     if size > available_memory():
         raise UsageError(
             f"--out-size {count} needs {size / 2**30:,.0f} GB, more than this machine has. If the "
             "receivers' ids are not row numbers, list them in --receivers."
         )
-    return OpenTable.of(Table(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32)))
+    return TableInfo.of(
+        EmbeddingTable(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32))
+    )
 
 
 def on_device(backend: Backend, values: Array, dtype: str) -> Array:
-    return backend.to_device(contiguous(computable(values), dtype))
+    return backend.to_device(contiguous(widen_bfloat16(values), dtype))

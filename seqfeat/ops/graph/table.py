@@ -4,20 +4,22 @@ from dataclasses import replace
 
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.interface import Backend
-from seqfeat.io.tables import FOR_GRAPH, TableFile, open_table
-from seqfeat.ops.feature import Counts, Need, cast
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.inputs.tables.choice import FOR_GRAPH
+from seqfeat.inputs.tables.open import open_table
+from seqfeat.inputs.tables.source import TableSource
+from seqfeat.ops.feature import Counts, MemoryEstimate, cast
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
-from seqfeat.ops.lookup import Vectors
+from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.graph import GraphOptions
 from seqfeat.options.table import TableOptions
-from seqfeat.table import Table
 
 
-class PropagatedVectors(Vectors):
+class PropagatedTable(SharedTable):
     """Its rows are the receivers. The vectors never leave the device."""
 
-    def __init__(self, file: TableFile, table: TableOptions, options: GraphOptions) -> None:
+    def __init__(self, file: TableSource, table: TableOptions, options: GraphOptions) -> None:
         # Padding is among the ids that are looked up, which in a bipartite graph are not the senders'.
         self._padding_id = table.padding_idx if options.is_bipartite else table.padding_id
         nodes = open_table(
@@ -43,13 +45,13 @@ class PropagatedVectors(Vectors):
     def load(self) -> None:
         self._graph.load()
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         return self._graph.needs()
 
     def workload(self) -> Workload:
         return self._graph.workload(lambda _: 0)
 
-    def _table(self, backend: Backend) -> Table:
+    def _table(self, backend: Backend) -> EmbeddingTable:
         (values,) = self._graph.compute(backend)
         return replace(
             self.header.loaded, values=cast(backend, values, self.header.dtype), padding_id=self._padding_id

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions
+from seqfeat.data.arrays import Array, Positions
 from seqfeat.errors import DataError, UsageError
-from seqfeat.io.views.times import Ticks
-from seqfeat.ops.history.reading import Times
+from seqfeat.inputs.columns.times import Ticks
+from seqfeat.ops.history.columns import Times
 from seqfeat.options.time import NANOSECONDS, SECOND, TimeOptions, nanoseconds
 
 _INT64 = np.iinfo(np.int64)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, Texts, allocate, is_on_host, type_name
 from seqfeat.backends.cpu.ordering import in_steps, taken
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.interface import Backend, work_type
-from seqfeat.ops.history.codes import Codes
-from seqfeat.ops.lookup import Lookup, shown_id
+from seqfeat.data.arrays import Array, Positions, Texts, allocate, is_on_host, type_name
+from seqfeat.ops.history.codes import KeyCodes
+from seqfeat.ops.lookup import DeviceTable, shown_id
 
 
 class Cells(NamedTuple):
@@ -22,8 +22,8 @@ class Cells(NamedTuple):
     weights: Array | None
 
 
-class Rules(NamedTuple):
-    lookup: Lookup | None
+class EntryOptions(NamedTuple):
+    lookup: DeviceTable | None
     unknown: str
     result_type: str
     has_decay: bool
@@ -35,12 +35,12 @@ class Entries:
         cells: Cells,
         order: Positions | None,
         times: Array | None,
-        rules: Rules,
+        rules: EntryOptions,
         backend: Backend,
         threads: int = 1,
     ) -> None:
         """`order` gives the cells in order of time, and `times` are in that order."""
-        self.codes = Codes(cells.ids, threads) if cells.ids is not None and not rules.lookup else None
+        self.codes = KeyCodes(cells.ids, threads) if cells.ids is not None and not rules.lookup else None
         rows = _rows(cells, rules.lookup, self.codes, threads)
         rows = rows if order is None else taken(threads, rows, order)
         self._unknown_before = self._kept_before = self._last_weighted = None
@@ -102,7 +102,7 @@ class Entries:
         ]
 
 
-def _rows(cells: Cells, lookup: Lookup | None, codes: Codes | None, threads: int) -> Positions:
+def _rows(cells: Cells, lookup: DeviceTable | None, codes: KeyCodes | None, threads: int) -> Positions:
     """Of the table, or the ids' codes; UNKNOWN; or PADDING, which a null is too."""
     ids = cells.ids
     if lookup and ids is not None:

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, is_list, is_number, leaf_type
+from seqfeat.data.arrays import Array, is_list, is_number, leaf_type
 from seqfeat.errors import DataError, RowError, UsageError
-from seqfeat.io.rows import Rows
-from seqfeat.io.tables import OpenTable
-from seqfeat.io.views import View
-from seqfeat.io.views.whole import IdColumn, NumberColumn, read_whole
-from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Need
-from seqfeat.ops.history.entries import Cells, Entries, Rules
+from seqfeat.inputs.columns.reader import ColumnReader
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.feature import Counts, Device, MemoryEstimate
+from seqfeat.ops.history.columns import HistoryColumn, comparable, read_of, single, times_of
+from seqfeat.ops.history.entries import Cells, Entries, EntryOptions
 from seqfeat.ops.history.log import EventLog
-from seqfeat.ops.history.reading import Read, comparable, read_of, single, times_of
 from seqfeat.ops.history.source import Histories, Source, Timeline
 from seqfeat.ops.pool import find_weights
 from seqfeat.ops.sequences import IDS_NEED_TABLE
@@ -30,7 +30,7 @@ _BYTES_PER_SORTED_EVENT = 40  # its key, its time, its place, and room to sort t
 class Events:
     """A file of events, and what has been made of it. Features and calls share these."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Dataset) -> None:
         self.rows = rows
         self._made: dict[Hashable, Any] = {}
 
@@ -41,7 +41,7 @@ class Events:
 
 
 class EventHistories(Source):
-    def __init__(self, options: PoolOptions, rows: Scope, events: Events, table: OpenTable | None) -> None:
+    def __init__(self, options: PoolOptions, rows: Scope, events: Events, table: TableInfo | None) -> None:
         self._events, scope = events, Scope(events.rows, called="the events")
         self.files, self.warnings = events.rows.files, events.rows.warnings
         own_names, flag = options.event_by or options.by, "--event-by" if options.event_by else "--by"
@@ -87,20 +87,20 @@ class EventHistories(Source):
         if not self._prepared:
             _ = self._cells
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         """Each column is held as it was read, and again in order of time."""
         rows, numbers = self._events.rows, int(self._weights is not None)
         for read, width in zip(self.columns, self.widths, strict=True):
             numbers += bool(read.ids) + ((width or 1) if read.values else 0)
         name = f"the events of {rows.name}"
         on_host = rows.held_bytes + rows.count() * (_BYTES_PER_SORTED_EVENT + 8 * numbers)
-        return [Need(name, on_host, rows.count() * 8 * numbers)]
+        return [MemoryEstimate(name, on_host, rows.count() * 8 * numbers)]
 
     def some_times(self) -> Array:
         times = self._log.sorted.times
         return times[:: 1 + len(times) // 1000]
 
-    def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
+    def start(self, device: Device, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
         log, backend = self._log.sorted, device.for_tables
         if (key := (*rules, backend.device)) not in self._prepared:
             self._prepared[key] = [
@@ -114,11 +114,11 @@ class EventHistories(Source):
     def leave_device(self) -> None:
         self._prepared.clear()
 
-    def _histories(self, entries: list[Entries], frame: Frame) -> list[tuple[Timeline, Entries]]:
+    def _histories(self, entries: list[Entries], frame: Batch) -> list[tuple[Timeline, Entries]]:
         timeline = self._log.sorted.timeline(self._key.of(frame))
         return [(timeline, each) for each in entries]
 
-    def _width(self, read: Read, options: PoolOptions, scope: Scope) -> int | None:
+    def _width(self, read: HistoryColumn, options: PoolOptions, scope: Scope) -> int | None:
         if not read.values:
             return None
         if not is_number(leaf_type(read.values.type)):
@@ -131,7 +131,7 @@ class EventHistories(Source):
             )
         return width
 
-    def _numbers(self, column: Column) -> NumberColumn:
+    def _numbers(self, column: BoundColumn) -> NumberColumn:
         return NumberColumn(self._events.rows, _view(column), if_null=None, width_if_empty=1)
 
     @functools.cached_property
@@ -156,7 +156,7 @@ class EventHistories(Source):
                 error = RowError(
                     0, "a weight is null. --event-where 'COL is not null' would leave such events out."
                 )
-                error.column = weights.view.name
+                error.column = weights.reader.name
                 raise error.located(*rows.locate(int(missing[0])))
         return Cells(
             ids.ids() if ids else None,
@@ -170,11 +170,11 @@ def _floats(values: Array) -> Array:
     return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
-def _view(column: Column) -> View:
-    assert column.view
-    return column.view
+def _view(column: BoundColumn) -> ColumnReader:
+    assert column.reader
+    return column.reader
 
 
-def _compound(parts: list[Column]) -> Column:
+def _compound(parts: list[BoundColumn]) -> BoundColumn:
     *leading, last = parts
     return last.after([_view(column) for column in leading])

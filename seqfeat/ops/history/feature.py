@@ -8,36 +8,36 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Positions, leaf_type, numbers, present
 from seqfeat.backends.cpu.ordering import first_above
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.interface import Backend, Decay, Pooler, Slot
+from seqfeat.backends.interface import Backend, Decay, Pooler, Segments
+from seqfeat.data.arrays import Array, Positions, as_numpy, leaf_type, valid_mask
+from seqfeat.data.ragged import Values, as_id_array
 from seqfeat.errors import in_column
-from seqfeat.ops.columns import Column, Frame, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Need, Running
+from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, StartedFeature
 from seqfeat.ops.history.clock import Clock
-from seqfeat.ops.history.doubts import doubts, first_times
-from seqfeat.ops.history.entries import Entries, Rules
+from seqfeat.ops.history.columns import HistoryColumn, times_of
+from seqfeat.ops.history.entries import Entries, EntryOptions
 from seqfeat.ops.history.events import EventHistories, Events
-from seqfeat.ops.history.reading import Read, times_of
 from seqfeat.ops.history.source import Histories, Timeline
 from seqfeat.ops.history.stored import StoredHistories
-from seqfeat.ops.lookup import Lookup, Vectors, shown_id, unknown_id_error
+from seqfeat.ops.history.warnings import doubts, first_times
+from seqfeat.ops.lookup import DeviceTable, SharedTable, shown_id, unknown_id_error
 from seqfeat.ops.pool import reduction_of, results_of
 from seqfeat.options.pool import COSINE_REDUCERS, TARGET_REDUCERS, PoolOptions
 from seqfeat.options.time import nanoseconds
-from seqfeat.ragged import Values, ids
 
 # A GPU holds partial sums for every piece of a long history, and many rows may share that history.
-_MOST_VALUES_PER_CALL = 1 << 31
+_MAX_VALUES_PER_CALL = 1 << 31
 _USUAL_HISTORY = 100  # entries, to guess the work by
 _Ranges = tuple[Positions, Positions]
 
 
 class _OnDevice(NamedTuple):
     backend: Backend
-    lookup: Lookup | None
+    lookup: DeviceTable | None
     pooler: Pooler  # of rows of the table, or of the vectors themselves
     histories: Histories
     resident: bool
@@ -45,7 +45,7 @@ class _OnDevice(NamedTuple):
 
 class HistoryPool(Feature):
     def __init__(
-        self, options: PoolOptions, scope: Scope, table: Vectors | None, events: Events | None
+        self, options: PoolOptions, scope: Scope, table: SharedTable | None, events: Events | None
     ) -> None:
         options.check_table(is_given=table is not None)
         self._options, self._table, header = options, table, table.header if table else None
@@ -78,13 +78,13 @@ class HistoryPool(Feature):
             samples = (first_times(self._times), source.some_times())
             self.warnings = [*self.warnings, *doubts(self._options, self._times, source.times, samples)]
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         return self._source.needs()
 
     def leave_device(self) -> None:
         self._source.leave_device()
 
-    def workload(self, count: Callable[[Column], float]) -> Workload:
+    def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         options, columns = self._options, self._source.columns
         if options.events and self._time:
             entries = count(self._time) * (options.last or _USUAL_HISTORY) * len(columns)
@@ -93,29 +93,30 @@ class HistoryPool(Feature):
         passes = bool(options.vector_reducers) + 2 * any(name in COSINE_REDUCERS for name in options.reduce)
         return Workload(entries * passes * (len(options.window) or 1) * (self._source.widths[0] or 1))
 
-    def start(self, device: Device, resident: bool) -> Running:
+    def start(self, device: Device, resident: bool) -> StartedFeature:
         options, backend = self._options, device.for_chunks
         lookup = self._table.on(device) if self._table else None
         rules = [
-            Rules(lookup, options.unknown, dtype, options.half_life is not None) for dtype in self._dtypes
+            EntryOptions(lookup, options.unknown, dtype, options.half_life is not None)
+            for dtype in self._dtypes
         ]
         pooler = lookup.pooler.by_row() if lookup else backend.pooler(None)
         histories = self._source.start(device, rules, self.counts)
-        return Running(
+        return StartedFeature(
             functools.partial(self._compute, _OnDevice(backend, lookup, pooler, histories, resident))
         )
 
-    def _is_float64(self, read: Read) -> bool:
+    def _is_float64(self, read: HistoryColumn) -> bool:
         if self._table:
             return self._table.header.dtype == "float64"
         return bool(read.values and pa.types.is_float64(leaf_type(read.values.type)))
 
-    def _compute(self, on: _OnDevice, frame: Frame) -> list[Values]:
+    def _compute(self, on: _OnDevice, frame: Batch) -> list[Values]:
         options, now, has_time = self._options, np.zeros(0, np.int64), np.ones(len(frame), np.bool_)
         if self._time and self._clock:
             times = self._time.of(frame)
-            has_time = present(times)
-            now = self._clock.moments(np.where(has_time, numbers(times), 0))
+            has_time = valid_mask(times)
+            now = self._clock.moments(np.where(has_time, as_numpy(times), 0))
         results: list[Values] = []
         counts, windows, last_timeline = np.zeros_like(self.counts.totals), [], None
         for index, (timeline, entries) in enumerate(on.histories(frame)):
@@ -146,7 +147,7 @@ class HistoryPool(Feature):
             starts = [np.maximum(each, ends - min(self._options.last, 2**62)) for each in starts]
         return [(each, ends) for each in starts]
 
-    def _count(self, read: Read, entries: Entries, ranges: _Ranges) -> list[int]:
+    def _count(self, read: HistoryColumn, entries: Entries, ranges: _Ranges) -> list[int]:
         unknown, (starts, ends) = entries.count_unknown(*ranges), entries.pooled(*ranges)
         if self._table and self._options.unknown == "error" and unknown.any():
             row = int((unknown > 0).argmax())
@@ -156,7 +157,7 @@ class HistoryPool(Feature):
         return [(ends - starts).sum() + skipped, unknown.sum(), (ends == starts).sum()]
 
     def _targets(
-        self, on: _OnDevice, read: Read, entries: Entries, frame: Frame, is_counted: bool
+        self, on: _OnDevice, read: HistoryColumn, entries: Entries, frame: Batch, is_counted: bool
     ) -> Positions:
         """Rows of the table, or codes. Negative where there is nothing to compare with."""
         assert read.target
@@ -164,14 +165,14 @@ class HistoryPool(Feature):
         if entries.codes:
             rows = entries.codes.find(targets)
         elif on.lookup and targets.null_count < len(targets):
-            rows = on.lookup.rows(ids(targets))
+            rows = on.lookup.rows(as_id_array(targets))
         else:
             rows = np.zeros(len(targets), np.int64)
-        rows[~present(targets)] = PADDING
+        rows[~valid_mask(targets)] = PADDING
         if self._table and self._options.unknown == "error" and (rows == UNKNOWN).any():
             row = int((rows == UNKNOWN).argmax())
             with in_column(read.target.name):
-                raise unknown_id_error(row, shown_id(ids(targets), row), self._table.header.name)
+                raise unknown_id_error(row, shown_id(as_id_array(targets), row), self._table.header.name)
         self.counts.add_skipped(frame, targets=int((rows < 0).sum()) if is_counted else 0)
         return rows
 
@@ -198,7 +199,7 @@ class HistoryPool(Feature):
             has_cosines = any(name in COSINE_REDUCERS for name in options.reduce)
             comparer = on.pooler if has_cosines else on.backend.pooler(None)
             compared = comparer.compare(
-                Slot(starts, ends, entries.rows, entries.weights, decay=decay), targets
+                Segments(starts, ends, entries.rows, entries.weights, decay=decay), targets
             )
             is_compared = has_entries & (targets >= 0)
             with np.errstate(all="ignore"):
@@ -217,13 +218,13 @@ class HistoryPool(Feature):
         if options.vector_reducers:
             pooled = entries.rows if on.lookup else entries.vectors
             assert pooled is not None
-            slot = Slot(starts, ends, pooled, entries.weights, decay=decay)
+            slot = Segments(starts, ends, pooled, entries.weights, decay=decay)
             results |= self._pool(on, slot, dtype, self._source.widths[index] or 1)
         return {**results, "count": ends - starts}
 
-    def _pool(self, on: _OnDevice, slot: Slot, dtype: str, width: int) -> dict[str, Array]:
+    def _pool(self, on: _OnDevice, slot: Segments, dtype: str, width: int) -> dict[str, Array]:
         reduction, calls = reduction_of(self._options, dtype), np.cumsum(slot.ends - slot.starts) * width
-        cuts = [0, *(np.flatnonzero(np.diff(calls // _MOST_VALUES_PER_CALL)) + 1), len(calls)]
+        cuts = [0, *(np.flatnonzero(np.diff(calls // _MAX_VALUES_PER_CALL)) + 1), len(calls)]
         pieces = [
             on.pooler.pool(reduction, [slot.rows(slice(*own))], on.resident).results for own in pairwise(cuts)
         ]

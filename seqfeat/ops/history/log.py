@@ -6,38 +6,38 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.arrays import Array, Positions, allocate, present
 from seqfeat.backends.cpu.ordering import in_steps, is_rising, stable_order, taken
-from seqfeat.io.rows import Rows
-from seqfeat.io.views import View
-from seqfeat.io.views.whole import IdColumn, read_whole
-from seqfeat.ops.history.codes import Codes
+from seqfeat.data.arrays import Array, Positions, allocate, valid_mask
+from seqfeat.inputs.columns.reader import ColumnReader
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.load import IdColumn, read_whole
+from seqfeat.ops.history.codes import KeyCodes
 from seqfeat.ops.history.source import Timeline
 
 
-class Sorted(NamedTuple):
+class SortedEvents(NamedTuple):
     order: Positions  # of the events that have a key and a time
     times: Array
-    codes: Codes
+    codes: KeyCodes
     offsets: Positions  # of each code's events, and of none for a key that has no code
 
     def timeline(self, keys: pa.Array) -> Timeline:
         codes = self.codes.find(keys)
         if keys.null_count:
-            codes[~present(keys)] = self.codes.count
+            codes[~valid_mask(keys)] = self.codes.count
         return Timeline(self.times, self.offsets[codes], self.offsets[codes + 1])
 
 
 class EventLog:
-    def __init__(self, rows: Rows, keys: View, times: View) -> None:
+    def __init__(self, rows: Dataset, keys: ColumnReader, times: ColumnReader) -> None:
         self.rows, self._keys, self._times = rows, keys, times
 
     @functools.cached_property
-    def sorted(self) -> Sorted:
+    def sorted(self) -> SortedEvents:
         threads = pa.cpu_count()
         keys, times = (IdColumn(self.rows, view, if_null=None) for view in (self._keys, self._times))
         read_whole(self.rows, [keys, times])
-        codes, ticks, order = Codes(keys.ids(), threads), times.ids(), None
+        codes, ticks, order = KeyCodes(keys.ids(), threads), times.ids(), None
         assert isinstance(ticks, np.ndarray)
         if nulls := [*keys.nulls, *times.nulls]:
             is_whole = np.ones(len(ticks), np.bool_)
@@ -54,4 +54,4 @@ class EventLog:
             offsets[step] = np.searchsorted(in_order, np.arange(step.start, step.stop))
 
         in_steps(threads, len(offsets), find_offsets)
-        return Sorted(order, taken(threads, ticks, order), codes, offsets)
+        return SortedEvents(order, taken(threads, ticks, order), codes, offsets)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from seqfeat.arrays import Array, Positions
-from seqfeat.io.files import File
-from seqfeat.ops.columns import Column, Frame
-from seqfeat.ops.feature import Counts, Device, Need
-from seqfeat.ops.history.doubts import first_times
-from seqfeat.ops.history.entries import Entries, Rules
-from seqfeat.ops.history.reading import Read, Times
+from seqfeat.data.arrays import Array, Positions
+from seqfeat.ops.columns import Batch, BoundColumn
+from seqfeat.ops.feature import Counts, Device, MemoryEstimate
+from seqfeat.ops.history.columns import HistoryColumn, Times
+from seqfeat.ops.history.entries import Entries, EntryOptions
+from seqfeat.ops.history.warnings import first_times
+from seqfeat.storage.files import File
 
 
 class Timeline(NamedTuple):
@@ -20,13 +20,13 @@ class Timeline(NamedTuple):
     ends: Positions
 
 
-Histories = Callable[[Frame], list[tuple[Timeline, Entries]]]  # for each column
+Histories = Callable[[Batch], list[tuple[Timeline, Entries]]]  # for each column
 
 
 class Source:
-    columns: list[Read]
+    columns: list[HistoryColumn]
     widths: list[int | None]  # of each one's vectors; None for plain numbers
-    reads: list[Column]  # of the input's
+    reads: list[BoundColumn]  # of the input's
     times: Times | None = None
     files: Sequence[File] = ()
     warnings: Sequence[str] = ()
@@ -34,7 +34,7 @@ class Source:
     def load(self) -> None:
         """Reads what does not stream."""
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[MemoryEstimate]:
         return []
 
     def leave_device(self) -> None:
@@ -45,5 +45,5 @@ class Source:
         assert self.times
         return first_times(self.times)
 
-    def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
+    def start(self, device: Device, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
         raise NotImplementedError

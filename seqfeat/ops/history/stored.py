@@ -5,24 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqfeat.arrays import Array, Positions, numbers, present
 from seqfeat.backends.cpu.ordering import stable_order
 from seqfeat.backends.interface import Backend
+from seqfeat.data.arrays import Array, Positions, as_numpy, valid_mask
+from seqfeat.data.ragged import Ragged, as_id_array
 from seqfeat.errors import in_column
-from seqfeat.io.tables import OpenTable
-from seqfeat.ops.columns import Frame, Scope
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.columns import Batch, Scope
 from seqfeat.ops.feature import Counts, Device
-from seqfeat.ops.history.entries import Cells, Entries, Rules
-from seqfeat.ops.history.reading import Read, read_of, times_of
+from seqfeat.ops.history.columns import HistoryColumn, read_of, times_of
+from seqfeat.ops.history.entries import Cells, Entries, EntryOptions
 from seqfeat.ops.history.source import Histories, Source, Timeline
 from seqfeat.ops.pool import find_weights, values_of
 from seqfeat.ops.sequences import Sequences, check_parallel, entries_of, parallel_weights
 from seqfeat.options.pool import PoolOptions
-from seqfeat.ragged import Ragged, ids
 
 
 class StoredHistories(Source):
-    def __init__(self, options: PoolOptions, scope: Scope, table: OpenTable | None) -> None:
+    def __init__(self, options: PoolOptions, scope: Scope, table: TableInfo | None) -> None:
         self.columns = [
             read_of(each, scope, scope, options, table) for each in scope.find(options.column, "--column")
         ]
@@ -37,11 +37,11 @@ class StoredHistories(Source):
         self.reads = [column for read in self.columns for column in read.columns]
         self.reads += filter(None, [self._weights, self._times])
 
-    def start(self, device: Device, rules: Sequence[Rules], counts: Counts) -> Histories:
+    def start(self, device: Device, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
         return functools.partial(self._histories, device.for_chunks, rules, counts)
 
     def _histories(
-        self, backend: Backend, rules: Sequence[Rules], counts: Counts, frame: Frame
+        self, backend: Backend, rules: Sequence[EntryOptions], counts: Counts, frame: Batch
     ) -> list[tuple[Timeline, Entries]]:
         weights, times = (
             entries_of(column, frame) if column else None for column in (self._weights, self._times)
@@ -63,19 +63,19 @@ class StoredHistories(Source):
         return histories
 
 
-def _cells(read: Read, values: Sequences | None, frame: Frame) -> tuple[Ragged, Cells]:
+def _cells(read: HistoryColumn, values: Sequences | None, frame: Batch) -> tuple[Ragged, Cells]:
     as_values = values.of(frame) if values else None
     ragged = entries_of(read.ids, frame) if read.ids else as_values
     assert ragged
-    is_null = ~present(ragged.entries) if ragged.entries.null_count else None
+    is_null = ~valid_mask(ragged.entries) if ragged.entries.null_count else None
     vectors = _vectors(values, as_values) if values and as_values else None
-    return ragged, Cells(ids(ragged.entries) if read.ids else None, vectors, is_null, None)
+    return ragged, Cells(as_id_array(ragged.entries) if read.ids else None, vectors, is_null, None)
 
 
 def _vectors(values: Sequences, ragged: Ragged) -> Array:
     if not ragged.entries.null_count:
         return values.vectors(ragged)
-    is_vector = present(ragged.entries)
+    is_vector = valid_mask(ragged.entries)
     some = values.vectors(ragged.where(is_vector))
     vectors = np.zeros((len(is_vector), some.shape[1]), some.dtype)
     vectors[is_vector] = some
@@ -86,9 +86,9 @@ def _in_order_of_time(times: Ragged) -> tuple[Timeline, Positions | None]:
     """An entry with no time is left out. The order is None where nothing moves."""
     order = None
     if times.entries.null_count:
-        has_time = present(times.entries)
+        has_time = valid_mask(times.entries)
         times, order = times.where(has_time), np.flatnonzero(has_time)
-    ticks, starts, ends = numbers(times.entries), times.starts.astype(np.int64), times.ends.astype(np.int64)
+    ticks, starts, ends = as_numpy(times.entries), times.starts.astype(np.int64), times.ends.astype(np.int64)
     if not np.isin(np.flatnonzero(ticks[1:] < ticks[:-1]) + 1, starts, kind="table").all():
         moves = stable_order(
             1, np.repeat(np.arange(len(starts)), ends - starts), stable_order(1, ticks, None)

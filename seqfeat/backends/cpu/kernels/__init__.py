@@ -2,6 +2,6 @@
 
 import functools
 
-from seqfeat.native import loader
+from seqfeat.jit import loader
 
 kernel = functools.partial(loader.kernel, __name__)

@@ -10,15 +10,7 @@ from seqfeat.backends.comparison import COMPARISON, ComparisonVariant
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, total
-from seqfeat.native.memory import (
-    BYTES,
-    SEGMENTS_AHEAD,
-    inlined,
-    pointer,
-    prefetch_ids,
-    prefetcher,
-    untyped,
-)
+from seqfeat.jit.memory import BYTES, SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, untyped
 
 _LANES = 8
 _PREFETCH_DISTANCE = 12  # in entries

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.native.memory import inlined
+from seqfeat.jit.memory import inlined
 
 
 @inlined

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.native.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher
+from seqfeat.jit.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher
 
 _prefetch_bucket = prefetcher(1)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.native.memory import pointer
+from seqfeat.jit.memory import pointer
 
 _AT_ONCE = 16  # searches that step together, so that their cache misses overlap
 

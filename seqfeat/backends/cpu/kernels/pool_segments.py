@@ -1,0 +1,181 @@
+"""The pooling kernel: lookup, every reducer and CVM in one pass.
+
+A segment is reduced a tile of `lanes` columns at a time, so that its accumulators stay in registers:
+
+    row:  [ tile 0 ][ tile 1 ]
+                        [ tile 2 ]     the last tile moves back to end where the row ends
+"""
+
+import math
+import operator
+from typing import Any
+
+import numba
+import numpy as np
+
+from seqfeat.backends.cpu.kernels import simd
+from seqfeat.backends.cpu.kernels.decay import decay
+from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
+from seqfeat.backends.launch import LAUNCH, SLOT, KernelConfig
+from seqfeat.jit.memory import (
+    BYTES,
+    PREFETCH_DISTANCE,
+    SEGMENTS_AHEAD,
+    inlined,
+    pointer,
+    prefetch_ids,
+    prefetcher,
+    untyped,
+)
+
+_OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+
+
+def build(variant: KernelConfig, lanes: int, half_instructions: bool) -> Any:
+    reduce_tile = _tile_reducer(variant, lanes, half_instructions)
+
+    def pool_segments(launch_address: int, first: int, stop: int) -> None:
+        launch = numba.carray(untyped(launch_address), 1, LAUNCH)[0]
+        slots = numba.carray(untyped(launch.slots), 1, SLOT)
+        rows, width = launch.rows, launch.width
+        for index in range(first // rows, (stop + rows - 1) // rows):
+            for segment in range(max(first, index * rows), min(stop, (index + 1) * rows)):
+                column = 0
+                while column < width:
+                    reduce_tile(launch, slots[index], segment, min(column, width - lanes))
+                    column += lanes
+
+    return pool_segments
+
+
+def _combiner(variant: KernelConfig, lanes: int) -> Any:
+    """What makes the vector that is reduced of an entry's row and weight."""
+    if variant.operator is None:
+        return inlined(lambda vector, weights, position, width, column: vector)
+    apply, size = _OPERATORS[variant.operator], BYTES[variant.sum_type]
+    weight_type = getattr(np, variant.sum_type)
+    load = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions=False)
+
+    def with_vector(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
+        return apply(vector, load(weights + (position * width + column) * size))
+
+    def with_number(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
+        return apply(vector, pointer(weights, weight_type)[position])
+
+    return inlined(with_vector if variant.vector_weights else with_number)
+
+
+def _tile_reducer(variant: KernelConfig, lanes: int, half_instructions: bool) -> Any:
+    """Whatever is not wanted is constant here, and LLVM removes it."""
+    has_weights, decayed, weighted = variant.weighted, variant.decayed, variant.weighted or variant.decayed
+    cvm, carried, PIECE = variant.cvm, variant.carried, variant.piece
+    LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
+    SUM, MEAN, SQRT, STD = map(variant.plane, ("sum", "mean", "sqrt", "std"))
+    MAX, MIN, FIRST, LAST = map(variant.plane, ("max", "min", "first", "last"))
+    value_bytes, result_bytes = BYTES[variant.value_type], BYTES[variant.result_type]
+    weight_type = getattr(np, variant.sum_type)
+    narrow = simd.maker(Vector(variant.sum_type, lanes))
+    wide = simd.maker(Vector(variant.wide_type, lanes))
+    real = simd.maker(Vector("float64", lanes))
+    load = simd.loader(variant.value_type, Vector(variant.sum_type, lanes), half_instructions)
+    load_sums = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions)
+    sum_bytes = BYTES[variant.sum_type]
+    combine = _combiner(variant, lanes)
+    store, store_one = simd.storer(variant.result_type, lanes), simd.storer(variant.result_type, 1)
+    prefetch = prefetcher(lanes * value_bytes)
+
+    def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:
+        starts = pointer(launch.starts, np.int64)
+        start, end = starts[segment], pointer(launch.ends, np.int64)[segment]
+        ids, weights = pointer(slot.ids, np.int64), pointer(slot.weights, weight_type)
+        row_bytes = launch.stride * value_bytes
+        lowest = slot.values + slot.lowest_row * row_bytes + column * value_bytes
+        # Prefetching runs on into the next segment, wherever that lies.
+        gap = starts[min(segment + 1, launch.segments - 1)] - end
+        if abs(gap) > PREFETCH_DISTANCE:  # as among events, where the ids themselves are far from the cache
+            prefetch_ids(slot.ids + 8 * starts[min(segment + SEGMENTS_AHEAD, launch.segments - 1)])
+        reach = PREFETCH_DISTANCE if gap else 2 * PREFETCH_DISTANCE
+
+        count = unknown = 0
+        weight_sum = square_sum = 0.0
+        total = wide(0.0)
+        centre = spread = real(0.0)
+        largest, smallest = narrow(LEAST), narrow(MOST)
+        first = last = narrow(0.0)
+        subtotal = narrow(0.0)
+        if carried:
+            subtotal = load_sums(launch.carried + (segment * launch.width + column) * sum_bytes)
+        piece = start
+        while piece < end:
+            for position in range(piece, min(piece + PIECE, end)):
+                if slot.ids == 0:
+                    vector = load(lowest + position * row_bytes)
+                else:
+                    ahead = position + reach
+                    ahead = min(ahead + (gap if ahead >= end else 0), slot.entry_count - 1)
+                    prefetch(lowest + (ids[ahead] - slot.lowest_id) * row_bytes)
+                    if slot.has_padding and ids[position] == slot.padding_id:
+                        continue
+                    row = np.uint64(ids[position]) - np.uint64(slot.lowest_id)
+                    if row < np.uint64(slot.id_count):
+                        vector = load(lowest + np.int64(row) * row_bytes)
+                    else:
+                        unknown += 1
+                        if not launch.unknown_as_zero:
+                            continue
+                        vector = narrow(0.0)
+
+                vector = combine(vector, slot.weights, position, launch.width, column)
+                factor = weights[position] if has_weights else weight_type(1)
+                if decayed:
+                    time, anchor = (
+                        pointer(launch.times, np.int64)[position],
+                        pointer(launch.anchors, np.int64)[segment],
+                    )
+                    factor *= weight_type(decay(time, anchor, launch.half_lives_per_tick))
+                subtotal = subtotal + (vector * factor if weighted else vector)
+                largest, smallest = max(largest, vector), min(smallest, vector)
+                first, last = vector if count == 0 else first, vector
+                count += 1
+
+                # Welford's update, with weights.
+                weight = abs(float(factor))
+                share = weight / (weight_sum + weight) if weight != 0 else 0.0
+                distance = real(vector) - centre
+                centre = centre + distance * share
+                spread = spread + distance * (weight_sum * share) * distance
+                weight_sum = weight_sum + weight if weighted else float(count)
+                square_sum = square_sum + weight * weight if weighted else float(count)
+            total, subtotal = total + subtotal, narrow(0.0)
+            piece += PIECE
+
+        pointer(launch.counts, np.int64)[segment] = count
+        pointer(launch.unknown, np.int64)[segment] = unknown
+        out = launch.results + (segment * launch.width + column) * result_bytes
+        plane = launch.segments * launch.width * result_bytes
+        empty = wide(launch.empty)
+        if SUM >= 0:
+            has_sum = count > 0 or launch.has_pad_value != 0
+            scaled = total * pointer(launch.scales, np.float64)[segment] if decayed else total
+            padded = scaled + launch.pad_value
+            store(out + SUM * plane, padded if has_sum else empty)
+            if cvm and has_sum and column == 0:
+                log_shows = math.log1p(lane(padded, 0))
+                store_one(out, log_shows)
+                store_one(out + result_bytes, math.log1p(lane(padded, 1)) - log_shows)
+        if MEAN >= 0:
+            store(out + MEAN * plane, total / weight_sum if weight_sum != 0 else empty)
+        if SQRT >= 0:
+            store(out + SQRT * plane, total / math.sqrt(square_sum) if square_sum != 0 else empty)
+        if MAX >= 0:
+            store(out + MAX * plane, wide(largest) if count else empty)
+        if MIN >= 0:
+            store(out + MIN * plane, wide(smallest) if count else empty)
+        if FIRST >= 0:
+            store(out + FIRST * plane, wide(first) if count else empty)
+        if LAST >= 0:
+            store(out + LAST * plane, wide(last) if count else empty)
+        if STD >= 0:
+            store(out + STD * plane, wide(root(spread / weight_sum)) if weight_sum != 0 else empty)
+
+    return inlined(reduce_tile)

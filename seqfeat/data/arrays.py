@@ -1,0 +1,238 @@
+"""Flat Arrow arrays as NumPy views, and back.
+
+These read the buffers directly: `to_numpy` and `pa.array` import pandas where it is installed, which costs
+more than a small job, and `to_numpy` rounds large ids as soon as one is null.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from seqfeat.errors import DataError
+
+Array = NDArray[Any]
+Positions = NDArray[np.int64]
+Offsets = NDArray[np.signedinteger[Any]]  # int32 or int64, as Arrow has them
+
+# NumPy has no bfloat16. Opaque bytes cannot be mistaken for numbers.
+BFLOAT16 = np.dtype("V2")
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Strings laid end to end as UTF-8."""
+
+    offsets: Positions
+    data: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, position: int) -> str:
+        start, end = self.offsets[position : position + 2]
+        return self.data[start:end].tobytes().decode(errors="backslashreplace")
+
+    def to_arrow(self) -> pa.Array:
+        return pa.LargeStringArray.from_buffers(
+            len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.data)
+        )
+
+    @classmethod
+    def of(cls, strings: Iterable[str | bytes]) -> Self:
+        encoded = [text if isinstance(text, bytes) else text.encode() for text in strings]
+        return cls(np.cumsum([0, *map(len, encoded)]), np.frombuffer(b"".join(encoded), np.uint8))
+
+    @classmethod
+    def of_numpy(cls, strings: Array, file: str) -> Self:
+        try:
+            return cls.of(strings.tolist())
+        except (ValueError, SystemError) as error:
+            raise DataError(f"{file} is damaged: its strings are not Unicode.") from error
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
+
+
+def is_list(type_: pa.DataType) -> bool:
+    kinds = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    return isinstance(type_, kinds)
+
+
+def type_label(type_: pa.DataType) -> str:
+    """Without the names that writers give a list's entries."""
+    if is_list(type_):
+        return re.sub(r"<.*>", lambda _: f"<{type_label(type_.value_type)}>", str(type_), count=1, flags=re.S)
+    if pa.types.is_struct(type_):
+        return f"struct<{', '.join(f'{field.name}: {type_label(field.type)}' for field in type_)}>"
+    return {"halffloat": "float16", "float": "float32", "double": "float64"}.get(str(type_), str(type_))
+
+
+def leaf_type(type_: pa.DataType) -> pa.DataType:
+    """What nested lists hold in the end."""
+    type_ = plain_type(type_)
+    return leaf_type(type_.value_type) if is_list(type_) else type_
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(type_: pa.DataType) -> bool:
+    is_whole = pa.types.is_integer(type_) or type_ in (pa.bool_(), pa.null())
+    return bool(is_whole or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """The type under any dictionary or extension. A map is a list of its keys and values."""
+    if pa.types.is_map(type_):
+        return pa.list_(pa.struct({"key": type_.key_type, "value": type_.item_type}))
+    if isinstance(type_, pa.BaseExtensionType):
+        return plain_type(type_.storage_type)
+    return plain_type(type_.value_type) if pa.types.is_dictionary(type_) else type_
+
+
+def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The same values in one piece, in a layout that every Arrow kernel takes."""
+    if isinstance(array, pa.ChunkedArray):
+        pieces = [plain_array(piece) for piece in array.chunks] or [plain_array(pa.nulls(0, array.type))]
+        return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    if isinstance(array, pa.ExtensionArray):
+        return plain_array(array.storage)
+    if isinstance(array, pa.MapArray):
+        pairs = pa.StructArray.from_arrays(array.values.flatten(), ["key", "value"])
+        own = array.buffers()[:2]
+        return pa.Array.from_buffers(pa.list_(pairs.type), len(array), own, -1, array.offset, [pairs])
+    if isinstance(array, pa.DictionaryArray):
+        return plain_array(array.dictionary).take(array.indices)
+    return array.cast(pa.large_string()) if array.type == pa.string_view() else array
+
+
+def map_leaves(field: pa.Field, change: Callable[[pa.DataType], pa.DataType]) -> pa.Field:
+    """`field` with `change` applied to each type that is not a list, struct or map, in schema order."""
+    type_ = field.type
+    if pa.types.is_struct(type_):
+        return field.with_type(pa.struct([map_leaves(child, change) for child in type_]))
+    if pa.types.is_map(type_):
+        key, item = map_leaves(type_.key_field, change), map_leaves(type_.item_field, change)
+        return field.with_type(pa.map_(key, item, type_.keys_sorted))
+    if not is_list(type_):
+        return field.with_type(change(type_))
+    child = map_leaves(type_.value_field, change)
+    if child.equals(type_.value_field):
+        return field
+    if pa.types.is_large_list(type_):
+        return field.with_type(pa.large_list(child))
+    return field.with_type(pa.list_(child, getattr(type_, "list_size", -1)))
+
+
+def buffer_view(array: pa.Array, buffer: int, dtype: DTypeLike, extra: int = 0) -> Array:
+    """The part of one of `array`'s buffers that belongs to it, plus `extra` items."""
+    if len(array) == 0:
+        return np.zeros(extra, dtype)
+    first_byte = array.offset * np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[buffer], dtype, len(array) + extra, first_byte)
+
+
+def numpy_type(type_: pa.DataType) -> np.dtype[Any]:
+    kind = "f" if pa.types.is_floating(type_) else "i" if pa.types.is_signed_integer(type_) else "u"
+    return np.dtype(f"{kind}{type_.byte_width}")
+
+
+def as_numpy(array: pa.Array) -> Array:
+    """An integer or float array's values. What lies under a null is arbitrary."""
+    return buffer_view(array, 1, numpy_type(array.type))
+
+
+def as_texts(array: pa.Array) -> Texts:
+    offsets = buffer_view(array, 1, np.int64 if array.type == pa.large_string() else np.int32, extra=1)
+    return Texts(offsets.astype(np.int64, copy=False), np.frombuffer(array.buffers()[2] or b"", np.uint8))
+
+
+def text_bytes(array: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
+    """Only the array's own bytes, and offsets into those."""
+    own = as_texts(array)
+    return own.offsets - own.offsets[0], own.data[own.offsets[0] : own.offsets[-1]]
+
+
+def edge_bytes(array: pa.Array) -> tuple[Array, Array]:
+    """The first and the last byte of each string that has any."""
+    offsets, data = text_bytes(array)
+    has_text = offsets[1:] > offsets[:-1]
+    return data[offsets[:-1][has_text]], data[offsets[1:][has_text] - 1]
+
+
+def is_on_host(array: object) -> bool:
+    """What is typed as an `Array` may also be a CuPy array."""
+    return isinstance(array, np.ndarray)
+
+
+def contiguous(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """`np.ascontiguousarray`, on the device that `array` is on."""
+    return array.astype(array.dtype if dtype is None else dtype, order="C", copy=False)
+
+
+def wide_integers(values: Array) -> Array:
+    """Integers of any type as int64, or as uint64 where that is what they are."""
+    unsigned = values.dtype.kind == "u" and values.dtype.itemsize == 8
+    return contiguous(values, np.uint64 if unsigned else np.int64)
+
+
+def valid_mask(array: pa.Array) -> NDArray[np.bool_]:
+    """Which values are not null."""
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count == 0)
+    return _bits(array, 0)
+
+
+def true_mask(array: pa.Array) -> NDArray[np.bool_]:
+    """Which of a boolean array's values are true, and not null."""
+    return _bits(array, 1) & valid_mask(array)
+
+
+def _bits(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer] or b"", np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def bitmap(values: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))
+
+
+def to_arrow_bool(values: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, bitmap(values)])
+
+
+def with_nulls(array: pa.Array, keeps: NDArray[np.bool_]) -> pa.Array:
+    """Numbers or strings, with null for each that is not kept."""
+    if keeps.all():
+        return array
+    validity = bitmap(np.concatenate([np.zeros(array.offset, np.bool_), keeps & valid_mask(array)]))
+    return pa.Array.from_buffers(
+        array.type, len(array), [validity, *array.buffers()[1:]], offset=array.offset
+    )
+
+
+def widen_bfloat16(values: Array) -> Array:
+    """bfloat16 as float32, and anything else as it is."""
+    if values.dtype != BFLOAT16:
+        return values
+    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """Every number of a contiguous array, flat and without a copy."""
+    type_ = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(type_, values.size, [None, pa.py_buffer(values.reshape(-1))])
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """`np.empty` from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)

@@ -1,0 +1,90 @@
+"""The output's columns, and what every output format provides."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.data.arrays import to_arrow
+from seqfeat.data.ragged import Lists, Values, numbers_of
+from seqfeat.errors import RowError
+
+
+@dataclass(frozen=True)
+class ResultColumn:
+    name: str
+    dtype: str
+    width: int | None = None  # None for plain numbers
+    is_list: bool = False  # whether a row holds any number of those vectors or numbers
+
+    @property
+    def values_per_row(self) -> int:
+        return self.width or 1
+
+    @property
+    def row_bytes(self) -> int:
+        """In a list, the bytes of each entry."""
+        return self.values_per_row * np.dtype(self.dtype).itemsize
+
+    @property
+    def field(self) -> pa.Field:
+        type_ = pa.from_numpy_dtype(np.dtype(self.dtype))
+        if self.width is not None:
+            type_ = pa.list_(pa.field("element", type_, nullable=False), self.width)
+        if self.is_list:
+            type_ = pa.list_(pa.field("element", type_, nullable=False))
+        return pa.field(self.name, type_, nullable=False)
+
+    def to_arrow(self, values: Values) -> pa.Array:
+        type_ = self.field.type
+        array = to_arrow(np.ascontiguousarray(numbers_of(values)))
+        if self.width is not None:
+            array = pa.FixedSizeListArray.from_arrays(array, type=type_.value_type if self.is_list else type_)
+        if not isinstance(values, Lists):
+            return array
+        if len(array) >= 2**31:
+            raise RowError(
+                int(np.diff(values.offsets).argmax()), f"{self.name!r} is too long for an Arrow list."
+            )
+        return pa.ListArray.from_arrays(to_arrow(values.offsets.astype(np.int32)), array, type=type_)
+
+
+@dataclass(frozen=True)
+class Layout:
+    kept: tuple[pa.Field, ...]
+    results: tuple[ResultColumn, ...]
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        """With none of the input's metadata: pandas' own would describe columns that are gone."""
+        return pa.schema([*self.kept, *(column.field for column in self.results)])
+
+    @functools.cached_property
+    def kept_names(self) -> list[str]:
+        return [field.name for field in self.kept]
+
+    def table(self, kept: pa.Table, results: Sequence[Values]) -> pa.Table:
+        arrays = [column.to_arrow(values) for column, values in zip(self.results, results, strict=True)]
+        return pa.Table.from_arrays([*kept.columns, *arrays], schema=self.schema)
+
+
+class Writer(Protocol):
+    def append(self, encoded: Any) -> None:
+        """Takes what the format's `encode` made, in row order."""
+
+    def finish(self) -> None: ...
+
+
+class Encoder(Protocol):
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
+        """Does all it can for one chunk, on any thread and in any order."""
+
+    def writer(self, file: BinaryIO) -> Writer: ...
+
+
+def conform(kept: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Raises where a value would change."""
+    return kept if kept.schema.equals(schema) else kept.cast(schema)

@@ -1,0 +1,102 @@
+"""One type for a column whose parts differ, and each part's values in it."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from seqfeat.data.arrays import (
+    is_list,
+    is_text,
+    plain_array,
+    plain_type,
+    to_arrow_bool,
+    type_label,
+    valid_mask,
+)
+from seqfeat.data.ragged import Ragged
+from seqfeat.errors import DataError
+
+
+class ClashError(DataError):
+    """No type holds a column's values from all of its parts."""
+
+    remedy = "Rewrite one of them, or --drop the column if no feature reads it."
+
+
+def joined_field(fields: Mapping[str, pa.Field]) -> tuple[pa.Field, str]:
+    """Of one column in each named file. Also gives the file that last widened it."""
+    widest, joined = next(iter(fields.items()))
+    for file, field in fields.items():
+        if (common := common_field(joined, field)) is None:
+            rival = next((other for other, own in fields.items() if common_field(own, field) is None), widest)
+            raise ClashError(
+                f"column {field.name!r} is {type_label(fields[rival].type)} in {rival} "
+                f"but {type_label(field.type)} in {file}. {ClashError.remedy}"
+            )
+        widest, joined = widest if common.type == joined.type else file, common
+    return joined, widest
+
+
+def common_field(one: pa.Field, other: pa.Field, prefers_unsigned: bool = False) -> pa.Field | None:
+    """None where no type holds the values of both."""
+    if one.equals(other):
+        return one
+    for pair in ((one, other), (_in_plain_layout(one), _in_plain_layout(other))):
+        with contextlib.suppress(pa.ArrowException):
+            schemas = [pa.schema([field]) for field in pair]
+            common = pa.unify_schemas(schemas, promote_options="permissive").field(0)
+            # Arrow checks every other cast for loss, but rounds a decimal to a float in silence.
+            if _count_decimals(common) < max(map(_count_decimals, pair)):
+                return None
+            return _unsigned(common, [field.type for field in pair]) if prefers_unsigned else common
+    return None
+
+
+def _in_plain_layout(field: pa.Field) -> pa.Field:
+    type_ = field.type if pa.types.is_map(field.type) else plain_type(field.type)
+    if is_list(type_):
+        type_ = pa.large_list(_in_plain_layout(type_.value_field).with_name("element"))
+    elif pa.types.is_struct(type_):
+        type_ = pa.struct(map(_in_plain_layout, type_))
+    return field.with_type(pa.large_string() if is_text(type_) else type_)
+
+
+def _unsigned(common: pa.Field, types: list[pa.DataType]) -> pa.Field:
+    """Arrow joins int64 and uint64 as int64."""
+    type_ = common.type
+    if type_ == pa.int64() and pa.uint64() in types:
+        return common.with_type(pa.uint64())
+    if not (isinstance(type_, pa.ListType | pa.LargeListType) and all(map(is_list, types))):
+        return common
+    child = _unsigned(type_.value_field, [each.value_type for each in types])
+    make = pa.large_list if pa.types.is_large_list(type_) else pa.list_
+    return common if child.equals(type_.value_field) else common.with_type(make(child))
+
+
+def _count_decimals(field: pa.Field) -> int:
+    type_ = plain_type(field.type)
+    return int(pa.types.is_decimal(type_)) + sum(
+        map(_count_decimals, map(type_.field, range(type_.num_fields)))
+    )
+
+
+def cast_lossless(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Raises Arrow's error where a value would change."""
+    if array.type == type_:
+        return array
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), type_)
+    if pa.types.is_large_list(type_) and is_list(plain_type(array.type)):
+        # Arrow's own cast of a list view can give an invalid array.
+        ragged = Ragged.of_lists(lists := plain_array(array))
+        entries = cast_lossless(ragged.entries, type_.value_type)
+        return replace(ragged, entries=entries).to_arrow(valid_mask(lists)).cast(type_)
+    if pa.types.is_struct(type_) and pa.types.is_struct(array.type) and type_.num_fields:
+        own = dict(zip(array.type.names, map(array.field, range(array.type.num_fields)), strict=True))
+        children = [cast_lossless(own.get(field.name, pa.nulls(len(array))), field.type) for field in type_]
+        return pa.StructArray.from_arrays(
+            children, fields=list(type_), mask=to_arrow_bool(~valid_mask(array))
+        )
+    return array.cast(type_)

@@ -1,0 +1,51 @@
+"""An embedding table in memory, and how ids address it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from seqfeat.data.arrays import Array, Texts
+from seqfeat.errors import DataError
+
+BETWEEN_PARTS = "\x1f"  # of a compound key, which is held as one string
+
+
+def shown_key(key: int | str) -> str:
+    is_compound = isinstance(key, str) and BETWEEN_PARTS in key
+    return f"({', '.join(str(key).split(BETWEEN_PARTS))})" if is_compound else repr(key)
+
+
+@dataclass(frozen=True)
+class EmbeddingTable:
+    name: str
+    values: Array  # contiguous, [rows, width]; on the host or on the device in use
+    keys: Array | Texts | None = None  # int64, uint64 or strings; None where the id is the position
+    key_name: str | None = None
+    start_index: int = 0
+    padding_id: int | None = None
+    locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its row there
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def by_row(self) -> "EmbeddingTable":
+        return EmbeddingTable(self.name, self.values)
+
+    def place_of(self, row: int) -> tuple[str, int]:
+        return self.locate(row) if self.locate else (self.name, row)
+
+    def repeated_key_error(self) -> DataError:
+        """Names the first repeated key. An index only notices that there is one."""
+        assert self.keys is not None
+        first_rows: dict[int | str, int] = {}
+        for row in range(len(self.keys)):
+            key = self.keys[row] if isinstance(self.keys, Texts) else int(self.keys[row])
+            if first_rows.setdefault(key, row) != row:
+                (file, here), (other, there) = map(self.place_of, (row, first_rows[key]))
+                first = f"row {there}" if other == file else f"row {there} of {other}"
+                return DataError(
+                    f"{file}, column {self.key_name!r}, row {here}: key {shown_key(key)} is also in {first}. "
+                    "Each key may have only one row."
+                )
+        raise AssertionError("no key is repeated")

@@ -1,0 +1,1 @@
+"""Readers and writers for each file format. `registry` lists them all."""

@@ -1,0 +1,47 @@
+"""Rows that are in memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
+
+import pyarrow as pa
+
+from seqfeat.data.ragged import leaf_count
+from seqfeat.data.span import Reader, Span
+
+
+class MemoryReader(Reader):
+    def __init__(
+        self, name: str, schema: pa.Schema, rows: int, batches: Callable[[], Iterable[pa.RecordBatch]]
+    ) -> None:
+        """`batches` is not called before the rows are read."""
+        self.name, self.schema = name, schema
+        self._rows, self._batches = rows, batches
+        self._values = dict.fromkeys(schema.names, rows)
+
+    @classmethod
+    def of(cls, name: str, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Self:
+        reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
+        reader.is_one_batch = len(batches) == 1
+        reader.held_bytes = sum(map(unmapped_bytes, batches))
+        for index, column in enumerate(schema.names):
+            reader._values[column] = sum(leaf_count(batch.column(index)) for batch in batches)
+        return reader
+
+    def spans(self, columns: Sequence[str]) -> list[Span]:
+        def read(*_: object) -> Iterator[pa.RecordBatch]:
+            return (batch.select(columns) for batch in self._batches())
+
+        values = sum(self._values[name] for name in columns)
+        return [Span(self.name, 0, self._rows, 8 * values, values, read)] if self._rows else []
+
+
+def unmapped_bytes(batch: pa.RecordBatch) -> int:
+    """Files are mapped read-only."""
+    return sum(
+        buffer.size for column in batch.columns for buffer in column.buffers() if buffer and buffer.is_mutable
+    )
+
+
+def bare_rows(count: int) -> pa.RecordBatch:
+    """Rows with no columns."""
+    return pa.record_batch([pa.nulls(count)], names=["any"]).select([])

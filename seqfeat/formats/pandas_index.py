@@ -1,0 +1,53 @@
+"""pandas stores an index of evenly spaced integers only in its metadata. This makes it a column again."""
+
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.data.arrays import to_arrow
+from seqfeat.data.names import PANDAS_INDEX
+from seqfeat.data.span import BATCH_ROWS, Reader, Span
+
+
+def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
+    """An unnamed index that only counts the rows is never added."""
+    try:
+        (index,) = json.loads((reader.schema.metadata or {})[b"pandas"])["index_columns"]
+        labels = range(index["start"], index["stop"], index["step"])
+        name = PANDAS_INDEX if index["name"] is None else str(index["name"])
+    except (KeyError, TypeError, ValueError):
+        return reader
+    is_wanted = name != PANDAS_INDEX or (even_unnamed and labels != range(len(labels)))
+    # Other tools pass the metadata on after changing the rows. pandas ignores it then, too.
+    if not is_wanted or name in reader.schema.names or len(labels) != _count_rows(reader):
+        return reader
+    return _Indexed(reader, name, labels)
+
+
+class _Indexed(Reader):
+    def __init__(self, reader: Reader, column: str, labels: range) -> None:
+        self._reader, self._column, self._labels = reader, column, labels
+        self.name, self.row_groups = reader.name, reader.row_groups
+        self.schema = reader.schema.append(pa.field(column, pa.int64()))
+
+    def spans(self, columns: Sequence[str]) -> list[Span]:
+        stored = [name for name in columns if name != self._column] or self._reader.schema.names[:1]
+        return [
+            replace(span, read=functools.partial(self._read, span)) for span in self._reader.spans(stored)
+        ]
+
+    def _read(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
+        row = span.first_row
+        for batch in span.read(batch_rows, threaded):
+            labels = self._labels.start + self._labels.step * np.arange(row, row + batch.num_rows)
+            yield batch.append_column(self._column, to_arrow(labels))
+            row += batch.num_rows
+
+
+def _count_rows(reader: Reader) -> int:
+    spans = reader.spans(reader.schema.names[:1])
+    return sum(span.rows or sum(map(len, span.read(BATCH_ROWS, False))) for span in spans)

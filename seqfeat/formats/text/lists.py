@@ -1,0 +1,166 @@
+"""Lists that are written in cells of text, as lists of strings."""
+
+import ast
+import json
+import re
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqfeat.data.arrays import Texts, text_bytes, to_arrow_bool, valid_mask, with_nulls
+from seqfeat.data.ragged import Ragged, map_entries
+from seqfeat.errors import RowError, shown
+from seqfeat.formats.text.numerals import cut_short_error, matches
+from seqfeat.formats.text.samples import MISSING
+
+_NO_LIST = f"^({'|'.join(map(re.escape, (*MISSING, 'nan', 'NaN')))})$"
+_ENCLOSED = r"(?s)^(\[.*\]|\(.*\)|\{.*\})$"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_PLAINLY_QUOTED = r"""^(('[^'"\\]*'|"[^'"\\]*")(,\s*|\s+|$))*$"""
+_ENTRY = re.compile(
+    rf"""\s*(?:[bu]?({_QUOTED})|([^,'"\[\]{{}}]*?(?:\w'\w[^,"\[\]{{}}]*?)?))\s*(?:,|$)""", re.S
+)
+_SPACED_ENTRY = re.compile(rf"""\s*(?:[bu]?({_QUOTED})|([^\s,'"\[\]{{}}]+))(?:\s*,|\s+|$)""", re.S)
+_SPREADSHEET_CELL = 32_767  # characters, after which Excel drops the rest
+_BETWEEN_LISTS = "\x1f"
+
+
+def in_brackets(cells: pa.Array, depth: int, separator: str | None) -> pa.Array:
+    """As Python, NumPy, JSON, Spark and PostgreSQL print them. Lists within lists hold numbers."""
+    cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string()))
+    if _has(cells, b"("):
+        cells = pc.replace_substring_regex(cells, r"^set\(\)$", "{}")
+        cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
+        cells = pc.replace_substring_regex(cells, r"(?:array|tensor)\((\[[^()]*\])[^()]*\)", r"\1")
+    if (is_bare := valid_mask(cells) & ~matches(cells, _ENCLOSED)).any():
+        cells = with_nulls(cells, ~matches(cells, _NO_LIST))
+        if (is_bare := is_bare & valid_mask(cells)).any():
+            raise _unclosed(cells, int(is_bare.argmax()))
+    inner = pc.binary_slice(cells.view(pa.large_binary()), 1, -1).view(pa.large_string())
+    inner = pc.ascii_rtrim(pc.ascii_trim_whitespace(inner), ",")
+    if depth > 1:
+        marked = pc.replace_substring_regex(inner, r"([\])}]|None|null)[\s,]+", rf"\1{_BETWEEN_LISTS}")
+        return map_entries(_split(marked, _BETWEEN_LISTS), lambda each: in_brackets(each, depth - 1, None))
+    if _has(inner, b"'\""):
+        is_plain = not (valid_mask(inner) & ~matches(inner, _PLAINLY_QUOTED)).any()
+        return _between_quotes(inner) if is_plain else _one_by_one(inner)
+    return _unquoted(
+        pc.replace_substring(inner, separator, ",") if separator and separator.strip() else inner
+    )
+
+
+def separated(cells: pa.Array, separator: str) -> pa.Array:
+    if (is_cut := (np.diff(text_bytes(cells)[0]) == _SPREADSHEET_CELL)).any():
+        raise RowError(
+            int(is_cut.argmax()), "the cell has 32,767 characters: a spreadsheet has cut it short."
+        )
+    cells = pc.ascii_trim_whitespace(cells)
+    if not separator.strip():
+        return _split(cells, separator if separator != " " else None)
+    if (pc.ends_with(cells, separator).true_count or 0) > 0:
+        cells = pc.replace_substring_regex(cells, "".join(f"\\x{{{ord(c):x}}}" for c in separator) + "$", "")
+    return map_entries(_split(cells, separator), _trimmed)
+
+
+def _has(cells: pa.Array, characters: bytes) -> bool:
+    data = text_bytes(cells)[1]
+    return any((data == character).any() for character in characters)
+
+
+def _unclosed(cells: pa.Array, row: int) -> RowError:
+    cell = cells[row].as_py()
+    if cell.endswith("..."):
+        return cut_short_error(row)
+    if cell.startswith(("[", "(", "{")):
+        return RowError(row, f"the list {shown(cell)} is cut short: its bracket is not closed.")
+    return RowError(
+        row,
+        f"{shown(cell)} is not a list in brackets, as other cells are. "
+        "If each cell is one value, pass --list-separator none.",
+    )
+
+
+def _split(cells: pa.Array, separator: str | None) -> pa.Array:
+    """No text is no entry. Without a separator, any run of spaces is one."""
+    written = with_nulls(cells, np.diff(text_bytes(cells)[0]) > 0)
+    lists = pc.split_pattern(written, separator) if separator else pc.ascii_split_whitespace(written)
+    return Ragged.of_lists(lists).to_arrow(valid_mask(cells))
+
+
+def _trimmed(entries: pa.Array) -> pa.Array:
+    entries = pc.ascii_trim_whitespace(entries)
+    return with_nulls(entries, np.diff(text_bytes(entries)[0]) > 0)
+
+
+def _unquoted(inner: pa.Array) -> pa.Array:
+    """NumPy sets numbers apart with spaces. Spark's `[New York]` is one string."""
+    if (is_spaced := matches(inner, r"^([-+]?(nan|inf|None|[\d.][\d.eE+-]*)(\s+|$)){2,}$")).any():
+        if not _has(inner, b",") and (is_spaced == matches(inner, r"\s")).all():
+            return map_entries(_split(inner, None), _bare_entries)
+        inner = pc.if_else(to_arrow_bool(is_spaced), pc.replace_substring_regex(inner, r"\s+", ","), inner)
+    return map_entries(_split(inner, ","), lambda entries: _bare_entries(_trimmed(entries)))
+
+
+def _bare_entries(entries: pa.Array) -> pa.Array:
+    if _has(entries, b"[]{}") and (is_nested := matches(entries, r"[\[\]{}]")).any():
+        raise RowError(int(is_nested.argmax()), "the cell holds lists or objects, where others hold values.")
+    if _has(entries, b".\xe2") and (is_gap := matches(entries, "^(\\.\\.\\.|\u2026)( \\d+ more.*)?$")).any():
+        raise cut_short_error(int(is_gap.argmax()))
+    return (
+        with_nulls(entries, ~matches(entries, "^(None|null|NULL|<NA>)$")) if _has(entries, b"nN") else entries
+    )
+
+
+def _between_quotes(inner: pa.Array) -> pa.Array:
+    pieces = Ragged.of_lists(_split(pc.replace_substring(inner, '"', "'"), "'"))
+    places = np.arange(len(pieces.entries)) - np.repeat(pieces.starts, pieces.lengths)
+    return pieces.where(places % 2 == 1).to_arrow(valid_mask(inner))
+
+
+def _one_by_one(inner: pa.Array) -> pa.Array:
+    """For escapes, nulls among strings, and strings that are quoted only where they must be."""
+    rows = []
+    for row, cell in enumerate(inner.to_pylist()):
+        try:
+            rows.append(_entries(cell or ""))
+        except (ValueError, SyntaxError):
+            raise RowError(row, f"{shown(f'[{cell}]')} is not a list of numbers or strings.") from None
+        except EOFError:
+            raise cut_short_error(row) from None
+    flat = [entry for entries in rows for entry in entries]
+    entries = Texts.of(entry or b"" for entry in flat).to_arrow()
+    offsets = np.cumsum([0, *map(len, rows)])
+    is_entry = np.array([entry is not None for entry in flat], np.bool_)
+    return Ragged(offsets[:-1], offsets[1:], with_nulls(entries, is_entry)).to_arrow(valid_mask(inner))
+
+
+def _entries(cell: str) -> list[bytes | None]:
+    entries: list[bytes | None] = []
+    pattern = (
+        _ENTRY
+        if "," in re.sub(_QUOTED, "", cell) or not re.match(r"[bu]?['\"]|None", cell)
+        else _SPACED_ENTRY
+    )
+    position = 0
+    while position < len(cell):
+        if not (found := pattern.match(cell, position)):
+            raise ValueError(cell)
+        quoted, bare = found.groups()
+        if bare == "...":
+            raise EOFError
+        is_null = bare in ("", "None", "null", "NULL", "<NA>", "nan")
+        entries.append(None if is_null else (bare or _unescaped(quoted)).encode())
+        position = found.end()
+    return entries
+
+
+def _unescaped(quoted: str) -> str:
+    if "\\" not in quoted:
+        return quoted[1:-1]
+    try:
+        return str(json.loads(quoted, strict=False))  # which joins surrogate pairs, as Python does not
+    except ValueError:
+        with warnings.catch_warnings(action="ignore"):
+            return str(ast.literal_eval(quoted))

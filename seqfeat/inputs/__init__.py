@@ -1,0 +1,1 @@
+"""Opens a job's inputs as data sets, tables and edge lists, whatever their format."""

@@ -1,0 +1,43 @@
+"""A key of several columns, as one string."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.data.arrays import Texts, as_numpy, is_list, text_bytes, to_arrow, valid_mask, with_nulls
+from seqfeat.data.ragged import Ragged
+from seqfeat.data.table import BETWEEN_PARTS
+from seqfeat.errors import RowError
+
+
+def join_keys(parts: Sequence[pa.Array]) -> pa.Array:
+    """Null where any part is. Where the last holds lists, each entry gets its row's other parts."""
+    import pyarrow.compute as pc
+
+    *leading, last = parts
+    if is_list(last.type):
+        ragged = Ragged.of_lists(last)
+        owners = to_arrow(np.repeat(np.arange(len(last)), ragged.lengths))
+        with ragged.map_errors_to_rows():
+            entries = join_keys([*(part.take(owners) for part in leading), ragged.entries])
+        return replace(ragged, entries=entries).to_arrow(valid_mask(last))
+    texts = [part.cast(pa.large_string()) for part in parts]
+    for offsets, data in map(text_bytes, texts):
+        if len(found := np.flatnonzero(data == ord(BETWEEN_PARTS))):
+            row = int(np.searchsorted(offsets, found[0], side="right")) - 1
+            raise RowError(row, "a part of a compound key holds the control character U+001F.")
+    return pc.binary_join_element_wise(*texts, Texts.of([BETWEEN_PARTS]).to_arrow()[0])
+
+
+def split(keys: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
+    import pyarrow.compute as pc
+
+    parts = pc.split_pattern(keys, BETWEEN_PARTS).flatten()
+    places = np.arange(len(keys)) * len(types)
+    return [parts.take(to_arrow(places + place)).cast(type_) for place, type_ in enumerate(types)]
+
+
+def without_padding(ids: pa.Array, padding_id: int) -> pa.Array:
+    return ids if pa.types.is_null(ids.type) else with_nulls(ids, as_numpy(ids) != padding_id)

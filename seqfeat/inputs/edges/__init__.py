@@ -1,0 +1,1 @@
+"""Opens edge lists, and chooses their senders, receivers and values."""

@@ -1,0 +1,1 @@
+"""Opens embedding tables, and chooses their keys and vectors."""

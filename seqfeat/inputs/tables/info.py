@@ -1,0 +1,111 @@
+"""A table whose shape is known, and whose values are read when first needed."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from seqfeat.data.arrays import Texts, is_text, to_arrow, type_name
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.errors import DataError
+from seqfeat.formats.memory import MemoryReader, bare_rows
+from seqfeat.inputs.columns import compound
+from seqfeat.inputs.columns.reader import KeyKind
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.storage.files import File
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableInfo:
+    name: str
+    length: int
+    width: int
+    dtype: str
+    read: Callable[[], EmbeddingTable]
+    held_bytes: int = 0  # about how much memory it takes once read; a mapped file takes none
+    key_name: str | None = None
+    key_type: pa.DataType | None = None
+    has_untyped_keys: bool = False  # from text, which does not tell numbers from strings
+    leading_keys: Sequence["TableInfo"] = ()  # the parts of a compound key before the one that ids stand for
+    padding_id: int | None = None
+    vectors: Sequence[str] = ()  # the columns that hold the values
+    vector_name: str | None = None  # where there is one such column, and it has a name
+    is_scalar: bool = False  # whether a row holds a plain number
+    rows: Dataset | None = None
+    files: Sequence[File] = ()
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, table: EmbeddingTable, is_scalar: bool = False) -> Self:
+        keys, key_type = table.keys, None
+        if keys is not None:
+            key_type = pa.large_string() if isinstance(keys, Texts) else pa.from_numpy_dtype(keys.dtype)
+        return cls(
+            name=table.name,
+            length=len(table.values),
+            width=table.width,
+            dtype=type_name(table.values.dtype),
+            read=lambda: table,
+            key_name=table.key_name,
+            key_type=key_type,
+            is_scalar=is_scalar,
+        )
+
+    @functools.cached_property
+    def loaded(self) -> EmbeddingTable:
+        return self.read()
+
+    @property
+    def has_text_keys(self) -> bool:
+        return self.key_type is not None and is_text(self.key_type)
+
+    @property
+    def keys(self) -> KeyKind:
+        return KeyKind(self.has_text_keys, self.has_untyped_keys)
+
+    def among_keys(self, texts: Sequence[str]) -> set[str]:
+        """For a few, as it goes through all the keys."""
+        import pyarrow.compute as pc
+
+        keys = self.loaded.keys
+        assert isinstance(keys, Texts)
+        return set(keys.to_arrow().filter(pc.is_in(keys.to_arrow(), Texts.of(texts).to_arrow())).to_pylist())
+
+    @property
+    def has_integers(self) -> bool:
+        return "float" not in self.dtype
+
+    def check_ids(self, column: str, type_: pa.DataType, remedy: str = "") -> None:
+        """Refuses ids of a type that none of the keys could equal. `column` says where they are."""
+        if pa.types.is_null(type_):
+            return
+        if not (pa.types.is_integer(type_) or is_text(type_)):
+            raise DataError(
+                f"{column} holds {type_}, but it must hold ids: whole numbers or strings.{remedy}"
+            )
+        if is_text(type_) and self.key_type is None:
+            raise DataError(
+                f"{column} holds strings, but {self.name} is read by row number. "
+                "Name its column of strings with --key."
+            )
+        if is_text(type_) != self.has_text_keys and not self.has_untyped_keys:
+            have, want = ("integers", "strings") if self.has_text_keys else ("strings", "integers")
+            raise DataError(f"{column} holds {have}, but the keys of {self.name} are {want}.")
+
+    def key_rows(self) -> Dataset:
+        """A row for each of the table's, with its key if it has one."""
+        parts = [part for part in (*self.leading_keys, self) if part.key_type is not None]
+        types = [pa.large_string() if part.key_type == pa.string_view() else part.key_type for part in parts]
+        schema = pa.schema(zip((part.key_name for part in parts), types, strict=True))
+
+        def batches() -> list[pa.RecordBatch]:
+            keys = self.loaded.keys if parts else None
+            if keys is None:
+                return [bare_rows(self.length)]
+            column = keys.to_arrow() if isinstance(keys, Texts) else to_arrow(keys)
+            columns = compound.split(column, types) if self.leading_keys else [column.cast(types[0])]
+            return [pa.record_batch(columns, schema=schema)]
+
+        return Dataset.in_memory(MemoryReader(self.name, schema, self.length, batches))

@@ -1,0 +1,210 @@
+"""The one way in for tables."""
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.data.arrays import Array, Texts, as_texts, is_text, to_arrow, type_name, widen_bfloat16
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.errors import DataError, RowError, UsageError, listed
+from seqfeat.formats.numpy_reader import open_npy, open_npz
+from seqfeat.formats.registry import FileFormat, format_of
+from seqfeat.formats.safetensors import open_safetensors
+from seqfeat.formats.text.options import TextOptions
+from seqfeat.inputs.columns import compound
+from seqfeat.inputs.open import filtered, open_dataset
+from seqfeat.inputs.tables import choice
+from seqfeat.inputs.tables.arrays import NAMELESS, as_matrix
+from seqfeat.inputs.tables.choice import FOR_LOOKUP
+from seqfeat.inputs.tables.columnar import ColumnarTable
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.source import Kind, TableSource
+from seqfeat.options.table import NO_KEY, TableOptions
+from seqfeat.options.where import Condition, conditions
+from seqfeat.storage.files import File, file_at
+
+_ARRAY_OPENERS = {
+    FileFormat.NPY: open_npy,
+    FileFormat.NPZ: open_npz,
+    FileFormat.SAFETENSORS: open_safetensors,
+}
+_BYTES_PER_TEXT_KEY = 32
+_NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
+
+
+def open_file(name: str, flag: str, options: TableOptions | None = None) -> TableSource:
+    """`options` are there where the file is a --table."""
+    if name == "-":
+        raise UsageError(f"{flag} needs a file or folder, not standard input.")
+    text = text_options(options) if options else TextOptions("table", header_flag=None)
+    where = conditions(options.table_where, "--table-where") if options else []
+    return open_inputs([name], text, where, width_if_empty=None)
+
+
+def text_options(options: TableOptions) -> TextOptions:
+    named = [name for name in (*options.key, *options.vector) if name != NO_KEY]
+    return TextOptions("table", options.table_header, "--table-header", named=named)
+
+
+def open_inputs(
+    names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
+) -> TableSource:
+    """`width_if_empty` stands in for a width that no row tells, because there are no rows."""
+    path = file_at(names[0])
+    if len(names) == 1 and names[0] != "-" and (file := open_own_format(path, text)):
+        if where and not file.rows:
+            raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
+        return ColumnarTable(filtered(file.rows, where), None, file.own_key) if where and file.rows else file
+    return ColumnarTable(open_dataset(names, text, where, unnamed_index=True).counted(), width_if_empty)
+
+
+def open_own_format(path: File, text: TextOptions) -> TableSource | None:
+    """Where the file is in one of the formats that only tables have."""
+    format_ = format_of(path) if path.is_file() else None
+    if format_ in _ARRAY_OPENERS:
+        return _ARRAY_OPENERS[format_](path)
+    if format_ == FileFormat.DELIMITED:
+        from seqfeat.formats import word_vectors
+
+        if rows := word_vectors.read_word_vectors(path, text):
+            return ColumnarTable(rows, width_if_empty=None, own_key=word_vectors.KEY)
+    return None
+
+
+def open_table(
+    file: TableSource,
+    options: TableOptions,
+    usable: Kind = FOR_LOOKUP,
+    taken: Collection[str] = (),
+    flag: str = "--vector",
+) -> TableInfo:
+    """`taken` are columns that serve another end, and `flag` is what names the vectors."""
+    with file.rows.with_header_hint() if file.rows else nullcontext():
+        vectors = choice.choose_vectors(file, options, usable, taken, flag)
+        length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
+        key = choice.choose_key(file, options.id_key, length, taken, "--key")
+        for name in options.key[:-1]:
+            choice.choose_key(file, name, length, taken, "--key")
+    if key is None and file.rows and file.rows.is_filtered:
+        raise UsageError(
+            f"leaving out rows of {file.name} would change the others' row numbers. Give it a --key."
+        )
+    if options.key[1:] and usable != FOR_LOOKUP:
+        raise UsageError("a graph's nodes have one --key, as an edge names each of its ends in one column.")
+    if key is not None and options.start_index:
+        raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
+    key_type = None if key is None else file.key_type(key)
+    if key_type is not None and is_text(key_type):
+        options.check_with_text_keys(file.name)
+    used = list(dict.fromkeys([*vectors, *options.key[:-1], *filter(None, [key])]))
+    if len({file.columns[name].rows for name in used}) > 1:
+        raise DataError(f"{file.name}: {listed(used)} differ in length.")
+    blanks = [file.blank(name) for name in vectors]
+    if any(math.prod(blank.shape[1:]) == 0 for blank in blanks):
+        raise DataError(f"{file.name}: the table's vectors hold no values.")
+    blank = _joined([as_matrix(blank) for blank in blanks], options.normalize)
+
+    def read() -> EmbeddingTable:
+        keys, matrices = file.read(key, vectors)
+        values = _joined(matrices, options.normalize)
+        locate = file.rows.locate if file.rows else None
+        if keys is not None and options.key[1:]:
+            keys = _compound([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
+            return EmbeddingTable(file.name, values, keys, " + ".join(options.key), locate=locate)
+        return EmbeddingTable(file.name, values, keys, key, options.start_index, options.padding_id, locate)
+
+    return TableInfo(
+        name=file.name,
+        length=length,
+        width=blank.shape[1],
+        dtype=type_name(blank.dtype),
+        read=read,
+        held_bytes=_held_bytes(file, length, key_type, _copied_row_bytes(file, blanks, blank, options)),
+        key_name=key,
+        key_type=key_type,
+        has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
+        leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
+        padding_id=options.padding_id,
+        vectors=vectors,
+        vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [NAMELESS]) else None,
+        is_scalar=[blank.ndim for blank in blanks] == [1],
+        rows=file.rows,
+        files=file.files,
+        warnings=[
+            *file.warnings,
+            *choice.doubts_about_dimensions(file, options, vectors),
+            *choice.doubts_about_position(file, options.id_key, length, taken, "--key"),
+        ],
+    )
+
+
+def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: str) -> TableInfo:
+    """A table with no values: only its rows' ids matter."""
+    named = file.columns.get(key or "") or next(iter(file.columns.values()), None)
+    length = named.rows if named else 0
+    chosen = choice.choose_key(file, key, length, taken, flag)
+    key_type = None if chosen is None else file.key_type(chosen)
+
+    def read() -> EmbeddingTable:
+        keys = None if chosen is None else file.read(chosen, [])[0]
+        locate = file.rows.locate if file.rows else None
+        return EmbeddingTable(file.name, np.empty((length, 0), np.float32), keys, chosen, locate=locate)
+
+    return TableInfo(
+        name=file.name,
+        length=length,
+        width=0,
+        dtype="float32",
+        read=read,
+        held_bytes=_held_bytes(file, length, key_type, 0),
+        key_name=chosen,
+        key_type=key_type,
+        has_untyped_keys=bool(chosen and file.rows and file.rows.is_untyped(chosen)),
+        rows=file.rows,
+        files=file.files,
+        warnings=[*file.warnings, *choice.doubts_about_position(file, key, length, taken, flag)],
+    )
+
+
+def _copied_row_bytes(file: TableSource, stored: Sequence[Array], used: Array, options: TableOptions) -> int:
+    own = 0 if file.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in stored)
+    return own + int(used.shape[1]) * used.itemsize * (len(stored) > 1 or options.normalize is not None)
+
+
+def _held_bytes(file: TableSource, length: int, key_type: pa.DataType | None, row_bytes: int) -> int:
+    key_bytes = 0 if key_type is None else _BYTES_PER_TEXT_KEY if is_text(key_type) else 8
+    return length * (row_bytes + key_bytes) + (file.rows.held_bytes if file.rows else 0)
+
+
+def _compound(parts: Sequence[Array | Texts | None], file: TableSource) -> Texts:
+    arrays = [
+        part.to_arrow() if isinstance(part, Texts) else to_arrow(part) for part in parts if part is not None
+    ]
+    try:
+        return as_texts(compound.join_keys(arrays))
+    except RowError as error:
+        raise error.located(file.name, error.row) from error
+
+
+def _joined(matrices: Sequence[Array], normalize: str | None) -> Array:
+    values = matrices[0] if len(matrices) == 1 else np.hstack([widen_bfloat16(matrix) for matrix in matrices])
+    # Copies only what is big-endian, in Fortran order, or interleaved with keys.
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    return normalized(values, normalize) if normalize else values
+
+
+def normalized(values: Array, norm: str) -> Array:
+    """In float32 at least, so that a 16-bit table is not rounded a second time."""
+    scaled = np.empty(values.shape, np.float64 if values.dtype == np.float64 else np.float32, like=values)
+    step = max(1, _NORMALIZE_STEP // values.shape[1])
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(values), step):
+            rows = widen_bfloat16(values[start : start + step]).astype(np.float64)
+            if values.dtype == np.float64:  # whose squares could overflow or vanish
+                rows = np.ldexp(rows, -np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1])
+            norms = np.linalg.norm(rows, {"l1": 1, "l2": 2}[norm], axis=1, keepdims=True)
+            scaled[start : start + step] = rows / np.where(norms == 0, 1, norms)
+    return scaled

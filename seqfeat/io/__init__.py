@@ -1,1 +1,0 @@
-"""Readers of rows and tables, and writers of results."""

@@ -1,7 +1,0 @@
-"""Numba sources, which are imported only when a kernel is not in the cache."""
-
-import functools
-
-from seqfeat.native import loader
-
-kernel = functools.partial(loader.kernel, __name__)

@@ -1,1 +1,0 @@
-"""How results are laid out in a file."""

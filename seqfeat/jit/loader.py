@@ -1,0 +1,118 @@
+"""Compiles a kernel with Numba once, and from then on loads its machine code without Numba.
+
+Importing Numba and reading its own cache takes several times as long as a small job. That cache also fails
+where no folder is writable, and misses edits to other files.
+"""
+
+import ctypes
+import functools
+import importlib
+import platform
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from seqfeat.data.arrays import Array
+from seqfeat.jit.cache import Loaded, cached_binary
+from seqfeat.jit.sources import hash_python_sources
+
+_ENTRY = "seqfeat_kernel"
+
+
+class Kernel:
+    """Machine code that takes int64s and returns nothing. Other threads run while it does."""
+
+    def __init__(self, binary: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        self._engine.finalize_object()
+        self._entry = self._engine.get_function_address(_ENTRY)
+
+    def __call__(self, *arguments: int) -> None:
+        _signature(ctypes.CFUNCTYPE, len(arguments))(self._entry)(*arguments)
+
+    def call_holding_gil(self, *arguments: int) -> None:
+        """Keeps the interpreter lock, which would take longer to regain than a short call takes."""
+        _signature(ctypes.PYFUNCTYPE, len(arguments))(self._entry)(*arguments)
+
+
+_loaded: Loaded[Kernel] = Loaded()
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def kernel(package: str, module: str, builder: str, *variant: Hashable) -> Kernel:
+    """The kernel that `package.module.builder(*variant)` defines."""
+    key = (f"{package}.{module}", builder, variant)
+    return _loaded.get(
+        key, lambda: Kernel(cached_binary((key, _environment(key[0])), lambda: _compile(*key)))
+    )
+
+
+@functools.cache
+def processor() -> tuple[str, str]:
+    """LLVM's name for this processor, and its features."""
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every system
+        return "generic", ""
+
+
+def has_half_instructions() -> bool:
+    return "+f16c" in processor()[1] or platform.machine() in ("aarch64", "arm64")
+
+
+@functools.cache
+def _environment(module: str) -> tuple[str, ...]:
+    """Return all that the machine code of a kernel in `module` depends on, beside its variant."""
+    sources = [hash_python_sources(Path(__file__).parents[2], name) for name in (module, __name__)]
+    return (*sources, llvmlite.__version__, llvm.get_process_triple(), *processor())
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(cpu=name, features=features, opt=3, reloc=relocation, jit=True)
+
+
+def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
+    import numba
+
+    function = getattr(importlib.import_module(module), builder)(*variant)
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    compiled = numba.cfunc(signature, error_model="numpy")(function)
+    code = llvm.parse_assembly(compiled.inspect_llvm())
+    code.get_function(compiled.native_name).name = _ENTRY
+    machine = _target_machine()
+    _drop_unreachable(code, machine)
+    # Anything else would come from Numba's runtime, which a later process does not load.
+    needed = {f.name for f in code.functions if f.is_declaration and not f.name.startswith("llvm.")}
+    assert needed <= {"exp2", "log1p", "sqrt"}, (
+        f"a kernel may neither allocate nor raise, but {builder} calls {needed}"
+    )
+    return bytes(machine.emit_object(code))
+
+
+def _drop_unreachable(code: Any, machine: Any) -> None:
+    """Removes Numba's handling of exceptions, once LLVM sees that the kernel raises none."""
+    for symbol in (*code.functions, *code.global_variables):
+        if not symbol.is_declaration and symbol.name != _ENTRY:
+            symbol.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_ipsccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
+@functools.cache
+def _signature(kind: Callable[..., Any], arguments: int) -> Any:
+    return kind(None, *[ctypes.c_int64] * arguments)

@@ -1,0 +1,99 @@
+"""Raw memory access for Numba kernels, which are given addresses and not arrays."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
+CACHE_LINE = 64
+PREFETCH_DISTANCE = 32  # in ids
+SEGMENTS_AHEAD = 4  # at which scattered segments' ids are asked for
+
+inlined = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@intrinsic
+def pointer(_: Any, address: Any, element: Any) -> Any:
+    """`address` as something to index: `pointer(address, np.int64)[3]`."""
+    result = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, element), generate
+
+
+@intrinsic
+def untyped(_: Any, address: Any) -> Any:
+    """`address` as `numba.carray` takes it."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+def unaligned(bits: int) -> Any:
+    """An intrinsic that loads an unsigned little-endian integer from any address, as an int64."""
+
+    @intrinsic
+    def load(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.int64(types.int64), generate
+
+    return load
+
+
+load_8, load_32, load_64 = map(unaligned, (8, 32, 64))
+
+
+@intrinsic
+def memmove(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """`memmove`. With a constant size it is one load and one store."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, from_ = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memmove(builder, to, from_, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def choose(_: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
+    """Of two int64s, with no branch to mispredict."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+def prefetcher(size: int) -> Any:
+    """An intrinsic that asks for the `size` bytes at an address. No address can make it fault."""
+
+    @intrinsic
+    def prefetch(_: Any, address: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            word = ir.IntType(32)
+            type_ = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+            function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+            for_reading, into_second_level, as_data = word(0), word(2), word(1)
+            # The last byte too, as a row need not start on a cache line.
+            for offset in (*range(0, size, CACHE_LINE), size - 1):
+                line = builder.inttoptr(builder.add(arguments[0], ir.IntType(64)(offset)), cgutils.voidptr_t)
+                builder.call(function, [line, for_reading, into_second_level, as_data])
+
+        return types.void(types.int64), generate
+
+    return prefetch
+
+
+prefetch_ids = prefetcher(16 * PREFETCH_DISTANCE)

@@ -1,0 +1,93 @@
+"""Destinations that take one part: a file, or standard output."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from seqfeat.errors import UsageError
+from seqfeat.output.lease import Lease
+from seqfeat.output.record import digest
+from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
+from seqfeat.output.temp_file import TempFile, flush_folders
+from seqfeat.storage.files import File
+from seqfeat.storage.remote import TEMPORARY_PREFIX
+
+
+class FileSink(Sink):
+    """Written in a hidden folder beside it, which the next run finds again if this one is killed."""
+
+    def __init__(self, path: File, inputs: Iterable[File], overwrite: bool, fsync: bool) -> None:
+        refuse_if_holding(path, inputs)
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. End the name with '/' to write parts into it.")
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a regular file.")
+        self._name, self._path, self._overwrite, self._fsync = path, path.resolve(), overwrite, fsync
+        self._hidden = self._path.with_name(TEMPORARY_PREFIX + digest(self._path.name))
+        self._lease = Lease(self._hidden, "run")
+        self._draft: TempFile | None = None
+
+    def check(self) -> None:
+        if self._path.exists() and not self._overwrite:
+            raise already_there(self._name)
+
+    def claim(self, waits: bool = False) -> None:
+        """`waits` for another run to end, in place of refusing."""
+        self.check()
+        if not self._lease.take(lambda label: True, waits):
+            raise busy(self._name)
+        for left_over in self._hidden.iterdir():
+            if left_over.suffix == ".tmp":
+                left_over.unlink(missing_ok=True)
+
+    def open(self, part: int) -> BinaryIO:
+        self._draft = TempFile(self._hidden / f"_{os.urandom(6).hex()}.tmp", self._fsync)
+        return self._draft.file
+
+    def finish(self, part: int) -> None:
+        assert self._draft
+        self._draft.flush()
+
+    def commit(self) -> None:
+        assert self._draft
+        self.check()  # something else may have written it meanwhile
+        if not self._lease.is_held():
+            raise busy(self._name)
+        self._draft.save_as(self._path)
+        if self._fsync:
+            flush_folders([self._path.parent])
+
+    def release(self) -> None:
+        if self._draft:
+            self._draft.discard()
+        self._lease.release()
+
+
+class PipeSink(Sink):
+    # The start of an Arrow message that never comes, so that the next program fails too.
+    _CUT_SHORT = b"\xff\xff\xff\xff\x08\x00\x00\x00"
+
+    def __init__(self) -> None:
+        if sys.stdout.isatty():
+            raise UsageError("'-o -' writes an Arrow IPC stream, and standard output is a terminal. Pipe it.")
+        self._unfinished: BinaryIO | None = None
+
+    def open(self, part: int) -> BinaryIO:
+        self._unfinished = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        return self._unfinished
+
+    def finish(self, part: int) -> None:
+        assert self._unfinished
+        self._unfinished.close()
+
+    def commit(self) -> None:
+        self._unfinished = None
+
+    def release(self) -> None:
+        if self._unfinished:
+            with contextlib.suppress(OSError):
+                self._unfinished.close()
+            with contextlib.suppress(OSError):
+                os.write(sys.stdout.fileno(), self._CUT_SHORT)

@@ -1,0 +1,294 @@
+"""A folder of Parquet parts that mirrors the input's.
+
+Files are staged out of readers' sight, and move into place when all are complete. Every step of that can be
+done again, so a run that is killed at any point can be resumed.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from seqfeat.errors import SeqfeatError, UsageError, listed
+from seqfeat.inputs.discovery import Part
+from seqfeat.options.run import RunOptions
+from seqfeat.output.folder_state import SUCCESS, FolderState, covering, origin
+from seqfeat.output.lease import Lease
+from seqfeat.output.names import OutputNames
+from seqfeat.output.record import FOLDER, OutputFileId, ResumeRecord, digest, entry_name
+from seqfeat.output.schema_warnings import doubts, retyping
+from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
+from seqfeat.output.staging import OutputFile, Staging
+from seqfeat.output.temp_file import flush_folders, move
+from seqfeat.parquet.writer import is_written_by_seqfeat
+from seqfeat.storage.files import File, for_each, size_and_time
+from seqfeat.storage.remote import TEMPORARY_PREFIX
+
+_COMMITTING = "commit"
+
+
+def job_digest(settings: Mapping[str, str]) -> str:
+    return digest(*sorted(settings.items()))
+
+
+class FolderSink(Sink):
+    """Once it is claimed, its parts are `pending`."""
+
+    def __init__(
+        self,
+        path: File,
+        parts: Sequence[Part],
+        portions: Sequence[OutputFile],
+        settings: Mapping[str, str],
+        inputs: Iterable[File],
+        options: RunOptions,
+    ) -> None:
+        """`portions` are those of all shards. `settings` are digests of all that the job's rows depend on."""
+        refuse_if_holding(path, inputs)
+        if path.exists() and not path.is_dir():
+            raise UsageError(
+                f"{path} is a file, but only names in .parquet, .arrow and .npy are written as one."
+            )
+        self._path, self._portions, self._options = path, portions, options
+        self._settings, self._job = settings, job_digest(settings)
+        self._mirror = OutputNames(path, parts)
+        self._names = {self._mirror.name_of(each.part, each.key) for each in portions}
+        self._begun = (self._job, digest(*self._mirror.names))
+        self._share, self._shares = options.share
+        self._own = [each for each in portions if each.share == self._share]
+        self._lease = Lease(path / FOLDER, f"{self._share}-{self._shares}-{self._job}")
+        self._staging = Staging(path, [], options.fsync)
+        self._has_begun = self._follows_another = self._keeps_staged = self._is_placing = False
+        self.pending: list[OutputFile] = []
+        self.skipped = 0  # files of this share that were finished already
+        self.kept = 0  # files that a failed run leaves for the next
+        self.awaited: list[int] = []  # shards
+        self.warnings: list[str] = []
+
+    def check(self) -> None:
+        self._admit(self._contents())
+
+    def claim(self) -> None:
+        if not self._lease.take(self._is_rival):
+            raise busy(self._path)
+        self._admit(found := self._contents())
+        self._follows_another = any(each != self._begun for each in found.record.begun)
+        self._remove_left_overs(found.record)
+        finished, whole = self._finished(found) if self._options.resume else (set(), {})
+        self.pending = [each for each in self._own if each.part not in whole and each.key not in finished]
+        self.skipped = len(self._own) - len(self.pending)
+        self._staging = Staging(self._path, self.pending, self._options.fsync)
+        self._keeps_staged = self._options.resume or not found.is_finished
+        self._has_begun = self._begun not in found.record.begun
+        if self.pending or not found.is_finished:
+            self._begin(found.record)
+
+    def open(self, part: int) -> BinaryIO:
+        return self._staging.open(part)
+
+    def finish(self, part: int) -> None:
+        self._staging.finish(part)
+
+    def commit(self) -> None:
+        if not self._lease.is_held():
+            raise busy(self._path)
+        _uninterrupted(self._commit_all if self._shares == 1 else self._commit_share)
+
+    def release(self) -> None:
+        self._staging.release()
+        with contextlib.suppress(OSError):
+            if self._lease.is_held():
+                self._tidy(ResumeRecord(self._path))
+        self._lease.release()
+
+    def _contents(self) -> FolderState:
+        return FolderState(self._path, self._mirror)
+
+    def _is_rival(self, label: str) -> bool:
+        share, _, job = label.partition("-")
+        return label != _COMMITTING and (share == str(self._share) or job != f"{self._shares}-{self._job}")
+
+    def _admit(self, found: FolderState) -> None:
+        options, was_admitted = self._options, self._begun in found.record.begun
+        if options.overwrite or (options.resume and was_admitted):
+            pass
+        elif options.resume:
+            found.refuse_other_jobs(self._job, self._settings)
+            found.refuse_foreign_files()
+            found.refuse_losing_files(self._job, self._settings)
+        elif self._shares > 1:
+            # A shard with nothing to do may start after the others have finished.
+            is_taken = found.is_finished or (found.files and not was_admitted)
+            if not (was_admitted or (found.is_finished and self._own)):
+                found.refuse_other_jobs(self._job, self._settings)
+            if is_taken and self._own:
+                raise already_there(self._path, may_resume=True)
+        elif self._path.exists() and not all(_is_hidden_by_us(each.name) for each in self._path.iterdir()):
+            raise already_there(self._path, may_resume=True)
+        found.refuse_foreign_files()
+
+    def _remove_left_overs(self, record: ResumeRecord) -> None:
+        """Those of other shards of this job stay."""
+        own = {each.key for each in self._own}
+
+        def is_own(key: OutputFileId) -> bool:
+            return key.job != self._job or self._shares == 1 or key in own
+
+        def is_useless(key: OutputFileId) -> bool:
+            is_wanted = self._options.resume and key.job == self._job
+            return not (is_wanted and is_written_by_seqfeat(record.staged[key]))  # a power cut may empty one
+
+        keys = list(filter(is_own, record.staged))
+        useless = [
+            key for key, is_so in zip(keys, for_each(is_useless, keys, [self._path]), strict=True) if is_so
+        ]
+        record.remove(
+            [
+                *(file for file, key in record.drafts.items() if is_own(key)),
+                *(file for (job, _), file in record.begun.items() if job != self._job),
+                *map(record.staged.pop, useless),
+            ]
+        )
+
+    def _begin(self, record: ResumeRecord) -> None:
+        settings = [entry_name("setting", self._job, value, name) for name, value in self._settings.items()]
+        if record.settings.get(self._job) != self._settings:
+            record.add(settings)
+        if self._begun not in record.begun:
+            record.add([entry_name("begun", *self._begun)])
+
+    def _finished(self, found: FolderState) -> tuple[set[OutputFileId], dict[int, list[OutputFileId]]]:
+        """The files that are finished, and those of each part that is whole."""
+        finished = set(found.record.staged)
+        if self._options.resume or not found.is_finished or not self._own:
+            finished.update(placed.key for placed in found.intact.values())
+        by_source, wanted = defaultdict(list), defaultdict(list)
+        for key in finished:
+            by_source[key.job, key.source].append(key)
+        for each in self._portions:
+            wanted[each.part].append(each.key)
+        whole = {part: covering(keys, finished, by_source[keys[0][:2]]) for part, keys in wanted.items()}
+        return finished, {part: keys for part, keys in whole.items() if keys}
+
+    def _commit_share(self) -> None:
+        """The last shard commits for all. In a new folder each shows its own files at once."""
+        found = self._contents()
+        is_new = not found.is_finished and self._names.issuperset(found.files)
+        if is_new and found.record.jobs == {self._job}:
+            self._begin(found.record)
+            self._place(found, [each[:2] for each in self._own if each.key in found.record.staged])
+        turn = Lease(self._path / FOLDER, _COMMITTING)
+        try:
+            if self._is_whole(self._contents()) and (self._own or not self._portions):
+                turn.take(lambda label: label == _COMMITTING, waits=True)
+                self._commit_all()
+        finally:
+            turn.release()
+        if self.awaited and self._follows_another:
+            self.warnings.append(
+                f"an unfinished run on {self._path} had other parts, options or tables. "
+                "If that was another shard of this job, it must run again."
+            )
+
+    def _is_whole(self, found: FolderState) -> bool:
+        finished, whole = self._finished(found)
+        lacking = [each for each in self._portions if each.part not in whole and each.key not in finished]
+        was_committed = found.is_finished and self.pending and self.pending[0].key not in finished
+        self.awaited = [] if was_committed else sorted({each.share for each in lacking})
+        return not lacking
+
+    def _commit_all(self) -> None:
+        found = self._contents()
+        record = found.record
+        if not self._is_whole(found):
+            if self._shares == 1:
+                raise SeqfeatError(f"files of this run were removed from {record.folder} before it ended.")
+            return
+        found.refuse_foreign_files()
+        files = [(part, key) for part, keys in self._finished(found)[1].items() for key in keys]
+        moving = [(part, key) for part, key in files if key in record.staged]
+        names = {self._mirror.name_of(*each) for each in files}
+        stale = [name for name in found.own if name not in names]
+        if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
+            self.warnings.append(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
+        if self._options.resume:
+            self.warnings += self._retyping(found, moving)
+        if moving or stale or not found.is_finished:
+            self._begin(record)
+            self._place(found, moving, stale)
+        record = ResumeRecord(self._path)
+        unused = record.unused_settings({self._job, *(placed.key.job for placed in record.placed)})
+        left_over = [*record.drafts, *record.staged.values(), *record.begun.values()]
+        record.remove([*left_over, *unused, *record.of_other_versions])
+        if self._is_placing or not found.is_finished:
+            (self._path / SUCCESS).touch()
+            self._flush([self._path, self._path.resolve().parent])
+        self._is_placing = False
+        # Last, because this reads files, and readers are waiting for the marker.
+        self.warnings += doubts(found, self._job, self._settings, self._path / min(names) if names else None)
+
+    def _retyping(self, found: FolderState, moving: Sequence[tuple[int, OutputFileId]]) -> Iterable[str]:
+        """All of a run's files have one schema, so the first that replaces one of this job's tells."""
+        for part, key in moving:
+            old = found.intact.get(name := self._mirror.name_of(part, key))
+            if old and old.key.job == self._job:
+                return retyping(found.files[name], found.record.staged[key])
+        return ()
+
+    def _place(
+        self, found: FolderState, files: Sequence[tuple[int, OutputFileId]], stale: Sequence[Path] = ()
+    ) -> None:
+        """An entry goes before its file does, and comes after it, so the record never vouches wrongly."""
+        record, names = found.record, [self._mirror.name_of(*each) for each in files]
+        folders = {self._path / folder for name in names for folder in name.parents}
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        origins = {part: origin(self._mirror.parts[part].path.parent) for part, _ in files}
+
+        def place(index: int) -> None:
+            (part, key), file = files[index], self._path / names[index]
+            try:
+                move(record.staged[key], file)
+            except FileNotFoundError:
+                if self._shares == 1:
+                    raise
+                return  # another shard has just moved it
+            record.add([entry_name("placed", *key, digest(names[index]), origins[part], size_and_time(file))])
+
+        self._is_placing = True
+        if found.is_finished:
+            (self._path / SUCCESS).unlink(missing_ok=True)
+        self._flush([self._path, record.folder])
+        record.remove(record.placed[each] for name in (*stale, *names) for each in found.entries_of(name))
+        record.remove(found.files[name] for name in stale)
+        for_each(place, range(len(files)), near=[self._path])
+        self._flush([*folders, *(self._path / name.parent for name in stale), record.folder])
+
+    def _flush(self, folders: Iterable[File]) -> None:
+        if self._options.fsync:
+            flush_folders(folders)
+
+    def _tidy(self, record: ResumeRecord) -> None:
+        """A failed run leaves its finished files for the next, unless they were to replace an output."""
+        pending = {each.key for each in self.pending}
+        record.remove(file for file, key in record.drafts.items() if key in pending)
+        has_staged_all = pending.issubset(record.staged) and self.awaited
+        if not (self._keeps_staged or self._is_placing or has_staged_all):
+            record.remove([record.staged.pop(key) for key in pending.intersection(record.staged)])
+        self.kept = sum(each.key in record.staged for each in self._own) if pending else 0
+        is_unfinished = self._is_placing or (record.placed and not (self._path / SUCCESS).exists())
+        if self._has_begun and not (record.staged or is_unfinished or self._lease.others()):
+            begun = [file for each, file in record.begun.items() if each == self._begun]
+            record.remove([*begun, *record.unused_settings(record.jobs)])
+
+
+def _is_hidden_by_us(name: str) -> bool:
+    return name == FOLDER or name.startswith(TEMPORARY_PREFIX)
+
+
+def _uninterrupted(work: Callable[[], None]) -> None:
+    """Signals reach only the main thread, which waits for this one on its way out."""
+    with ThreadPoolExecutor(1) as aside:
+        aside.submit(work).result()

@@ -1,0 +1,133 @@
+"""Keeps two runs from one output, on a disk or in a store that has no locks.
+
+A run writes an empty file that names it, and only then looks for the others'. So of two that start together,
+at least one sees the other. A lease shows that its run is alive by a lock, which dies with the process, or
+where there are no locks by being written again every few seconds.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from seqfeat.storage.files import File
+
+PREFIX = "_lease."
+SECONDS_BETWEEN_BEATS = 2.0
+SECONDS_UNTIL_DEAD = 20.0
+_TRIES = 3
+
+
+class Lease:
+    def __init__(self, folder: File, label: str) -> None:
+        """`label` has no dot. The folder is made when needed, and removed again if nothing else is in it."""
+        self._folder, self._label = folder, label
+        self._file: File | None = None
+        self._end: Callable[[], None] = lambda: None
+        self._made: list[File] = []
+        self._seen_alive: set[str] = set()
+
+    def take(self, is_rival: Callable[[str], bool], waits: bool = False) -> bool:
+        """`is_rival` is given the others' labels."""
+        above = self._folder.parents if isinstance(self._folder, Path) else ()
+        self._made = [self._folder, *(folder for folder in above if not folder.exists())]
+        for tries in itertools.count(1):
+            try:
+                self._write()
+                rivals = [each for each in self.others() if is_rival(each.name.split(".")[1])]
+                if not any(map(self._is_alive, rivals)) and self.is_held():
+                    return True
+            except FileNotFoundError:  # a run that ended has removed the folder
+                if tries >= _TRIES:
+                    raise
+            self._withdraw()
+            if tries >= _TRIES and not waits:
+                return False
+            time.sleep(os.urandom(1)[0] / 2000)
+        raise AssertionError
+
+    def is_held(self) -> bool:
+        """Not if this process stood still for so long that another took it for dead."""
+        return self._file is not None and self._file.exists()
+
+    def others(self) -> list[File]:
+        own = self._file.name if self._file else None
+        return [each for each in self._folder.iterdir() if each.name.startswith(PREFIX) and each.name != own]
+
+    def release(self) -> None:
+        self._withdraw()
+        with contextlib.suppress(OSError):
+            for folder in self._made:
+                folder.rmdir()
+
+    def _write(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        name = f"{PREFIX}{self._label}.{os.urandom(6).hex()}"
+        if isinstance(self._folder, Path):
+            self._file = self._folder / f"{name}.locked"
+            file = self._file.open("xb")
+            self._end = file.close
+            with contextlib.suppress(OSError):  # some network filesystems have no locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+                return
+            self._withdraw()
+        self._file = self._folder / f"{name}.beating"
+        self._file.touch()
+        self._start_beating(self._file)
+
+    def _start_beating(self, file: File) -> None:
+        is_over = threading.Event()
+
+        def beat() -> None:
+            while not is_over.wait(SECONDS_BETWEEN_BEATS):
+                with contextlib.suppress(OSError):
+                    if file.exists():
+                        file.touch()
+
+        def end() -> None:
+            is_over.set()
+            heart.join()
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        self._end = end
+
+    def _withdraw(self) -> None:
+        self._end()
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.unlink()
+        self._file, self._end = None, lambda: None
+
+    def _is_alive(self, lease: File) -> bool:
+        """A dead one is removed."""
+        with contextlib.suppress(FileNotFoundError):
+            if _is_locked(lease) if lease.suffix == ".locked" else self._beats(self._folder / lease.name):
+                return True
+            lease.unlink()
+        return False
+
+    def _beats(self, lease: File) -> bool:
+        """Waits to see. Ages are by the store's clock, which this machine's may differ from."""
+        assert self._file
+        last = lease.stat().st_mtime_ns
+        deadline = time.monotonic() + SECONDS_UNTIL_DEAD - (self._file.stat().st_mtime_ns - last) / 1e9
+        while time.monotonic() < deadline:
+            if lease.name in self._seen_alive or lease.stat().st_mtime_ns != last:
+                self._seen_alive.add(lease.name)
+                return True
+            time.sleep(SECONDS_BETWEEN_BEATS / 8)
+        return False
+
+
+def _is_locked(lease: File) -> bool:
+    with lease.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,0 +1,112 @@
+"""A folder's record of what made each of its files.
+
+It is all in the names of empty files, because Polars refuses a folder that holds any other file beside the
+Parquet ones. That also makes each entry atomic, so shards need no lock to add theirs.
+
+    _1.setting.JOB.VALUE.NAME           one of a job's settings, to tell later which has changed
+    _1.begun.JOB.PARTS                  an unfinished run, which was allowed to replace these parts
+    _1.draft.KEY.RANDOM                 not empty: a file that is being written
+    _1.staged.KEY                       not empty: a complete file that readers do not see yet
+    _1.placed.KEY.FILE.ORIGIN.STATE     a file in the folder, its input's folder, and its size and time
+"""
+
+import contextlib
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from seqfeat.output import lease
+from seqfeat.storage.files import File, for_each
+
+FORMAT_VERSION = 1
+FOLDER = "_seqfeat"
+
+
+def digest(*texts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, texts)).encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def entry_name(kind: str, *fields: object) -> str:
+    return ".".join(map(str, (f"_{FORMAT_VERSION}", kind, *fields)))
+
+
+class OutputFileId(NamedTuple):
+    """All that a file's rows depend on."""
+
+    job: str
+    source: str  # a part of the input, as it was
+    first: int  # the file has that part's row groups from `first` to `stop`, of `groups`
+    stop: int
+    groups: int
+
+
+class Placed(NamedTuple):
+    key: OutputFileId
+    file: str
+    origin: str
+    state: str
+
+
+class ResumeRecord:
+    """As it was when it was read. Each mapping gives the entries' files."""
+
+    def __init__(self, output: File) -> None:
+        self.folder = output / FOLDER
+        self.settings: dict[str, dict[str, str]] = defaultdict(dict)  # by job, then name
+        self.setting_files: dict[File, str] = {}  # and their jobs
+        self.begun: dict[tuple[str, str], File] = {}
+        self.drafts: dict[File, OutputFileId] = {}
+        self.staged: dict[OutputFileId, File] = {}
+        self.placed: dict[Placed, File] = {}
+        self.of_other_versions: list[File] = []
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            for file in self.folder.iterdir():
+                with contextlib.suppress(ValueError):  # not ours
+                    self._add(file)
+
+    def _add(self, file: File) -> None:
+        version, kind, *fields = file.name.split(".")
+        if file.name.startswith(lease.PREFIX) or int(version.removeprefix("_")) < 1:
+            return
+        if version != f"_{FORMAT_VERSION}":
+            self.of_other_versions.append(file)
+        elif kind == "setting":
+            job, value, *name = fields
+            self.settings[job][".".join(name)], self.setting_files[file] = value, job
+        elif kind == "begun":
+            job, parts = fields
+            self.begun[job, parts] = file
+        else:
+            job, source, first, stop, groups, *rest = fields
+            key = OutputFileId(job, source, int(first), int(stop), int(groups))
+            if kind == "draft":
+                self.drafts[file] = key
+            elif kind == "staged":
+                self.staged[key] = file
+            elif kind == "placed":
+                name_digest, origin, state = rest
+                self.placed[Placed(key, name_digest, origin, state)] = file
+
+    @property
+    def jobs(self) -> set[str]:
+        """Those that have finished a file."""
+        return {key.job for key in self.staged} | {placed.key.job for placed in self.placed}
+
+    def changes(self, settings: Mapping[str, str], jobs: Iterable[str]) -> list[str]:
+        """The names of the settings that differ from the nearest of `jobs`."""
+
+        def changed(old: Mapping[str, str]) -> list[str]:
+            return [name for name in {**settings, **old} if settings.get(name) != old.get(name)]
+
+        known = [changed(self.settings[job]) for job in sorted(jobs) if job in self.settings]
+        return min(known, key=len, default=[])
+
+    def add(self, names: Iterable[str]) -> None:
+        for_each(lambda name: (self.folder / name).touch(), names, near=[self.folder])
+
+    def remove(self, files: Iterable[File]) -> None:
+        for_each(lambda file: file.unlink(missing_ok=True), files, near=[self.folder])
+
+    def unused_settings(self, jobs: set[str]) -> list[File]:
+        return [file for file, job in self.setting_files.items() if job not in jobs]

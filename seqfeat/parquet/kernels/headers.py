@@ -1,0 +1,104 @@
+"""Finds the pages in a stretch of a column chunk. Their headers are in Thrift's compact protocol."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from seqfeat.jit.memory import inlined, load_8, pointer, untyped
+from seqfeat.parquet.kernels.varint import varint
+from seqfeat.parquet.page_types import DATA_PAGE, DATA_PAGE_V2, DICTIONARY_PAGE, RLE
+from seqfeat.parquet.records import NO_CHECKSUM, PAGE
+from seqfeat.parquet.thrift import BINARY, FALSE, I32, I64, STRUCT, TRUE
+
+# A header's fields are kept by their ids, and those of its kind's own struct after them.
+_KIND, _SIZE, _STORED, _CHECKSUM, _OF_DATA, _OF_DICTIONARY, _OF_DATA_V2 = 1, 2, 3, 4, 5, 7, 8
+_OWN = 8
+_COUNT, _ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = range(_OWN + 1, _OWN + 5)
+_NULLS, _ROWS, _ENCODING_V2, _DEFINITION_BYTES, _REPETITION_BYTES, _IS_PACKED = range(_OWN + 2, _OWN + 8)
+_ABSENT = NO_CHECKSUM
+
+
+@inlined
+def _read_fields(at: int, end: int, fields: Any) -> Any:
+    """Gives the address after the header, or 0."""
+    for index in range(2 * _OWN):
+        fields[index] = _ABSENT
+    depth = outer = inner = 0
+    while at < end:
+        step, type_ = load_8(at) >> 4, load_8(at) & 15
+        at += 1
+        if type_ == 0:
+            if depth == 0:
+                return at
+            depth -= 1
+            continue
+        outer, inner = (outer + step, 0) if depth == 0 else (outer, inner + step * (depth == 1))
+        value = np.int64(type_ == TRUE)
+        if step == 0 or outer > _OF_DATA_V2 or inner > _OWN:
+            return 0
+        if type_ == I32 or type_ == I64 or type_ == BINARY:  # noqa: SIM109
+            value, at = varint(at, end)
+            if value < 0 or value >> 32 or (type_ != I32 and depth < 2):
+                return 0
+            at += value * (type_ == BINARY)
+            value = value >> 1 ^ -(value & 1)
+        elif type_ == STRUCT and depth < 2:
+            if depth == 0:
+                fields[0] = outer
+            depth += 1
+            continue
+        elif type_ != TRUE and type_ != FALSE:
+            return 0
+        if depth == 0 and outer <= _CHECKSUM and type_ == I32:
+            fields[outer] = value
+        elif depth == 1 and inner < _OWN:
+            fields[_OWN + inner] = value
+        elif depth < 2:
+            return 0
+    return 0
+
+
+@inlined
+def _describe(page: Any, fields: Any, body: int) -> bool:
+    kind, own = fields[_KIND], fields[0]
+    page.kind, page.levels, page.checksum = kind, fields[_COUNT], fields[_CHECKSUM]
+    page.body, page.end = body, body + fields[_STORED]
+    page.encoding, page.is_packed = fields[_ENCODING], 1
+    page.repetition_bytes = page.definition_bytes = 0
+    if kind == DATA_PAGE_V2:
+        page.encoding, page.is_packed = fields[_ENCODING_V2], fields[_IS_PACKED] != 0
+        page.repetition_bytes, page.definition_bytes = fields[_REPETITION_BYTES], fields[_DEFINITION_BYTES]
+        is_known = own == _OF_DATA_V2 and min(fields[_NULLS], fields[_ROWS]) >= 0
+    elif kind == DATA_PAGE:
+        # Spark names another encoding for levels that a column does not have. Negative lengths say so.
+        page.repetition_bytes = -np.int64(fields[_REPETITION_ENCODING] != RLE)
+        page.definition_bytes = -np.int64(fields[_DEFINITION_ENCODING] != RLE)
+        is_known = own == _OF_DATA and min(fields[_REPETITION_ENCODING], fields[_DEFINITION_ENCODING]) >= 0
+    else:
+        is_known = own == _OF_DICTIONARY and kind == DICTIONARY_PAGE
+    if kind == DATA_PAGE_V2 and min(page.repetition_bytes, page.definition_bytes) < 0:
+        return False
+    levels = page.repetition_bytes + page.definition_bytes if kind == DATA_PAGE_V2 else 0
+    page.data, page.stored_bytes, page.data_bytes = (
+        body + levels,
+        fields[_STORED] - levels,
+        fields[_SIZE] - levels,
+    )
+    return bool(is_known and min(page.levels, page.stored_bytes, page.data_bytes) >= 0)
+
+
+def build() -> Any:
+    def find_pages(at: int, end: int, pages_address: int, room: int, scratch: int) -> None:
+        """Stops at a page that is cut short, or odd. Their number ends up first in `scratch`."""
+        pages, fields = numba.carray(untyped(pages_address), 1, PAGE), pointer(scratch, np.int64)
+        found = 0
+        while found < room:
+            body = _read_fields(at, end, fields)
+            if body == 0 or not _describe(pages[found], fields, body) or pages[found].end > end:
+                break
+            at = pages[found].end
+            found += 1
+        fields[0] = found
+
+    return find_pages

@@ -1,0 +1,96 @@
+"""Parquet's runs, repeated or bit-packed, which hold a page's levels and its indices into the dictionary."""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from seqfeat.jit.memory import inlined, load_8, load_64, pointer
+from seqfeat.parquet.kernels.varint import varint
+
+
+@inlined
+def _run(at: int, end: int, bits: int, wanted: int) -> Any:
+    """Its length, up to `wanted`, or 0 if it is damaged; whether it is packed; its data; and the next run."""
+    header, data = varint(at, end)
+    is_packed, count = header & 1 == 1, header >> 1
+    after = data + (count * bits if is_packed else bits + 7 >> 3)
+    is_sound = 0 < count < 1 << 28 and after <= end
+    return min(8 * count if is_packed else count, wanted) * is_sound, is_packed, data, after
+
+
+@inlined
+def find_rows(at: int, end: int, count: int, starts: Any, room: int) -> Any:
+    """Notes where each repetition level of 0 is. Gives their number, or -1."""
+    done = rows = 0
+    while done < count:
+        length, is_packed, data, at = _run(at, end, 1, count - done)
+        if length == 0 or (not is_packed and load_8(data) > 1):
+            return -1
+        if is_packed or load_8(data) == 0:
+            for first in range(0, length, 32):
+                zeros = (~load_64(data + (first >> 3)) if is_packed else -1) & (
+                    1 << min(32, length - first)
+                ) - 1
+                while zeros:
+                    if rows == room:
+                        return -1
+                    starts[rows] = done + first + trailing_zeros(zeros)
+                    rows += 1
+                    zeros &= zeros - 1
+        done += length
+    return rows
+
+
+@inlined
+def place_rows(at: int, end: int, count: int, column: Any, starts: Any, rows: int) -> Any:
+    """Turns the rows' places among the levels into places among the values. Gives the page's values, or -1.
+
+    A definition level with no value must be a whole row, empty or null.
+    """
+    is_null, bits = pointer(column.is_null + column.row_count, np.uint8), 1 + (column.value_level > 1)
+    shift, full, done, row = column.value_count, column.value_level, 0, 0
+    while done < count and full > 0:
+        length, is_packed, data, at = _run(at, end, bits, count - done)
+        if length == 0:
+            return -1
+        for index in range(length if is_packed or load_8(data) != full else 0):
+            level = load_8(data + (index * bits >> 3)) >> (index * bits & 7) & (1 << bits) - 1
+            level = level if is_packed else load_8(data)
+            if level == full:
+                continue
+            place = done + index
+            while row < rows and starts[row] < place:
+                starts[row], is_null[row] = starts[row] + shift, 0
+                row += 1
+            if level > column.empty_level or row == rows or starts[row] != place:
+                return -1
+            if place + 1 != (starts[row + 1] if row + 1 < rows else count):
+                return -1
+            starts[row], is_null[row] = place + shift, level < column.empty_level
+            row, shift = row + 1, shift - 1
+        done += length
+    for rest in range(row, rows):
+        starts[rest], is_null[rest] = starts[rest] + shift, 0
+    return count + shift - column.value_count
+
+
+@inlined
+def look_up(at: int, end: int, count: int, dictionary: Any, size: int, values: Any) -> bool:
+    """Whether all the indices are in the dictionary."""
+    bits, done = load_8(at), 0
+    if at == end or bits > 32 or size <= 0:
+        return False
+    at, mask = at + 1, (1 << bits) - 1
+    while done < count:
+        length, is_packed, data, at = _run(at, end, bits, count - done)
+        if length == 0 or (not is_packed and load_64(data) & (1 << (bits + 7 & ~7)) - 1 > mask):
+            return False
+        step = bits * is_packed
+        for place in range(length):
+            index = load_64(data + (place * step >> 3)) >> (place * step & 7) & mask
+            if index >= size:
+                return False
+            values[done + place] = dictionary[index]
+        done += length
+    return True

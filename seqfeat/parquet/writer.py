@@ -1,0 +1,191 @@
+"""Parquet output: our own pages for the results, spliced after pyarrow's for the kept columns."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqfeat import __version__
+from seqfeat.data.arrays import buffer_view
+from seqfeat.data.layout import Layout, conform
+from seqfeat.data.ragged import Values
+from seqfeat.errors import SeqfeatError, UsageError
+from seqfeat.parquet import thrift
+from seqfeat.parquet.result_pages import Buffer, ResultPages
+from seqfeat.parquet.thrift import BINARY, I64, LIST, STRUCT, Struct
+from seqfeat.storage.files import File, arrow_file
+
+_MAGIC = b"PAR1"
+_SIGNATURE = "seqfeat version "
+
+# Field ids from parquet.thrift.
+_SCHEMA, _NUM_ROWS, _ROW_GROUPS, _CREATED_BY = 2, 3, 4, 6  # FileMetaData
+_COLUMNS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED_BYTES = 1, 2, 3, 5, 6  # RowGroup
+_FILE_OFFSET, _METADATA = 2, 3  # ColumnChunk
+_UNCOMPRESSED_BYTES, _STORED_BYTES, _PAGE_OFFSETS = 6, 7, (9, 10, 11)  # ColumnMetaData
+
+_MANY_ROWS, _SAMPLED_ROWS = 1 << 15, 512
+_WORDS = (pa.int64(), pa.uint64(), pa.int32(), pa.float32(), pa.float64())
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    rows: int
+    buffers: list[Buffer]
+    columns: list[tuple[int, Struct]]  # what to add to each ColumnMetaData's offsets, within the group
+
+
+class ParquetEncoder:
+    def __init__(self, layout: Layout, compression: str) -> None:
+        self._kept_schema = pa.schema(layout.kept)
+        self._pages = [ResultPages(column, compression) for column in layout.results]
+        try:
+            self._footer = _through_pyarrow(layout.schema)[1]
+        except pa.ArrowException as error:
+            raise UsageError(
+                f"Parquet cannot hold a kept column ({error}). --drop it, or write .arrow."
+            ) from error
+        # In the form that readers parse before they trust statistics.
+        creator = f"{_SIGNATURE}{__version__} (build pyarrow-{pa.__version__})"
+        self._footer[_CREATED_BY] = (BINARY, creator.encode())
+
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> RowGroup:
+        rows = len(results[0])
+        buffers: list[Buffer] = []
+        columns = []
+        if self._kept_schema.names:
+            pages, footer = _through_pyarrow(self._kept_schema, conform(kept, self._kept_schema))
+            buffers.append(pages)
+            columns += [(-len(_MAGIC), metadata) for metadata in self._kept_columns(footer, rows)]
+        position = sum(map(len, buffers))
+        for encoder, values in zip(self._pages, results, strict=True):
+            chunk = encoder.encode(values)
+            buffers += chunk.buffers
+            columns.append((position, chunk.metadata))
+            position += chunk.metadata[_STORED_BYTES][1]
+        return RowGroup(rows, buffers, columns)
+
+    def writer(self, file: BinaryIO) -> "ParquetWriter":
+        return ParquetWriter(file, self._footer)
+
+    def _kept_columns(self, footer: Struct, rows: int) -> list[Struct]:
+        """Pages under a footer of other types, or split in two groups, would be misread without an error."""
+        own, final = _items(footer, _SCHEMA)[1:], _items(self._footer, _SCHEMA)[1:]
+        groups = _items(footer, _ROW_GROUPS)
+        if own != final[: len(own)] or [group[_GROUP_ROWS][1] for group in groups] != [rows]:
+            raise SeqfeatError("pyarrow encoded the kept columns differently from the output's schema.")
+        return [chunk[_METADATA][1] for chunk in _items(groups[0], _COLUMNS)]
+
+
+class ParquetWriter:
+    def __init__(self, file: BinaryIO, footer: Struct) -> None:
+        self._file, self._footer = file, footer
+        self._groups: list[thrift.Encoded] = []
+        self._position, self._rows = len(_MAGIC), 0
+        write_all(file, [_MAGIC])
+
+    def append(self, encoded: RowGroup) -> None:
+        write_all(self._file, encoded.buffers)
+        size = sum(map(len, encoded.buffers))
+        chunks = [
+            {_FILE_OFFSET: (I64, 0), _METADATA: (STRUCT, _moved(metadata, self._position + shift))}
+            for shift, metadata in encoded.columns
+        ]
+        group = {
+            _COLUMNS: (LIST, (STRUCT, chunks)),
+            _GROUP_BYTES: (I64, sum(metadata[_UNCOMPRESSED_BYTES][1] for _, metadata in encoded.columns)),
+            _GROUP_ROWS: (I64, encoded.rows),
+            _GROUP_OFFSET: (I64, self._position),
+            _GROUP_STORED_BYTES: (I64, size),
+        }
+        self._groups.append(thrift.encode(group))
+        self._position += size
+        self._rows += encoded.rows
+
+    def finish(self) -> None:
+        contents = {_NUM_ROWS: (I64, self._rows), _ROW_GROUPS: (LIST, (STRUCT, self._groups))}
+        footer = thrift.encode(self._footer | contents)
+        write_all(self._file, [footer, len(footer).to_bytes(4, "little"), _MAGIC])
+
+
+def is_written_by_seqfeat(path: File) -> bool:
+    """By `created_by`, which unlike key-value metadata does not survive a user's read and rewrite."""
+    if not path.is_file():
+        return False
+    with arrow_file(path) as file:
+        try:
+            return bool((pq.read_metadata(file).created_by or "").startswith(_SIGNATURE))
+        except (OSError, pa.ArrowException):
+            return False
+
+
+def is_cut_short(path: File) -> bool:
+    """As a power cut can leave a Parquet file."""
+    if not path.is_file():
+        return False
+    with arrow_file(path) as file:
+        length = min(file.size(), len(_MAGIC))
+        first, last = file.read_at(length, 0), file.read_at(length, file.size() - length)
+        return _MAGIC.startswith(first) and (last != _MAGIC or file.size() == length)
+
+
+def _through_pyarrow(schema: pa.Schema, table: pa.Table | None = None) -> tuple[memoryview, Struct]:
+    """The pages and the footer of a file that holds `table` as one row group."""
+    sink = pa.BufferOutputStream()
+    # A page index would hold offsets that nothing here moves.
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        data_page_version="1.0",
+        write_page_index=False,
+        use_dictionary=_worth_a_dictionary(table),
+    ) as writer:
+        if table is not None:
+            writer.write_table(table, row_group_size=table.num_rows)
+    file = memoryview(sink.getvalue()).cast("B")
+    footer_start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
+    return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
+
+
+def _worth_a_dictionary(table: pa.Table | None) -> list[str] | bool:
+    """pyarrow hashes a megabyte of times or ids before it gives up on their dictionary."""
+    if table is None or table.num_rows < _MANY_ROWS or any(type_.num_fields for type_ in table.schema.types):
+        return True
+
+    def is_varied(column: pa.Array) -> bool:
+        is_word = column.type in _WORDS or pa.types.is_timestamp(column.type)
+        if not is_word or column.null_count:
+            return False
+        sample = buffer_view(column, 1, f"i{column.type.byte_width}")[:: 1 + len(column) // _SAMPLED_ROWS]
+        return len(set(sample.tolist())) > 0.9 * _SAMPLED_ROWS
+
+    return [name for name in table.column_names if not is_varied(table[name].chunk(0))]
+
+
+def _items(struct: Struct, field: int) -> list[Any]:
+    return list(struct[field][1][1])
+
+
+def _moved(metadata: Struct, shift: int) -> Struct:
+    return metadata | {
+        field: (I64, metadata[field][1] + shift) for field in _PAGE_OFFSETS if field in metadata
+    }
+
+
+MAX_BUFFERS = 1024  # IOV_MAX
+
+
+def write_all(file: BinaryIO, buffers: Iterable[bytes | memoryview]) -> None:
+    """`file` must hold no buffered bytes of its own."""
+    pending = deque(memoryview(buffer) for buffer in buffers if len(buffer))
+    while pending:
+        written = os.writev(file.fileno(), list(islice(pending, MAX_BUFFERS)))
+        while pending and written >= len(pending[0]):
+            written -= len(pending.popleft())
+        if written:
+            pending[0] = pending[0][written:]

@@ -1,0 +1,192 @@
+"""A job's plan: everything that can be checked before any work starts."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from seqfeat.backends.devices import Workload
+from seqfeat.data.arrays import is_list, is_text
+from seqfeat.data.layout import Layout
+from seqfeat.data.names import match_all
+from seqfeat.errors import UsageError, prefixed
+from seqfeat.formats.text.options import TextOptions
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.open import filtered, open_dataset
+from seqfeat.inputs.tables.columnar import ColumnarTable
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.open import open_inputs, text_options
+from seqfeat.inputs.tables.source import TableSource
+from seqfeat.ops.feature import Counts, Feature
+from seqfeat.ops.lookup import SharedTable
+from seqfeat.options.job import JobSpec
+from seqfeat.options.run import RunOptions
+from seqfeat.options.where import conditions
+from seqfeat.output.output import output_kind
+from seqfeat.plan.budget import Budget
+from seqfeat.plan.features import ResourceCache, plan_steps
+from seqfeat.plan.outputs import output_warnings
+from seqfeat.plan.scan import Scan, count_values
+
+
+class Plan:
+    def __init__(self, job: JobSpec, opened: ResourceCache, given: Dataset | None = None) -> None:
+        """`given` stands in for the job's input."""
+        self.options = options = job.run
+        self.opened, self.is_in_memory = opened, given is not None
+        self._kind = None if options.output is None else output_kind(options.output)
+        if self._kind == "npy" and options.keep:
+            raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
+        self.input, nodes_file = _open_input(job, given)
+        self.steps = plan_steps(job.features, self.input, nodes_file, opened)
+        self.features = features = [step.feature for step in self.steps]
+        self.tables = list(dict.fromkeys(step.table for step in self.steps if step.table))
+        self.results = [result for step in self.steps if step.is_written for result in step.feature.results]
+        self.rows = features[-1].own_rows or self.input  # the output's
+        self.is_row_by_row = self.rows is self.input and nodes_file is None
+
+        parts: list[Feature | TableInfo] = [*features, *(table.header for table in self.tables)]
+        self.input_files = [
+            *(nodes_file or self.input).files,
+            *(file for part in parts for file in part.files),
+        ]
+        self._warners: list[Dataset | Feature | TableInfo] = [self.input, *parts]
+        kept = self._choose_kept()
+        self.kept = list(map(self._as_stored, kept))
+        fields = (
+            self.rows.field(stored).with_name(name) for stored, name in zip(self.kept, kept, strict=True)
+        )
+        self.layout = Layout(tuple(fields), tuple(each.column for each in self.results))
+        in_paths = self.rows.partition_names if self._kind == "folder" else []
+        for name, count in Counter([*self.layout.schema.names, *in_paths]).items():
+            if count > 1:
+                raise UsageError(
+                    f"the output would have {count} columns named {name!r}. "
+                    "Use --name, or --drop the input's."
+                )
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for each in self._warners for warning in each.warnings]
+        output = self.options.output
+        return list(
+            dict.fromkeys(found + ([] if output is None else output_warnings(output, self.options.input)))
+        )
+
+    @property
+    def counts(self) -> list[Counts]:
+        return [table.counts for table in self.tables if table.counts] + [
+            each.counts for each in self.features
+        ]
+
+    @functools.cached_property
+    def input_pass(self) -> Scan:
+        """For a feature that takes in the whole input first."""
+        return Scan(self.input, [], self.features, in_parts=False)
+
+    @functools.cached_property
+    def output_pass(self) -> Scan:
+        features = self.features if self.rows is self.input else []
+        return Scan(self.rows, self.kept, features, self._kind == "folder", self.results)
+
+    def load(self) -> None:
+        for table in self.tables:
+            table.load()
+        for feature in self.features:
+            feature.load()
+
+    def workloads(self) -> Iterator[Workload]:
+        yield from (table.workload() for table in self.tables)
+        yield from (each.workload(functools.partial(count_values, self.input)) for each in self.features)
+
+    def leave_device(self) -> None:
+        for table in self.tables:
+            table.leave_device()
+        for feature in self.features:
+            feature.leave_device()
+
+    def budget(self, threads: int, is_on_gpu: bool, available: int | None = None) -> Budget:
+        """Raises if what does not stream is too large. What a limited GPU would hold may end on the host."""
+        options = self.options
+        holders: list[Feature | SharedTable] = [] if self.is_in_memory else [*self.tables, *self.features]
+        is_off_host = is_on_gpu and options.gpu_memory is None
+        # Features that share events or a table name the same need.
+        needs = dict.fromkeys(need for each in holders for need in each.needs())
+        held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
+        passes = [self.output_pass, self.input_pass] if self.features[-1].gathers else [self.output_pass]
+        decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
+        return Budget.of(
+            threads, options.memory, len(self.layout.schema), held, decoder, available, passes[-1].size
+        )
+
+    def _choose_kept(self) -> list[str]:
+        options, names = self.options, self.rows.names
+        owner = "the input" if self.rows is self.input else self.rows.name
+        left_out = set(match_all(options.drop, names, "--drop", owner))
+        if self._kind == "npy":
+            return []
+        if self._kind == "folder":
+            left_out.update(self.rows.partition_names)  # they stay in the folders' names
+        if options.keep is not None:
+            chosen = match_all(options.keep, names, "--keep", owner)
+            keys = [key for each in self.features for key in each.keys if key not in chosen]
+            return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
+        left_out.update(name for feature in self.features for name in feature.vectors)
+        if self.rows is self.input:
+            reads = [
+                column for feature in self.features for column in feature.reads if not column.is_computed
+            ]
+            consumed = {column.path for column in reads if is_list(column.type)}
+            read = {path[0] for path in consumed}
+            left_out.update(name for name in read if _is_consumed(self.rows.field(name), (), consumed))
+        return [name for name in names if name not in left_out]
+
+    def _as_stored(self, name: str) -> str:
+        """Keys such as 1.10 are carried over as text, as they were looked up."""
+        if not self.rows.is_untyped(name) or self.rows.field(name).type not in (pa.float64(), pa.bool_()):
+            return name
+        is_text_key = any(
+            (name in each.keys and each.has_text_key)
+            or any(column.name == name and is_text(column.type) for column in each.reads)
+            for each in self.features
+        )
+        return self.rows.as_written(name) if is_text_key else name
+
+
+def rows_options(options: RunOptions) -> TextOptions:
+    return TextOptions(header=options.header, list_separator=options.list_separator)
+
+
+def _open_input(job: JobSpec, given: Dataset | None) -> tuple[Dataset, TableSource | None]:
+    """As rows, and also as a table if a graph reads it."""
+    if given is None and not job.run.input:
+        raise UsageError("the job has no input. Give one after the job file, or with the key 'input'.")
+    graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
+    where = conditions(job.run.where, "--where")
+    if graph is None:
+        return filtered(given, where) if given else open_dataset(
+            job.run.input, rows_options(job.run), where
+        ), None
+    from seqfeat.plan.graphs import open_nodes
+
+    assert graph.table
+    text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)
+    text = replace(text, header=job.run.header or text.header, header_flag="--header")
+    where += conditions(graph.table.options.table_where, "--table-where")
+    file = (
+        ColumnarTable(filtered(given, where), width_if_empty=1)
+        if given
+        else open_inputs(job.run.input, text, where)
+    )
+    with prefixed(graph.where):
+        return file.rows or open_nodes(graph, file).key_rows(), file
+
+
+def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:
+    """A struct stays, whole, unless all its fields are lists that are read."""
+    path = (*parent, field.name)
+    if pa.types.is_struct(field.type) and path not in consumed:
+        return all(_is_consumed(child, path, consumed) for child in field.type)
+    return any(each[: len(path)] == path for each in consumed)

@@ -1,0 +1,162 @@
+"""What a cluster's workers run. They are told the job and its row groups, and read the data themselves."""
+
+import asyncio
+import gc
+import os
+import socket
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from seqfeat import __version__
+from seqfeat.backends import devices
+from seqfeat.data.arrays import Array
+from seqfeat.errors import DataError, SeqfeatError
+from seqfeat.machine import available_threads
+from seqfeat.options.job import JobSpec
+from seqfeat.output.folder import job_digest
+from seqfeat.output.output import Output
+from seqfeat.output.record import FOLDER
+from seqfeat.output.staging import OutputFile, Staging
+from seqfeat.plan import fingerprint as identity
+from seqfeat.plan import outputs
+from seqfeat.plan.features import ResourceCache
+from seqfeat.plan.plan import Plan
+from seqfeat.run.executor import Executor, arrow_threads
+from seqfeat.run.placement import Placement
+from seqfeat.run.report import Outcome, Stopwatch
+from seqfeat.storage.files import absolute, file_at
+
+_SECONDS_UNTIL_ABANDONED = 600  # by a client that was killed
+
+
+class JobTicket(NamedTuple):
+    """The same for all of a job's tasks."""
+
+    token: str
+    job: JobSpec  # with absolute paths
+    ranks: Mapping[Any, int]  # by a worker's name: its place among those that see the same GPUs
+    threads: int | None  # for each worker, where the client decides
+    memory: int | None
+
+
+class TaskResult(NamedTuple):
+    worker: str
+    outcome: Outcome
+    stages: dict[str, float]
+    counts_at_start: list[Array]  # every worker has these, so they count once
+    counts: list[Array]
+
+
+class Survey(NamedTuple):
+    name: Any
+    version: str
+    gpus: tuple[str, str | None]  # workers for which this is equal see the same ones
+
+
+class _Session:
+    """One job on one worker. It does a task at a time, on all its threads, so that its budgets hold."""
+
+    def __init__(self, order: JobTicket) -> None:
+        self._order, self.lock = order, threading.Lock()
+        self._started: tuple[Plan, Executor] | None = None
+        self._clock = Stopwatch()
+        self._counts_at_start: list[Array] = []
+        self._is_cancelled, self.last_used = False, time.monotonic()
+
+    def do(self, portions: Sequence[OutputFile], worker: Any) -> TaskResult:
+        threads = self._order.threads or min(worker.state.nthreads, available_threads())
+        with self.lock, arrow_threads(threads):
+            self._stop_if_cancelled()
+            plan, runner = self._started = self._started or self._start(portions, worker, threads)
+            portions, options = _as_seen_here(plan, portions), plan.options
+            assert options.output
+            before = [each.numbers.copy() for each in plan.counts]
+            staging = Staging(file_at(options.output), portions, options.fsync)
+            with Output(options.output, plan.layout, options.compression, staging) as output:
+                rows = runner.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
+            counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
+            outcome, self.last_used = runner.outcome(rows), time.monotonic()
+            outcome.warnings.extend(plan.warnings)
+            return TaskResult(str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts)
+
+    def end(self) -> None:
+        """It stays listed, so that a task which was already on its way does nothing."""
+        self._is_cancelled = True
+        with self.lock:
+            self._started = None
+        gc.collect()
+
+    def _stop_if_cancelled(self, *_: object) -> None:
+        if self._is_cancelled:
+            raise SeqfeatError("the job was cancelled.")
+
+    def _start(self, portions: Sequence[OutputFile], worker: Any, threads: int) -> tuple[Plan, Executor]:
+        order, job = self._order, self._order.job
+        assert job.run.output
+        if not (file_at(job.run.output) / FOLDER).exists():
+            raise SeqfeatError(f"{file_at(job.run.output)} is not on a disk or store that the workers share.")
+        gpu = order.ranks.get(worker.name, 0) % max(1, devices.gpu_count() if job.run.device != "cpu" else 0)
+        starter = Placement(job.run, threads, self._clock, gpu)
+        try:
+            with self._clock.stage("plan"):
+                plan = Plan(job, ResourceCache())
+                if job_digest(identity.job_settings(job)) != portions[0].key.job:
+                    raise DataError(
+                        "a table, edge list or event log differs from the one that the job began with."
+                    )
+            runner = Executor(
+                plan, starter, threads, self._clock, order.memory or worker.memory_manager.memory_limit
+            )
+            runner.start(outputs.spans_of(plan, _as_seen_here(plan, portions)))
+            _ = runner.engine
+        finally:
+            starter.close()
+        self._counts_at_start = [each.numbers.copy() for each in plan.counts]
+        return plan, runner
+
+
+_sessions: dict[str, _Session] = {}
+_sessions_lock = threading.Lock()
+
+
+def do(order: JobTicket, portions: Sequence[OutputFile]) -> TaskResult | SeqfeatError:
+    """An error is returned, because Dask would log one that is raised."""
+    from distributed import get_worker
+
+    with _sessions_lock:
+        for token, each in list(_sessions.items()):
+            is_idle = time.monotonic() - each.last_used > _SECONDS_UNTIL_ABANDONED and not each.lock.locked()
+            if is_idle and token != order.token:
+                del _sessions[token]
+        session = _sessions.setdefault(order.token, _Session(order))
+    try:
+        return session.do(portions, get_worker())
+    except SeqfeatError as error:
+        return SeqfeatError(str(error)) if error.exit_status == 1 else error
+
+
+def survey(dask_worker: Any) -> Survey:
+    return Survey(
+        dask_worker.name, __version__, (socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    )
+
+
+async def end(token: str) -> None:
+    """Stops the job's task, if one is running, and frees its tables."""
+    if session := _sessions.get(token):
+        await asyncio.to_thread(session.end)
+
+
+def _as_seen_here(plan: Plan, portions: Sequence[OutputFile]) -> list[OutputFile]:
+    """A part that has landed since the client planned may have moved the others' numbers."""
+    parts, own = plan.rows.output_parts, []
+    numbers = {absolute(part.path): number for number, part in enumerate(parts)}
+    for portion in portions:
+        assert portion.watched
+        number = numbers.get(file := portion.watched[0])
+        if number is None or identity.sources(plan, [parts[number]]) != [portion.key.source]:
+            raise DataError(f"{file}, or the input's schema, has changed since the job began.")
+        own.append(portion._replace(part=number))
+    return own

@@ -1,0 +1,103 @@
+"""Runs a job: plans it, claims the output, has the rows computed here or on a cluster, and commits."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from seqfeat.errors import SeqfeatError
+from seqfeat.inputs.dataset import Dataset
+from seqfeat.machine import available_threads
+from seqfeat.options.job import JobSpec
+from seqfeat.output.folder import FolderSink
+from seqfeat.output.memory import MemorySink
+from seqfeat.output.output import Output
+from seqfeat.plan import outputs
+from seqfeat.plan.features import ResourceCache
+from seqfeat.plan.plan import Plan
+from seqfeat.run.executor import Executor, OnProgress, arrow_threads
+from seqfeat.run.placement import Placement
+from seqfeat.run.report import Outcome, Report, Stopwatch, describe
+from seqfeat.run.report_file import ReportFile
+
+
+def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
+    """`started` is the `time.perf_counter()` at which the user began to wait."""
+    options, clock, threads = job.run, Stopwatch(), job.run.threads or available_threads()
+    outputs.refuse_unsupported(job)
+    with ExitStack() as stack:
+        stack.enter_context(arrow_threads(threads))
+        own = replace(options, device="cpu") if options.cluster else options
+        starter = stack.enter_context(closing(Placement(own, threads, clock)))
+        with clock.stage("plan"):
+            plan, cluster = Plan(job, ResourceCache()), None
+            if options.cluster:
+                from seqfeat.run.dask_client import Cluster
+
+                cluster = stack.enter_context(closing(Cluster(job, plan, clock)))
+            output = outputs.main_output(job, plan, cluster.size if cluster else options.share[1])
+            sides = outputs.side_outputs(job, plan)
+            report_file = ReportFile(options, plan.input_files) if options.report else None
+        folder = output.target if isinstance(output.target, FolderSink) else None
+        with _telling_what_is_kept(folder), ExitStack() as claims:
+            with clock.stage("plan"):
+                for each in (output, *sides):
+                    claims.enter_context(each)
+            if folder and not folder.pending and (options.resume or options.shard or cluster):
+                outcome = Outcome(rows=0, device="none", model="", threads=threads)
+            elif cluster and folder:
+                outcome = cluster.run(folder.pending, on_progress)
+            else:
+                outcome = _run_here(Executor(plan, starter, threads, clock), plan, output, sides, on_progress)
+            with clock.stage("write"):
+                for each in (*sides, output):
+                    each.commit()
+    report = describe(plan, outcome, clock, time.perf_counter() - started)
+    if folder:
+        report = replace(
+            report,
+            parts=len(folder.pending),
+            parts_skipped=folder.skipped,
+            complete=not folder.awaited,
+            awaited_shards=folder.awaited if options.shard else None,
+            warnings=report.warnings + folder.warnings,
+        )
+    if report_file:
+        report_file.write(report)
+    return report
+
+
+def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
+    clock, threads, started = Stopwatch(), job.run.threads or available_threads(), time.perf_counter()
+    with closing(Placement(job.run, threads, clock)) as starter:
+        plan = Plan(job, opened, rows)
+        runner, collector = Executor(plan, starter, threads, clock), MemorySink(plan.layout)
+        runner.start(plan.output_pass.parts)
+        outcome = runner.outcome(runner.write(plan.output_pass.parts, collector, lambda done, total: None))
+    return collector.table(), describe(plan, outcome, clock, time.perf_counter() - started)
+
+
+def _run_here(
+    runner: Executor, plan: Plan, output: Output, sides: Sequence[Output], on_progress: OnProgress
+) -> Outcome:
+    target = output.target
+    parts = (
+        outputs.spans_of(plan, target.pending) if isinstance(target, FolderSink) else plan.output_pass.parts
+    )
+    runner.start(parts)
+    rows = runner.write(parts, output, on_progress)
+    runner.write_side_values(sides)
+    return runner.outcome(rows)
+
+
+@contextmanager
+def _telling_what_is_kept(folder: FolderSink | None) -> Iterator[None]:
+    try:
+        yield
+    except SeqfeatError as error:
+        if folder and folder.kept:
+            parts = "1 finished part is" if folder.kept == 1 else f"{folder.kept:,} finished parts are"
+            error.args = (f"{error}\n{parts} kept out of readers' sight, for --resume to go on from.",)
+        raise

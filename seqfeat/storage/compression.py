@@ -1,0 +1,94 @@
+"""A file's bytes, unpacked on the way if it is compressed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import pyarrow as pa
+
+from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.storage.files import File, arrow_file
+
+_PACKINGS = {
+    "gzip": rb"\x1f\x8b|\x78[\x01\x9c\xda]",  # Arrow's codec also reads zlib, which is Hadoop's .deflate
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P)",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "xz": rb"\xfd7zXZ\x00",
+    "zip": rb"PK(?:\x03\x04|\x05\x06)",
+}
+
+
+def is_access_error(error: Exception) -> bool:
+    """The disk or the store failed, which says nothing about the file's bytes."""
+    return bool(getattr(error, "errno", None) or re.search("AWS Error|google::cloud", str(error)))
+
+
+@contextmanager
+def reading(file: str) -> Iterator[None]:
+    """Whatever a library raises about a bad file becomes an error that names it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and is_access_error(error):
+            cause = f"{error.strerror}." if error.errno else error
+            raise DataError(f"cannot read {file}: {cause}") from error
+        is_unpacker = type(error).__module__ in ("zipfile", "zlib", "_lzma")
+        if is_unpacker or isinstance(error, OSError | EOFError | UnicodeError | pa.ArrowException):
+            raise damaged(file, str(error).strip()[:300]) from error
+        raise
+
+
+def damaged(file: object, cause: object) -> DataError:
+    return DataError(f"cannot read {file}, which may be damaged or cut short: {cause}")
+
+
+def leading_bytes(path: File) -> bytes:
+    """Enough to tell the format, which a name does not."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a regular file. To read from a pipe, send an Arrow stream to '-'.")
+    with reading(str(path)), path.open("rb") as file:
+        return file.read(64)
+
+
+def compression_of(magic: bytes) -> str | None:
+    return next((name for name, pattern in _PACKINGS.items() if re.match(pattern, magic)), None)
+
+
+@contextmanager
+def open_decompressed(path: File) -> Iterator[IO[bytes]]:
+    kind = compression_of(leading_bytes(path))
+    with reading(str(path)):
+        if kind == "zip":
+            with open_zip(path) as archive:
+                if len(names := members(archive)) != 1:
+                    raise DataError(f"{path} is a zip archive of {listed(names)}. Unpack it, and name one.")
+                with archive.open(names[0]) as file:
+                    yield file
+        elif kind == "xz":
+            import lzma
+
+            with path.open("rb") as stored, lzma.open(stored) as packed:
+                yield packed
+        else:
+            with pa.CompressedInputStream(arrow_file(path), kind) if kind else path.open("rb") as stream:
+                yield stream
+
+
+@contextmanager
+def open_zip(path: File) -> Iterator[Any]:
+    import zipfile
+
+    with reading(str(path)):
+        try:
+            with path.open("rb") as stored, zipfile.ZipFile(stored) as archive:
+                yield archive
+        except (RuntimeError, ValueError, OverflowError) as error:  # a password, or a method it lacks
+            raise damaged(path, error) from error
+
+
+def members(archive: Any) -> list[str]:
+    return [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]

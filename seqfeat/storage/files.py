@@ -1,0 +1,102 @@
+"""A file or folder, on a disk or in an object store."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NoReturn, TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.data.arrays import Array
+from seqfeat.storage.remote import Remote, split_settings
+
+File = Path | Remote
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 32
+_SAMPLED_BYTES = 16 << 10
+
+
+def is_uri(name: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]+://", name))
+
+
+def file_at(name: str) -> File:
+    if local := re.match(r"file://(?:localhost)?(/.*)", name):
+        return Path(unquote(local[1]))
+    return Remote.parse(name) if is_uri(name) else Path(name)
+
+
+def absolute(file: File) -> File:
+    return file.absolute() if isinstance(file, Path) else file
+
+
+def shown_name(name: str) -> str:
+    """Without a URI's settings, which may hold a token."""
+    return split_settings(name)[0] if is_uri(name) else name
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(("_", "."))
+
+
+def data_files(folder: File) -> Iterator[File]:
+    if isinstance(folder, Remote):
+        found = folder.files_below()
+        yield from (file for file in found if not any(map(is_hidden, below(file, folder).parts)))
+        return
+
+    def fail(error: OSError) -> NoReturn:
+        raise error  # os.walk would drop an unreadable folder's rows in silence
+
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        yield from (Path(parent, name) for name in files if not is_hidden(name))
+
+
+def below(file: File, folder: File) -> Path:
+    return Path(*file.parts[len(folder.parts) :])
+
+
+def is_within(file: File, folder: File) -> bool:
+    """Or is it."""
+    return folder.resolve() in (file.resolve(), *file.resolve().parents)
+
+
+def for_each(work: Callable[[Item], Result], items: Iterable[Item], near: Iterable[File]) -> list[Result]:
+    """Many at once if any file that the work is `near` is remote, as each request then waits long."""
+    if not any(isinstance(file, Remote) for file in near):
+        return list(map(work, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
+        return list(requests.map(work, items))
+
+
+def arrow_file(file: File) -> pa.NativeFile:
+    return file.arrow_file() if isinstance(file, Remote) else pa.OSFile(str(file))
+
+
+def mapped(file: File) -> Array:
+    """Its bytes. A remote file is first copied to a temporary one, so that it need not fit in memory."""
+    if isinstance(file, Path):
+        return np.asarray(np.memmap(file, np.uint8, "r"))
+    with file.downloaded() as copy:
+        return np.asarray(np.memmap(copy, np.uint8, "r"))
+
+
+def size_and_time(file: File) -> str:
+    status = file.stat()
+    return f"{status.st_size:x}-{status.st_mtime_ns:x}"
+
+
+def stamp(file: File) -> str:
+    """Changes when the file does. Its two ends are read too, because some tools set the time."""
+    with arrow_file(file) as source:
+        size = min(source.size(), _SAMPLED_BYTES)
+        ends = source.read_at(size, 0) + source.read_at(size, source.size() - size)
+    return f"{size_and_time(file)}-{zlib.crc32(ends):x}"

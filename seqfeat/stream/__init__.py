@@ -1,1 +1,0 @@
-"""Rows in chunks, through many threads, back into order, within a memory budget."""
