@@ -12,7 +12,7 @@ template <class Function>
 __device__ inline const unsigned short* longest_first(int count, Function steps) {
     constexpr int CLASSES = 32;
     __shared__ int sizes[CLASSES], next[CLASSES];
-    __shared__ unsigned short order[MOST_ROWS_PER_BLOCK];
+    __shared__ unsigned short order[MAX_ROWS_PER_BLOCK];
     auto class_of = [&](int i) { return max(CLASSES - 1 - steps(i), 0); };
 
     EACH_IN_BLOCK(c, CLASSES) sizes[c] = 0;

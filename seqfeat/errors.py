@@ -1,6 +1,5 @@
 """Errors that a user can act on. Each message gives the cause, then the remedy."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -62,12 +61,6 @@ def prefixed(place: str | None) -> Iterator[None]:
         if place:
             error.args = (f"{place}: {error}",)
         raise
-
-
-def warn(messages: Iterable[str], depth: int = 1) -> None:
-    """`depth` counts the calls from the public function down to this one."""
-    for message in messages:
-        warnings.warn(message, SeqfeatWarning, stacklevel=depth + 2)
 
 
 def listed(names: Iterable[str], most: int = 10) -> str:

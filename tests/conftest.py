@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from seqfeat.backends import devices
-from seqfeat.native import loader
+from seqfeat.jit import loader
 from tests.support.cli import Cli
 from tests.support.decoders import DECODERS, using_decoder
 from tests.support.files import ROOT, data_kept_outside
@@ -97,7 +97,7 @@ def real_data():
 def any_blocks(request, monkeypatch):
     """Text is read in blocks, and where they end must not matter."""
     if request.param == "many blocks":
-        monkeypatch.setattr("seqfeat.io.text.file.BLOCK_BYTES", 7)
+        monkeypatch.setattr("seqfeat.formats.text.file.BLOCK_BYTES", 7)
 
 
 @pytest.fixture

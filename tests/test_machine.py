@@ -3,7 +3,7 @@
 import pytest
 
 from seqfeat import machine
-from seqfeat.stream import budget
+from seqfeat.plan import budget
 
 
 @pytest.mark.parametrize(

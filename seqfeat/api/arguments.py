@@ -12,6 +12,7 @@ import pyarrow as pa
 from seqfeat.data.arrays import (
     BFLOAT16,
     Array,
+    bare_rows,
     contiguous,
     is_number,
     is_text,
@@ -25,7 +26,6 @@ from seqfeat.data.arrays import (
 )
 from seqfeat.data.ragged import Lists
 from seqfeat.errors import DataError, RowError, UsageError
-from seqfeat.formats.memory import bare_rows
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges.open import Endpoints

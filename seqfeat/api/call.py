@@ -8,10 +8,10 @@ import pyarrow as pa
 from seqfeat.api.arguments import is_cupy, map_errors_to_arguments
 from seqfeat.backends import devices
 from seqfeat.backends.interface import Backend
+from seqfeat.data.arrays import bare_rows
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Lists, Values, numbers_of
-from seqfeat.errors import UsageError, warn
-from seqfeat.formats.memory import bare_rows
+from seqfeat.errors import UsageError
 from seqfeat.machine import available_threads
 from seqfeat.ops.columns import Batch
 from seqfeat.ops.feature import Device, Feature
@@ -41,7 +41,8 @@ def call(feature: Feature, frame: Batch, arrays: Sequence[Any], device: str) -> 
         shaped = [_like(arrays[0], *pair) for pair in zip(columns, results, strict=True)]
     for card in cards.values():
         card.synchronize()
-    warn([*feature.warnings, *describe_features([feature.counts], len(frame))[1], *engine.warnings], depth=3)
+    describe_features([feature.counts], len(frame))
+    engine.warn_of_overflow()
     return shaped
 
 

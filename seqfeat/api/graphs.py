@@ -11,8 +11,8 @@ from seqfeat.api.arguments import as_ids, as_tensors, converted
 from seqfeat.api.call import call
 from seqfeat.api.sequences import FloatType
 from seqfeat.api.table import Table, as_table
+from seqfeat.data.arrays import bare_rows
 from seqfeat.errors import DataError
-from seqfeat.formats.memory import bare_rows
 from seqfeat.inputs.edges.open import Edges, EdgeSource
 from seqfeat.inputs.tables.arrays import as_matrix
 from seqfeat.inputs.tables.info import TableInfo

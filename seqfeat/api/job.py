@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from seqfeat.errors import UsageError, warn
+from seqfeat.context import RunContext, issue_warnings
+from seqfeat.errors import UsageError
 from seqfeat.options.job import parse_job
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Job:
         from seqfeat.run.job import run_job
 
         report = run_job(self._spec, progress or (lambda done, total: None), started)
-        warn(report.warnings)
+        issue_warnings(report.warnings)
         return report
 
     def dry_run(self) -> DryRun:
@@ -65,13 +66,14 @@ class Job:
         from seqfeat.plan.plan import Plan
 
         outputs.refuse_unsupported(self._spec)
-        plan = Plan(self._spec, ResourceCache())
-        if self._spec.run.output not in (None, "-"):
-            outputs.main_output(self._spec, plan, self._spec.run.share[1]).check()
-        for output in outputs.side_outputs(self._spec, plan):
-            output.check()
-        rows, size = plan.output_pass.written_size() or (None, None)
-        return DryRun(plan.layout.schema, rows, size, plan.warnings)
+        with RunContext(self._spec.run.threads).active() as context:
+            plan = Plan(self._spec, ResourceCache())
+            if self._spec.run.output not in (None, "-"):
+                outputs.main_output(self._spec, plan, self._spec.run.share[1]).check()
+            for output in outputs.side_outputs(self._spec, plan):
+                output.check()
+            rows, size = plan.output_pass.written_size() or (None, None)
+        return DryRun(plan.layout.schema, rows, size, context.warnings)
 
     def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":
         """The kept columns and the results for rows in memory. The job's input and output are not used.
@@ -90,5 +92,5 @@ class Job:
         in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
         self._opened = self._opened or ResourceCache()
         table, report = transform(in_memory, self._opened, as_rows(batch, rows_options(in_memory.run)))
-        warn(report.warnings)
+        issue_warnings(report.warnings)
         return shaped_like(batch, table, len(report.results) if lists else 0)

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from seqfeat.api.arguments import as_ids, as_tensors, is_cupy
+from seqfeat.context import RunContext, issue_warnings
 from seqfeat.data.arrays import Texts
 from seqfeat.data.table import EmbeddingTable as Stored
-from seqfeat.errors import DataError, UsageError, warn
+from seqfeat.errors import DataError, UsageError
 from seqfeat.inputs.tables.arrays import as_matrix
 from seqfeat.inputs.tables.choice import FOR_GRAPH
 from seqfeat.inputs.tables.info import TableInfo
@@ -78,11 +79,12 @@ class Table:
             start_index=start_index,
             padding_idx=padding_idx,
         )
-        header = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
-        warn(header.warnings)
         table = cls.__new__(cls)
-        table._vectors, table._shape = SharedTable(header), () if header.is_scalar else (header.width,)
-        table._vectors.load()
+        with RunContext().active() as context:
+            header = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
+            table._vectors, table._shape = SharedTable(header), () if header.is_scalar else (header.width,)
+            table._vectors.load()
+        issue_warnings(context.warnings)
         return table
 
     def __getstate__(self) -> tuple[Stored, tuple[int, ...]]:

@@ -236,3 +236,8 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """`np.empty` from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
+
+
+def bare_rows(count: int) -> pa.RecordBatch:
+    """Return `count` rows that have no columns."""
+    return pa.record_batch([pa.nulls(count)], names=["any"]).select([])

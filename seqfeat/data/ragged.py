@@ -18,6 +18,7 @@ from seqfeat.data.arrays import (
     as_texts,
     bitmap,
     buffer_view,
+    contiguous,
     is_list,
     is_text,
     plain_array,
@@ -146,9 +147,7 @@ class Ragged:
 
     def to_arrow(self, is_list: NDArray[np.bool_]) -> pa.Array:
         """Of rows that lie end to end. Those that are no list are null."""
-        buffers = [None if is_list.all() else bitmap(is_list), pa.py_buffer(self.packed_offsets)]
-        type_ = pa.large_list(self.entries.type)
-        return pa.Array.from_buffers(type_, len(is_list), buffers, children=[self.entries])
+        return to_arrow_lists(self.packed_offsets, self.entries, is_list)
 
     def row_of(self, position: int) -> int:
         return int(np.searchsorted(self.ends, position, side="right"))
@@ -161,6 +160,12 @@ class Ragged:
         except RowError as error:
             error.row = self.row_of(error.row)
             raise
+
+
+def to_arrow_lists(offsets: Offsets, entries: pa.Array, is_valid: NDArray[np.bool_]) -> pa.Array:
+    """Return Arrow lists of `entries`, with a null for each row that is not valid."""
+    buffers = [None if is_valid.all() else bitmap(is_valid), pa.py_buffer(contiguous(offsets, np.int64))]
+    return pa.Array.from_buffers(pa.large_list(entries.type), len(is_valid), buffers, children=[entries])
 
 
 def map_entries(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -1,44 +1,108 @@
-"""What every format of rows provides."""
+"""How rows leave a file: a `Reader` lists `Span`s, and each span is fetched as `Encoded` rows."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from seqfeat.context import parallel_map, thread_count
+
 BATCH_ROWS = 4096  # for reads that no budget sizes
 BATCH_BYTES = 8 << 20  # for those of them that go through every row
-AS_WRITTEN = "\0"  # after a column's name: its text, where a type was only inferred
+AS_WRITTEN = "\0"  # after a column's name, asks for its text and not for the type that was inferred
 
 Place = tuple[str, int]  # a file, and a row in it
 
 
+class Pages(Protocol):
+    """Some rows of one column, still in the Parquet pages that store them."""
+
+    @property
+    def values(self) -> int:
+        """The most values that the rows can hold."""
+
+    @property
+    def nbytes(self) -> int:
+        """About how many bytes the rows decode to."""
+
+    def to_arrow(self) -> pa.Array:
+        """Decode the rows on the host."""
+
+
+class Step(Protocol):
+    """A change to be made to rows once they are decoded. Each kind is a plain record that can be inspected."""
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch: ...
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Consecutive rows as they were fetched: some columns still as Parquet pages, and the others as Arrow."""
+
+    rows: int  # that are left after the steps
+    arrow: pa.RecordBatch
+    pages: Mapping[str, Pages] = field(default_factory=dict)
+    schema: pa.Schema = None  # of the columns of both kinds, where there are pages
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def of(cls, arrow: pa.RecordBatch) -> "Encoded":
+        return cls(arrow.num_rows, arrow)
+
+    def then(self, step: Step, rows: int | None = None) -> "Encoded":
+        """Add a step, which leaves `rows` rows or else all. With no pages to wait for, it is applied now."""
+        if not self.pages:
+            return Encoded.of(step.apply(self.arrow))
+        return replace(self, rows=self.rows if rows is None else rows, steps=(*self.steps, step))
+
+    def to_arrow(self, threads: int = 1) -> pa.RecordBatch:
+        """Decode the pages on the host, and apply the steps."""
+        if not self.pages:
+            return self.arrow
+        decoded = parallel_map(lambda pages: pages.to_arrow(), list(self.pages.values()), threads)
+        by_name = dict(
+            zip([*self.arrow.schema.names, *self.pages], self.arrow.columns + decoded, strict=True)
+        )
+        fields = [each.with_type(by_name[each.name].type) for each in self.schema]
+        rows = pa.RecordBatch.from_arrays([by_name[each.name] for each in fields], schema=pa.schema(fields))
+        return functools.reduce(lambda rows, step: step.apply(rows), self.steps, rows)
+
+
 @dataclass(frozen=True)
 class Span:
-    """Consecutive rows of one file that can be decoded without the rest."""
+    """Consecutive rows of one file that can be read without the rest, such as a Parquet row group."""
 
     file: str
     first_row: int
     rows: int | None  # None where only reading tells
     size: int  # about how many bytes they decode to
-    values: int  # and about how many numbers and strings, in lists or not
-    read: Callable[[int, bool], Iterator[pa.RecordBatch]]  # (rows wanted per batch, whether to use threads)
-    # A column's least and largest value, where the file says: text as bytes, and times in nanoseconds.
+    values: int  # about how many numbers and strings they hold, in lists or not
+    # Reads the rows in order. It is told how many are wanted at a time, and whether it may use threads.
+    fetch: Callable[[int, bool], Iterator[Encoded]]
+    # Gives a column's minimum and maximum, where the file has them: text as bytes, and times in nanoseconds.
     extremes: Callable[[str], tuple[Any, Any] | None] = lambda name: None
-    picked: Callable[[int], int] | None = None  # where rows are left out: which of all each is
-    overhead: int = 0  # the bytes that its decoder holds, beside the batches
+    picked: Callable[[int], int] | None = None  # where rows are left out, gives each one's number among all
+    overhead: int = 0  # the bytes that its reader holds, beside the rows that it has given
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """Of about `BATCH_BYTES` each, decoded on the caller's thread."""
-        return self.read(max(1, BATCH_BYTES * (self.rows or 1) // max(1, self.size)), False)
+    def read(self, batch_rows: int | None = None, threaded: bool = False) -> Iterator[pa.RecordBatch]:
+        """Fetch the rows and decode them on the host, by default about `BATCH_BYTES` at a time."""
+        batch_rows = batch_rows or max(1, BATCH_BYTES * (self.rows or 1) // max(1, self.size))
+        return (each.to_arrow(thread_count() if threaded else 1) for each in self.fetch(batch_rows, threaded))
 
     def place(self, row: int, after: int = 0) -> Place:
-        """Of a row in a batch that follows `after` rows."""
+        """Return the place of `row`, which is counted from the span's row `after`."""
         return self.file, self.first_row + (self.picked(after + row) if self.picked else after + row)
 
 
+def as_encoded(read: Callable[..., Iterable[pa.RecordBatch]]) -> Callable[[int, bool], Iterator[Encoded]]:
+    """Turn a function that reads Arrow into a span's `fetch`, for the formats that have no pages."""
+    return lambda batch_rows, threaded: map(Encoded.of, read(batch_rows, threaded))
+
+
 class CsvInfo(NamedTuple):
-    """Of delimited text, whose types are inferred."""
+    """What was found out about a file of delimited text, whose types are inferred."""
 
     has_header: bool
     separated: frozenset[str]  # the columns in which the list separator occurs
@@ -46,19 +110,20 @@ class CsvInfo(NamedTuple):
 
 
 class Reader(Protocol):
+    """One file of rows. Every format of rows implements this."""
+
     name: str
     schema: pa.Schema
-    typing: CsvInfo | None = None
-    warnings: Sequence[str] = ()
+    csv: CsvInfo | None = None
     absent: Collection[str] = ()  # columns of the schema that no line has a key for
     row_groups: int | None = None  # of Parquet
     is_one_batch: bool = False
     held_bytes: int = 0  # of rows that it keeps in memory
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
-        """Their batches hold at least `columns`, which are all in the schema."""
+        """Return the file's spans. Their rows hold at least `columns`, which are all in the schema."""
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        """Batches from the start, leaving them all to be read again."""
+        """Read a column from the start, in such a way that it can all be read again."""
         for span in self.spans([column]):
-            yield from span.read(BATCH_ROWS, False)
+            yield from span.read(BATCH_ROWS)

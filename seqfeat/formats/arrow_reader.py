@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from seqfeat.data.span import Reader, Span
+from seqfeat.data.span import Reader, Span, as_encoded
 from seqfeat.errors import DataError
 from seqfeat.formats.registry import ARROW_STREAM_MAGIC
 from seqfeat.storage.files import File
@@ -25,7 +25,11 @@ class IpcFileReader(Reader):
         self.schema = self._open().schema
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
-        return [Span(self.name, 0, None, self._size, self._size // 8, lambda *_: self._batches(columns))]
+        return [
+            Span(
+                self.name, 0, None, self._size, self._size // 8, as_encoded(lambda *_: self._batches(columns))
+            )
+        ]
 
     def _open(self) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
         file = self._path.arrow_file() if isinstance(self._path, Remote) else pa.memory_map(self.name)
@@ -56,7 +60,7 @@ class PipeReader(Reader):
             peeked, self._peeked = self._peeked, []
             return _validated(itertools.chain(peeked, self._unread), columns)
 
-        return [Span(self.name, 0, None, 0, 0, read)]
+        return [Span(self.name, 0, None, 0, 0, as_encoded(read))]
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
         yield from _validated(self._peeked, [column])

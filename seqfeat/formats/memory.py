@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 
 from seqfeat.data.ragged import leaf_count
-from seqfeat.data.span import Reader, Span
+from seqfeat.data.span import Reader, Span, as_encoded
 
 
 class MemoryReader(Reader):
@@ -32,7 +32,7 @@ class MemoryReader(Reader):
             return (batch.select(columns) for batch in self._batches())
 
         values = sum(self._values[name] for name in columns)
-        return [Span(self.name, 0, self._rows, 8 * values, values, read)] if self._rows else []
+        return [Span(self.name, 0, self._rows, 8 * values, values, as_encoded(read))] if self._rows else []
 
 
 def unmapped_bytes(batch: pa.RecordBatch) -> int:
@@ -40,8 +40,3 @@ def unmapped_bytes(batch: pa.RecordBatch) -> int:
     return sum(
         buffer.size for column in batch.columns for buffer in column.buffers() if buffer and buffer.is_mutable
     )
-
-
-def bare_rows(count: int) -> pa.RecordBatch:
-    """Rows with no columns."""
-    return pa.record_batch([pa.nulls(count)], names=["any"]).select([])

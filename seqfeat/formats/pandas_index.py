@@ -4,13 +4,14 @@ import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from seqfeat.data.arrays import to_arrow
 from seqfeat.data.names import PANDAS_INDEX
-from seqfeat.data.span import BATCH_ROWS, Reader, Span
+from seqfeat.data.span import BATCH_ROWS, Encoded, Reader, Span
 
 
 def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
@@ -37,15 +38,25 @@ class _Indexed(Reader):
     def spans(self, columns: Sequence[str]) -> list[Span]:
         stored = [name for name in columns if name != self._column] or self._reader.schema.names[:1]
         return [
-            replace(span, read=functools.partial(self._read, span)) for span in self._reader.spans(stored)
+            replace(span, fetch=functools.partial(self._fetch, span)) for span in self._reader.spans(stored)
         ]
 
-    def _read(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
+    def _fetch(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[Encoded]:
         row = span.first_row
-        for batch in span.read(batch_rows, threaded):
-            labels = self._labels.start + self._labels.step * np.arange(row, row + batch.num_rows)
-            yield batch.append_column(self._column, to_arrow(labels))
-            row += batch.num_rows
+        for encoded in span.fetch(batch_rows, threaded):
+            yield encoded.then(AddIndex(self._column, self._labels[row:]))
+            row += encoded.rows
+
+
+class AddIndex(NamedTuple):
+    """The step that appends a range of labels to rows, as a column."""
+
+    name: str
+    labels: range
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        labels = self.labels.start + self.labels.step * np.arange(rows.num_rows)
+        return rows.append_column(self.name, to_arrow(labels))
 
 
 def _count_rows(reader: Reader) -> int:

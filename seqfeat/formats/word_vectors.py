@@ -35,7 +35,7 @@ def read_word_vectors(path: File, options: TextOptions) -> Dataset | None:
         start = file.read(1 << 16)
     sizes = _SIZES.match(start)
     if sizes and re.search(rb"[\x00-\x08\x0e-\x1f]|[\xf5-\xff\xc0\xc1]|[\x00-\x7f][\x80-\xbf]{2}", start):
-        return _as_rows(path, "word2vec binary", int(sizes[2]), _binary(path, sizes), [], options)
+        return _as_rows(path, "word2vec binary", int(sizes[2]), _binary(path, sizes), options)
     if options.header == "yes" and not sizes:
         return None
     text = TextFile(path)
@@ -46,14 +46,14 @@ def read_word_vectors(path: File, options: TextOptions) -> Dataset | None:
     ]
     width = int(sizes[2]) if sizes else _usual_width(lines)
     if not (_follows_sizes(lines, width, int(sizes[1])) if sizes else _is_glove(lines, width)):
-        if not sizes or head.isascii() or text.checked(head) is head:
+        if not sizes or head.isascii() or text.checked(head, warns=False) is head:
             return None
-        return _as_rows(path, "word2vec binary", width, _binary(path, sizes), [], options)
+        return _as_rows(path, "word2vec binary", width, _binary(path, sizes), options)
     check_width(text.name, width)
     pieces = _text(text, text.start + (sizes.end() if sizes else 0), width)
     if sizes and (count := sum(len(words) for words, _ in pieces)) != int(sizes[1]):
         raise damaged(path, f"its first line declares {int(sizes[1]):,} vectors, and it holds {count:,}.")
-    return _as_rows(path, "word2vec text" if sizes else "GloVe", width, pieces, text.warnings, options)
+    return _as_rows(path, "word2vec text" if sizes else "GloVe", width, pieces, options)
 
 
 def _follows_sizes(lines: list[list[bytes]], width: int, count: int) -> bool:
@@ -137,9 +137,7 @@ def _binary(path: File, sizes: re.Match[bytes]) -> list[_Piece]:
     return pieces
 
 
-def _as_rows(
-    path: File, format_: str, width: int, pieces: list[_Piece], warnings: list[str], options: TextOptions
-) -> Dataset:
+def _as_rows(path: File, format_: str, width: int, pieces: list[_Piece], options: TextOptions) -> Dataset:
     if not width:
         raise DataError(f"{path}: the table's vectors hold no values.")
     pieces = pieces or [(pa.nulls(0, pa.large_string()), np.zeros(0, np.float32))]
@@ -147,5 +145,5 @@ def _as_rows(
     values = pa.FixedSizeListArray.from_arrays(to_arrow(np.concatenate([each for _, each in pieces])), width)
     batch = pa.record_batch({KEY: words if integers is None else integers, VECTOR: values})
     reader = MemoryReader.of(str(path), batch.schema, [batch])
-    reader.typing, reader.warnings = CsvInfo(has_header=True, separated=frozenset()), warnings
+    reader.csv = CsvInfo(has_header=True, separated=frozenset())
     return Dataset.of_file(path, format_, reader, options)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import type_label
+from seqfeat.data.arrays import bare_rows, type_label
 from seqfeat.data.schemas import ClashError, cast_lossless
-from seqfeat.data.span import Span
+from seqfeat.data.span import Encoded, Span, as_encoded
 from seqfeat.errors import DataError
-from seqfeat.formats.memory import bare_rows
 from seqfeat.inputs.discovery import Part
 from seqfeat.storage.compression import reading
 
@@ -27,41 +26,50 @@ def without_columns(span: Span) -> Span:
     return (
         span
         if rows is None
-        else replace(span, size=0, values=0, overhead=0, read=lambda *_: iter([bare_rows(rows)]))
+        else replace(span, size=0, values=0, overhead=0, fetch=as_encoded(lambda *_: [bare_rows(rows)]))
     )
 
 
-def read_conformed(
-    span: Span, part: Part, shared: SharedSchema, batch_rows: int, threaded: bool
-) -> Iterator[pa.RecordBatch]:
-    with reading(span.file):
-        yield from (conformed(batch, span.file, part, shared) for batch in span.read(batch_rows, threaded))
+class Conform(NamedTuple):
+    """The step that gives one part's rows exactly the columns and types that all parts share."""
 
+    file: str
+    part: Part
+    shared: SharedSchema
 
-def conformed(batch: pa.RecordBatch, file: str, part: Part, shared: SharedSchema) -> pa.RecordBatch:
-    schema = shared.schema
-    if batch.schema.equals(schema):
-        return batch
-    if not schema.names:
-        return batch.select([])  # which keeps the number of rows
-    stored, columns = set(batch.schema.names), []
-    for field in schema:
+    def fetch(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[Encoded]:
+        """Fetch a span of the part, with this step added."""
+        with reading(span.file):
+            yield from (encoded.then(self) for encoded in span.fetch(batch_rows, threaded))
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        schema = self.shared.schema
+        if rows.schema.equals(schema):
+            return rows
+        if not schema.names:
+            return rows.select([])  # which keeps the number of rows
+        stored = set(rows.schema.names)
+        return pa.RecordBatch.from_arrays(
+            [self._column(rows, stored, field) for field in schema], schema=schema
+        )
+
+    def _column(self, rows: pa.RecordBatch, stored: set[str], field: pa.Field) -> pa.Array:
+        """Return one column in the shared type: as stored, from the partition's name, or else all null."""
         if field.name in stored:
-            column = batch.column(field.name)
-        elif (value := part.partitions.get(field.name)) is not None:
-            column = _repeated(value, batch.num_rows)
+            column = rows.column(field.name)
+        elif (value := self.part.partitions.get(field.name)) is not None:
+            column = _repeated(value, rows.num_rows)
         else:
-            column = pa.nulls(batch.num_rows, field.type)
+            column = pa.nulls(rows.num_rows, field.type)
         try:
-            columns.append(cast_lossless(column, field.type))
+            return cast_lossless(column, field.type)
         except pa.ArrowException as error:
-            widest = shared.widest_files[field.name]
-            cause = "other rows call" if widest == file else f"{widest} calls"
+            widest = self.shared.widest_files[field.name]
+            cause = "other rows call" if widest == self.file else f"{widest} calls"
             raise DataError(
-                f"{file}, column {field.name!r}: its {type_label(column.type)} values do not fit "
+                f"{self.file}, column {field.name!r}: its {type_label(column.type)} values do not fit "
                 f"{type_label(field.type)}, which {cause} for ({error}). {ClashError.remedy}"
             ) from error
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _repeated(text: str, count: int) -> pa.Array:

@@ -14,6 +14,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from seqfeat.context import warn
 from seqfeat.data.arrays import leaf_type, map_leaves
 from seqfeat.data.names import NoColumnError
 from seqfeat.data.schemas import joined_field
@@ -23,7 +24,7 @@ from seqfeat.formats import arrow_reader as ipc
 from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.registry import FileFormat
 from seqfeat.formats.text.options import TextOptions
-from seqfeat.inputs.conform import SharedSchema, conformed, read_conformed, without_columns
+from seqfeat.inputs.conform import Conform, SharedSchema, without_columns
 from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
 from seqfeat.inputs.opening import OpenedParts, is_side_file, open_parts
 from seqfeat.storage.compression import reading
@@ -35,7 +36,7 @@ class Dataset:
 
     def __init__(self, name: str, opened: OpenedParts, files: list[File], options: TextOptions) -> None:
         self.name, self._opened, self.files, self.options = name, opened, files, options
-        self.parts, self._readers, self.formats, self.warnings = opened
+        self.parts, self._readers, self.formats = opened
         # Parts nearly always share one schema, so each is looked at once.
         self._schemas: list[Reader] = []
         for reader in self._readers:
@@ -70,19 +71,19 @@ class Dataset:
         if len(inputs) > 1:
             raise UsageError("'-' (standard input) must be the only INPUT.")
         reader = _open_standard_input()
-        opened = OpenedParts([ONLY_PART], [reader], [FileFormat.ARROW_STREAM.value], [])
+        opened = OpenedParts([ONLY_PART], [reader], [FileFormat.ARROW_STREAM.value])
         return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may lead to a file
 
     @classmethod
     def in_memory(cls, reader: MemoryReader, options: TextOptions | None = None) -> Self:
-        return cls(reader.name, OpenedParts([ONLY_PART], [reader], [], []), [], options or TextOptions())
+        return cls(reader.name, OpenedParts([ONLY_PART], [reader], []), [], options or TextOptions())
 
     @classmethod
     def of_file(
         cls, path: File, format_: str, reader: MemoryReader, options: TextOptions | None = None
     ) -> Self:
         """For a format that is read whole."""
-        opened = OpenedParts([Part(path, Path(path.name))], [reader], [format_], list(reader.warnings))
+        opened = OpenedParts([Part(path, Path(path.name))], [reader], [format_])
         return cls(reader.name, opened, [path], options or TextOptions())
 
     @classmethod
@@ -111,15 +112,15 @@ class Dataset:
 
     @property
     def lacks_header(self) -> bool:
-        return any(reader.typing and not reader.typing.has_header for reader in self._readers)
+        return any(reader.csv and not reader.csv.has_header for reader in self._readers)
 
     def is_untyped(self, name: str) -> bool:
         """Whether it is delimited text, in which a number and a string look the same."""
-        return name not in self.partition_names and all(reader.typing for reader in self._readers)
+        return name not in self.partition_names and all(reader.csv for reader in self._readers)
 
     @property
     def has_decimal_commas(self) -> bool:
-        return any(reader.typing and reader.typing.has_decimal_commas for reader in self._readers)
+        return any(reader.csv and reader.csv.has_decimal_commas for reader in self._readers)
 
     def as_written(self, name: str) -> str:
         """The name under which an untyped column comes as text."""
@@ -127,7 +128,7 @@ class Dataset:
 
     def list_separator(self, name: str) -> str | None:
         """An untyped column in which it never occurs holds single values."""
-        occurs = (not reader.typing or name in reader.typing.separated for reader in self._readers)
+        occurs = (not reader.csv or name in reader.csv.separated for reader in self._readers)
         return self.options.separator if name not in self.partition_names and any(occurs) else None
 
     @contextmanager
@@ -138,7 +139,7 @@ class Dataset:
             if self.options.header is None and (flag := self.options.header_flag):
                 if self.lacks_header:
                     error.add(f"The first line was taken for data: if it is the header, pass {flag} yes.")
-                elif re.fullmatch(r"column\d+", error.name) and any(each.typing for each in self._readers):
+                elif re.fullmatch(r"column\d+", error.name) and any(each.csv for each in self._readers):
                     error.add(f"The first line was taken for the header: if it is data, pass {flag} no.")
             raise
 
@@ -212,9 +213,7 @@ class Dataset:
         if lacking := [
             reader.name for reader in self._readers if path[0] in reader.absent and reader.spans([])
         ]:
-            self.warnings.append(
-                f"no line of {listed(lacking)} has the key {path[0]!r}, so it is null there."
-            )
+            warn(f"no line of {listed(lacking)} has the key {path[0]!r}, so it is null there.")
         for reader in [] if path[0] in self.partition_names else self._schemas_with_rows:
             holder = reader.schema
             for name in path:
@@ -236,9 +235,8 @@ class Dataset:
                 if wanted
                 else list(map(without_columns, reader.spans(reader.schema.names[:1])))
             )
-            spans.append(
-                [replace(span, read=functools.partial(read_conformed, span, part, shared)) for span in own]
-            )
+            conform = Conform(reader.name, part, shared)
+            spans.append([replace(span, fetch=functools.partial(conform.fetch, span)) for span in own])
         return spans
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
@@ -250,7 +248,7 @@ class Dataset:
                 for batch in reader.peek(stored) if stored is not None else ():
                     yield (
                         functools.partial(_place, reader.name, row),
-                        conformed(batch, reader.name, part, shared),
+                        Conform(reader.name, part, shared).apply(batch),
                     )
                     row += batch.num_rows
 

@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Array, to_arrow_bool
-from seqfeat.data.span import Place, Span
+from seqfeat.context import thread_pool, warn
+from seqfeat.data.arrays import Array, bare_rows, to_arrow_bool
+from seqfeat.data.span import Encoded, Place, Span, as_encoded
 from seqfeat.errors import RowError
-from seqfeat.formats.memory import bare_rows
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.discovery import Part
@@ -122,14 +121,14 @@ class FilteredDataset(Dataset):
                 return None
             return _Picks([mask for _, mask in self._tested_batches(span, _BATCH_ROWS, False)])
 
-        with ThreadPoolExecutor(pa.cpu_count()) as readers:
+        with thread_pool() as readers:
             parts = [
                 [readers.submit(pick, span, is_wanted) for span in spans]
                 for spans, is_wanted in zip(self._all.spans(self._tested), self._is_wanted, strict=True)
             ]
         picks = [[each.result() for each in part] for part in parts]
         if all(each and not each.count for part in picks for each in part):
-            self.warnings.append(f"no row of {self.name} meets {self._conditions[0].flag}.")
+            warn(f"no row of {self.name} meets {self._conditions[0].flag}.")
         return picks
 
     def _tested_batches(
@@ -152,9 +151,9 @@ class FilteredDataset(Dataset):
         def read(batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
             for batch, mask in self._tested_batches(span, batch_rows, threaded):
                 picks.add(mask)
-                yield _only(batch.select(names), mask)
+                yield Mask(mask).apply(batch.select(names))
 
-        return replace(span, read=read, picked=picks.row)
+        return replace(span, fetch=as_encoded(read), picked=picks.row)
 
 
 def _narrowed(span: Span, picks: _Picks) -> Span:
@@ -162,22 +161,27 @@ def _narrowed(span: Span, picks: _Picks) -> Span:
         return span
     share = picks.count / (span.rows or 1)
 
-    def read(batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
+    def fetch(batch_rows: int, threaded: bool) -> Iterator[Encoded]:
         mask, done = picks.mask(), 0
-        for batch in span.read(min(len(mask), int(batch_rows / share)), threaded):
-            if (own := mask[done : done + batch.num_rows]).any():
-                yield _only(batch, own)
-            done += batch.num_rows
+        for encoded in span.fetch(min(len(mask), int(batch_rows / share)), threaded):
+            if (own := mask[done : done + encoded.rows]).any():
+                yield encoded.then(Mask(own), rows=int(own.sum()))
+            done += encoded.rows
 
     # What is left out is decoded too, so the size stays.
-    return replace(span, rows=picks.count, values=int(span.values * share), read=read, picked=picks.row)
+    return replace(span, rows=picks.count, values=int(span.values * share), fetch=fetch, picked=picks.row)
 
 
-def _only(batch: pa.RecordBatch, mask: Array) -> pa.RecordBatch:
-    if not batch.num_columns:
-        return bare_rows(int(mask.sum()))
-    try:
-        return batch.filter(to_arrow_bool(mask))
-    except pa.ArrowNotImplementedError:  # for views of strings
-        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-        return pa.concat_batches([batch[:0], *(batch[start:end] for start, end in edges)])
+class Mask(NamedTuple):
+    """The step that keeps only the rows that meet the conditions."""
+
+    is_kept: Array
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if not rows.num_columns:
+            return bare_rows(int(self.is_kept.sum()))
+        try:
+            return rows.filter(to_arrow_bool(self.is_kept))
+        except pa.ArrowNotImplementedError:  # for views of strings
+            runs = np.flatnonzero(np.diff(self.is_kept, prepend=False, append=False)).reshape(-1, 2)
+            return pa.concat_batches([rows[:0], *(rows[start:end] for start, end in runs)])

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.context import thread_pool
 from seqfeat.data.arrays import (
     Array,
     Texts,
@@ -50,7 +50,7 @@ class IdColumn:
             self._integers[position : position + len(array)] = as_numpy(array)
             if array.type == pa.uint64():
                 self._is_unsigned = True
-            elif self.reader.steps:  # which choose each batch's type on its own
+            elif self.reader.casts:  # which choose each batch's type on its own
                 self._negatives += (
                     position + np.flatnonzero(valid_mask(array) & (as_numpy(array) < 0))[:1]
                 ).tolist()
@@ -118,7 +118,7 @@ def read_whole(rows: Dataset, columns: Sequence[IdColumn | NumberColumn]) -> Non
 
     def read(span: Span, position: int) -> None:
         done = 0
-        for batch in span.batches():
+        for batch in span.read():
             try:
                 for column in columns if batch.num_rows else ():
                     with in_column(column.reader.name):
@@ -128,7 +128,7 @@ def read_whole(rows: Dataset, columns: Sequence[IdColumn | NumberColumn]) -> Non
             done += batch.num_rows
 
     spans = [span for part in rows.spans(names) for span in part]
-    with ThreadPoolExecutor(pa.cpu_count()) as readers:
+    with thread_pool() as readers:
         list(readers.map(read, spans, accumulate((span.rows or 0 for span in spans), initial=0)))
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from seqfeat.context import warn
 from seqfeat.data.span import Reader
 from seqfeat.errors import DataError
 from seqfeat.formats.arrow_reader import IpcFileReader
@@ -33,20 +34,17 @@ class OpenedParts(NamedTuple):
     parts: list[Part]
     readers: list[Reader]
     formats: list[str]
-    warnings: list[str]
 
 
 def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool) -> OpenedParts:
     files = [part.path for part in parts if not is_side_file(part)]
     formats = dict(zip(files, for_each(format_of, files, near=files), strict=True))
-    warnings = _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
+    _pass_over_strays([part for part in parts if part.path in formats and part.folder], formats)
     if not set(formats.values()).intersection(_BINARY):  # text may be data under any name
         doubtful = (
             part.path for part in parts if part.path not in formats and _MAY_BE_DATA.fullmatch(part.path.name)
         )
-        warnings += [
-            f"{path} was passed over for its name. To read it, give it as an input." for path in doubtful
-        ]
+        warn(*(f"{path} was passed over for its name. To read it, give it as an input." for path in doubtful))
     if not (data := [part for part in parts if part.path in formats]):
         raise DataError(f"{parts[0].folder} holds no data, only files such as {parts[0].path.name}.")
     by_format = defaultdict(list)
@@ -62,13 +60,8 @@ def open_parts(parts: Sequence[Part], options: TextOptions, unnamed_index: bool)
         readers[path] = _without_rows(path, next(iter(readers.values())))
     for folder in dict.fromkeys(part.folder for part in data if part.folder):
         if (folder / "_delta_log").is_dir():
-            warnings.append(
-                f"{folder} is a Delta table, whose log is not read. Rows that it has replaced are read too."
-            )
-    warnings += [warning for reader in readers.values() for warning in reader.warnings]
-    return OpenedParts(
-        data, [readers[part.path] for part in data], [each.value for each in by_format], warnings
-    )
+            warn(f"{folder} is a Delta table, whose log is not read. Rows that it has replaced are read too.")
+    return OpenedParts(data, [readers[part.path] for part in data], [each.value for each in by_format])
 
 
 def is_side_file(part: Part) -> bool:
@@ -78,20 +71,17 @@ def is_side_file(part: Part) -> bool:
     return bool(part.folder and _NEVER_DATA.fullmatch(path.name) and not binary_format(leading_bytes(path)))
 
 
-def _pass_over_strays(parts: list[Part], formats: dict[File, FileFormat]) -> list[str]:
+def _pass_over_strays(parts: list[Part], formats: dict[File, FileFormat]) -> None:
     """Takes them out of `formats`. Any other mix is refused: data must be neither lost nor made up."""
     binary = {part.folder: part.path for part in parts if formats[part.path] in _BINARY}
     first: dict[File | None, File] = {}
-    warnings = []
     for part in parts:
         path, format_ = part.path, formats[part.path]
         if format_ in _BINARY:
             continue
         if part.folder in binary and _NOT_DATA_BESIDE_BINARY.fullmatch(path.name):
             del formats[path]
-            warnings.append(
-                f"{path} is not Parquet or Arrow, as the parts beside it are, and was passed over."
-            )
+            warn(f"{path} is not Parquet or Arrow, as the parts beside it are, and was passed over.")
         elif format_ != FileFormat.EMPTY:
             other = binary.get(part.folder) or first.setdefault(part.folder, path)
             if formats[other] != format_:
@@ -99,7 +89,6 @@ def _pass_over_strays(parts: list[Part], formats: dict[File, FileFormat]) -> lis
                     f"{path} is damaged, or is not {formats[other].value} as {other.name} is. "
                     "Mend it, or start its name with '_' to leave it out."
                 )
-    return warnings
 
 
 def _open(
@@ -130,5 +119,5 @@ def _open_binary(format_: FileFormat, path: File, unnamed_index: bool) -> Reader
 
 def _without_rows(path: File, like: Reader) -> Reader:
     reader = MemoryReader.of(str(path), like.schema, [])
-    reader.typing = like.typing
+    reader.csv = like.csv
     return reader

@@ -40,13 +40,15 @@ class Predicate:
     values: Sequence[Any]  # as Parquet's statistics are given, which for times is in nanoseconds
     compare: Callable[[pa.Array, str, Any], Array]
     has_statistics: bool = False
+    tick: int = 1  # of a column of times, in nanoseconds
 
     def holds(self, batch: pa.RecordBatch) -> Array:
         array = self.reader.of(batch)
         if not self.values or array.null_count == len(array):
             return ~valid_mask(array) if self.operator == "is null" else valid_mask(array)
         join = operator.and_ if self.operator == "!=" else operator.or_
-        answers = (self.compare(array, self.operator, value) for value in self.values)
+        values = self.values if self.tick == 1 else [Fraction(value, self.tick) for value in self.values]
+        answers = (self.compare(array, self.operator, value) for value in values)
         return functools.reduce(join, answers) & valid_mask(array)
 
     def may_hold(self, extremes: tuple[Any, Any] | None) -> bool:
@@ -77,7 +79,7 @@ def bind(condition: Condition, rows: Dataset) -> Predicate:
     with rows.with_header_hint():
         view = ColumnReader.at(rows, paths[match_one(condition.column, paths, condition.flag, rows.name)])
     type_, texts = view.type, [literal.text for literal in condition.values]
-    made = functools.partial(Predicate, operator=condition.operator, has_statistics=not view.steps)
+    made = functools.partial(Predicate, operator=condition.operator, has_statistics=not view.casts)
     if not texts or pa.types.is_null(type_):
         return made(view, values=texts, compare=_as_arrow, has_statistics=False)
     is_order = condition.operator not in ("=", "!=")
@@ -95,16 +97,12 @@ def bind(condition: Condition, rows: Dataset) -> Predicate:
     if type_ == pa.bool_():
         truth = {"true": True, "1": True, "false": False, "0": False}
         values = _parsed(condition, type_, lambda text: truth.get(text.lower()))
-        return made(
-            view, values=values, compare=lambda array, op, value: COMPARISONS[op](true_mask(array), value)
-        )
+        return made(view, values=values, compare=_as_numpy)
     if pa.types.is_floating(type_):
         # As the column's own values were rounded: float32's 0.1 is not the float64.
         with np.errstate(over="ignore"):
             values = _parsed(condition, type_, lambda text: _float(text, numpy_type(type_)))
-        return made(
-            view, values=values, compare=lambda array, op, value: COMPARISONS[op](as_numpy(array), value)
-        )
+        return made(view, values=values, compare=_as_numpy)
     if not (pa.types.is_integer(type_) or pa.types.is_decimal(type_)):
         raise UsageError(
             f"{condition.flag} {condition.typed!r}: {view.name!r} is {type_}, which cannot be compared."
@@ -138,12 +136,8 @@ def _of_times(condition: Condition, rows: Dataset, stored: ColumnReader) -> Pred
         condition, f"{ticks.label}, which needs ISO 8601", functools.partial(_nanoseconds, condition, ticks)
     )
 
-    def compare(array: pa.Array, op: str, moment: int) -> Array:
-        return _as_integers(array, op, Fraction(moment, ticks.nanoseconds or 1))
-
-    return Predicate(
-        view, condition.operator, moments, compare, not stored.steps and not is_text(stored.type)
-    )
+    has_statistics = not stored.casts and not is_text(stored.type)
+    return Predicate(view, condition.operator, moments, _as_integers, has_statistics, ticks.nanoseconds or 1)
 
 
 def _nanoseconds(condition: Condition, ticks: Ticks, text: str) -> int | None:
@@ -165,11 +159,16 @@ def _nanoseconds(condition: Condition, ticks: Ticks, text: str) -> int | None:
     return int(as_numpy(moment.view(pa.int64()))[0]) * NANOSECONDS[type_.unit]
 
 
+def _as_numpy(array: pa.Array, op: str, value: float) -> Array:
+    values = true_mask(array) if array.type == pa.bool_() else as_numpy(array)
+    return COMPARISONS[op](values, value)  # type: ignore[no-any-return]
+
+
 def _as_integers(array: pa.Array, op: str, value: Fraction) -> Array:
     if op in ("=", "!=") and value % 1:
         return np.full(len(array), op == "!=")
     whole = math.ceil(value) if op in ("<", ">=") else math.floor(value)
-    return COMPARISONS[op](as_numpy(array), whole)  # type: ignore[no-any-return]
+    return _as_numpy(array, op, whole)
 
 
 def _as_decimals(array: pa.Array, op: str, value: Fraction) -> Array:

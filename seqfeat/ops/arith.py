@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.backends.interface import Backend, Operand
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, is_list, valid_mask
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Lists, Ragged, Values
@@ -44,9 +45,7 @@ class Arith(Feature):
         self.results = [Result(self._result, x.name, x.size if self._result.is_list else None)]
         self.counts = Counts(options.op, [x.name])
         if self._result.is_list and _is_single(self._y):
-            self.warnings = [
-                f"{y.name!r} is a sequence of one, so it meets only the first entry of {x.name!r}."
-            ]
+            warn(f"{y.name!r} is a sequence of one, so it meets only the first entry of {x.name!r}.")
 
     def start(self, device: Device, resident: bool) -> StartedFeature:
         return StartedFeature(functools.partial(self._compute, device.for_chunks))

@@ -94,7 +94,6 @@ class Feature:
     counts: Counts
     reads: Sequence[BoundColumn] = ()
     files: Sequence[File] = ()  # beside the input's and its table's
-    warnings: Sequence[str] = ()
     own_rows: Dataset | None = None  # the output's rows, where they are not the input's
     keys: Sequence[str] = ()  # columns of the output's rows that are always carried over
     has_text_key = False

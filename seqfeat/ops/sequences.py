@@ -1,6 +1,5 @@
 """How a column of each Arrow type becomes sequences of ids or of vectors."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -52,8 +51,9 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
         from seqfeat.formats.text.unsplit import reject_unsplit_lists
 
         if not scope.rows.options.has_single_values:
-            check = functools.partial(reject_unsplit_lists, among_keys=table.among_keys)
-            column = replace(column, reader=column.reader.with_entries(check, column.type))
+            column = column.through(
+                column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
+            )
     decode: Callable[[pa.Array], Array | Texts] = as_id_array
     if pa.types.is_null(entry_type(column.type)):
         no_ids = as_id_array(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
@@ -71,8 +71,8 @@ def _in_compound_key(column: BoundColumn, table: TableInfo, scope: Scope) -> Bou
     if not column.reader or len(leading) < len(table.leading_keys):
         raise UsageError("a compound key is made of stored columns, and not of earlier results.")
     if table.padding_id is not None:
-        unpadded = functools.partial(without_padding, padding_id=table.padding_id)
-        column = replace(column, reader=column.reader.with_entries(unpadded, entry_type(column.type)))
+        unpadded = column.reader.with_cast(entry_type(column.type), without_padding, table.padding_id)
+        column = replace(column, reader=unpadded)
     return column.after(leading)
 
 

@@ -7,10 +7,10 @@ done again, so a run that is killed at any point can be resumed.
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
+from seqfeat.context import thread_pool, warn
 from seqfeat.errors import SeqfeatError, UsageError, listed
 from seqfeat.inputs.discovery import Part
 from seqfeat.options.run import RunOptions
@@ -65,7 +65,6 @@ class FolderSink(Sink):
         self.skipped = 0  # files of this share that were finished already
         self.kept = 0  # files that a failed run leaves for the next
         self.awaited: list[int] = []  # shards
-        self.warnings: list[str] = []
 
     def check(self) -> None:
         self._admit(self._contents())
@@ -187,7 +186,7 @@ class FolderSink(Sink):
         finally:
             turn.release()
         if self.awaited and self._follows_another:
-            self.warnings.append(
+            warn(
                 f"an unfinished run on {self._path} had other parts, options or tables. "
                 "If that was another shard of this job, it must run again."
             )
@@ -212,9 +211,9 @@ class FolderSink(Sink):
         names = {self._mirror.name_of(*each) for each in files}
         stale = [name for name in found.own if name not in names]
         if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
-            self.warnings.append(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
+            warn(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
         if self._options.resume:
-            self.warnings += self._retyping(found, moving)
+            warn(*self._retyping(found, moving))
         if moving or stale or not found.is_finished:
             self._begin(record)
             self._place(found, moving, stale)
@@ -227,7 +226,7 @@ class FolderSink(Sink):
             self._flush([self._path, self._path.resolve().parent])
         self._is_placing = False
         # Last, because this reads files, and readers are waiting for the marker.
-        self.warnings += doubts(found, self._job, self._settings, self._path / min(names) if names else None)
+        warn(*doubts(found, self._job, self._settings, self._path / min(names) if names else None))
 
     def _retyping(self, found: FolderState, moving: Sequence[tuple[int, OutputFileId]]) -> Iterable[str]:
         """All of a run's files have one schema, so the first that replaces one of this job's tells."""
@@ -290,5 +289,5 @@ def _is_hidden_by_us(name: str) -> bool:
 
 def _uninterrupted(work: Callable[[], None]) -> None:
     """Signals reach only the main thread, which waits for this one on its way out."""
-    with ThreadPoolExecutor(1) as aside:
+    with thread_pool(1) as aside:
         aside.submit(work).result()

@@ -1,18 +1,20 @@
-"""One column chunk as Arrow arrays, of as many rows at a time as are asked for."""
+"""Decodes pages of numbers, or of lists of numbers, on the host and faster than pyarrow.
 
-import ctypes
-import math
+It never reports an error. Whatever it does not know or trust, it leaves to pyarrow.
+"""
+
 from array import array
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.data.arrays import is_list
 from seqfeat.parquet.kernels import kernel
-from seqfeat.parquet.page_types import DICTIONARY_PAGE
-from seqfeat.parquet.pages import CODECS, Pages, UnsupportedPageError
-from seqfeat.parquet.records import COLUMN, SLACK, Page
+from seqfeat.parquet.pages import CODECS, SLACK, ZSTD, HeldPage, UnsupportedPageError, decompressed
 
 _STORED_AS = {
     pa.int64(): "INT64",
@@ -25,16 +27,40 @@ _STORED_AS = {
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _OFFSET_BYTES = {pa.ListType: 4, pa.LargeListType: 8}
-_BATCHES_IN_PAGE = 4  # a page is decoded whole, so one that is larger would break the memory budget
-_SMALL_PAGE = 1 << 18  # values
 
 
-class _State(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_int64) for name in COLUMN.names or ())
+class DecoderState(NamedTuple):
+    """What the decoding kernel is told about a column, and what it reports back."""
+
+    is_list: int
+    empty_level: int  # the definition level of an empty list; a null one has less
+    value_level: int  # the definition level of a value that is not null
+    offset_bytes: int  # 0 if the lists have a fixed size
+    list_size: int
+    starts_in_row: int  # whether the first page may begin with the end of an earlier row
+    first_row: int  # of those that start in the pages, the first that is wanted
+    rows: int  # that are wanted
+    row_room: int  # the rows that start in the pages
+    value_room: int
+    values: int  # the addresses of the results
+    offsets: int
+    validity: int
+    starts: int  # the addresses of work space: an int64 and a byte for each row, then two pages
+    is_null: int
+    dictionary: int
+    scratch: int
+    dictionary_count: int = -1  # from here on, the kernel fills them in
+    row_count: int = 0
+    value_count: int = 0
+    taken_nulls: int = 0
+    taken_values: int = -1  # which stays -1 if the pages cannot be decoded
+
+
+DECODER_STATE = np.dtype([(name, np.int64) for name in DecoderState._fields])
 
 
 def can_decode(field: pa.Field, leaf: Any, chunk: Any) -> bool:
-    """`leaf` is the field's only column in the Parquet schema."""
+    """Return whether a column chunk has a known layout. `leaf` is the field's only Parquet column."""
     is_list = isinstance(field.type, _LISTS)
     item = field.type.value_field if is_list else field
     return bool(
@@ -47,108 +73,63 @@ def can_decode(field: pa.Field, leaf: Any, chunk: Any) -> bool:
 
 
 def _value_level(field: pa.Field) -> int:
-    return int(
-        field.nullable + (1 + field.type.value_field.nullable if isinstance(field.type, _LISTS) else 0)
-    )
+    return int(field.nullable + (1 + field.type.value_field.nullable if is_list(field.type) else 0))
 
 
-class Column:
-    """Each call into NumPy or Arrow gives up the interpreter lock, so the kernel does all that it can."""
+@dataclass(frozen=True)
+class PageRange:
+    """The pages that hold some consecutive rows of a column. It can be decoded on its own, and repeatedly."""
 
-    def __init__(self, field: pa.Field, descriptor: int, chunk: Any, rows: int, batch_rows: int) -> None:
-        self._type, self._is_list = field.type, isinstance(field.type, _LISTS)
-        self._item = field.type.value_type if self._is_list else field.type
-        self._pages = Pages(descriptor, chunk, share_in_batch=batch_rows / rows)
-        self._rows_left, self._levels_per_row = rows, chunk.num_values / rows
-        self._most_levels = max(_SMALL_PAGE, _BATCHES_IN_PAGE * batch_rows * self._levels_per_row)
-        self._state = _State(
-            is_list=self._is_list,
-            empty_level=field.nullable if self._is_list else -1,
-            value_level=_value_level(field),
-            offset_bytes=_OFFSET_BYTES.get(type(field.type), 0),
-            list_size=getattr(field.type, "list_size", 0),
-            dictionary_count=-1,
-            levels_left=chunk.num_values,
+    field: pa.Field
+    pages: Sequence[HeldPage]  # any dictionary first
+    rows: int
+    values: int  # the rows' levels: one for each value, and one for each empty row
+    skipped_rows: int  # that start in the first page, and belong to earlier ranges
+    rows_in_pages: int
+    is_first: bool  # whether it has the column chunk's first page
+    read_with_pyarrow: Callable[[], pa.Array]
+
+    @property
+    def value_type(self) -> pa.DataType:
+        return self.field.type.value_type if is_list(self.field.type) else self.field.type
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.values * self.value_type.byte_width + self.rows * 4 * is_list(self.field.type))
+
+    def to_arrow(self) -> pa.Array:
+        try:
+            return self.decode()
+        except UnsupportedPageError:
+            return self.read_with_pyarrow()
+
+    def decode(self) -> pa.Array:
+        """Decode the rows in one kernel call, because each call into NumPy or Arrow gives up the GIL."""
+        type_, width, rows = self.field.type, self.value_type.byte_width, self.rows
+        held = [decompressed(each) if each[0].codec == ZSTD else each for each in self.pages]
+        pages, offset_bytes = [page for page, _ in held], _OFFSET_BYTES.get(type(type_), 0)
+        validity = (rows + 1) * offset_bytes
+        bounds = pa.py_buffer(np.empty(validity + rows // 8 + 1, np.uint8))  # the offsets, then the validity
+        values, row_room = pa.allocate_buffer(self.values * width), self.rows_in_pages * is_list(type_)
+        page_room = max(page.data_bytes for page in pages) + SLACK & ~7
+        places = list(accumulate([0, 8 * (row_room + 1), row_room + 7 & ~7, page_room, page_room + 8]))
+        work = pa.allocate_buffer(places.pop())
+        state = DecoderState(
+            *(is_list(type_), self.field.nullable if is_list(type_) else -1, _value_level(self.field)),
+            *(offset_bytes, getattr(type_, "list_size", 0), not self.is_first),
+            *(self.skipped_rows, rows, self.rows_in_pages, self.values),
+            *(values.address, bounds.address, bounds.address + validity),
+            *(work.address + place for place in places),
         )
-        self._dictionary: pa.Buffer | None = None
-        self._buffer: pa.Buffer | None = None  # the values, and after them the starts, nulls and scratch
-
-    def take(self, rows: int) -> pa.Array:
-        state, width = self._state, self._item.byte_width
-        offset_bytes = (rows + 1) * state.offset_bytes
-        bounds = pa.py_buffer(np.empty(offset_bytes + rows // 8 + 1, np.uint8))  # the offsets, then validity
-        state.taken_values = -1
-        while state.taken_values < 0:
-            self._decode(self._next_pages(rows - self._whole_rows()), rows, bounds.address, offset_bytes)
-        self._rows_left -= rows
-        if not self._rows_left and (self._whole_rows() or state.levels_left):
-            raise UnsupportedPageError
-
-        assert self._buffer is not None
-        own = self._buffer.slice((state.first_value - state.taken_values) * width, state.taken_values * width)
-        values = pa.Array.from_buffers(self._item, state.taken_values, [None, own], 0)
-        if not self._is_list:
-            return values
-        buffers = [bounds.slice(offset_bytes) if state.taken_nulls else None]
-        buffers += [bounds.slice(0, offset_bytes)] * bool(offset_bytes)
-        return pa.Array.from_buffers(self._type, rows, buffers, state.taken_nulls, children=[values])
-
-    def _whole_rows(self) -> int:
-        """The last list may go on in the next page."""
-        state = self._state
-        if not self._is_list:
-            return int(state.value_count - state.first_value)
-        return max(0, int(state.row_count - state.first_row - bool(state.levels_left)))
-
-    def _next_pages(self, rows: int) -> list[Page]:
-        """Enough, most likely, for `rows` more."""
-        state, pages = self._state, []
-        wanted = math.inf if rows + self._whole_rows() == self._rows_left else rows * self._levels_per_row
-        while rows > 0 and wanted >= 0 and state.levels_left > 0:
-            pages.append(page := self._pages.next())
-            if max(page.levels, page.data_bytes / 16) > self._most_levels:
-                raise UnsupportedPageError
-            if page.kind == DICTIONARY_PAGE:
-                self._make_dictionary(page, is_first=len(pages) == 1 and self._buffer is None)
-            else:
-                wanted, state.levels_left = wanted - page.levels, state.levels_left - page.levels
-        if state.levels_left < 0 or (rows > 0 and not pages):
-            raise UnsupportedPageError
-        return pages
-
-    def _make_dictionary(self, page: Page, is_first: bool) -> None:
-        if not is_first:
-            raise UnsupportedPageError
-        self._dictionary = pa.allocate_buffer(page.data_bytes)
-        self._state.dictionary, self._state.dictionary_count = self._dictionary.address, page.levels
-
-    def _decode(self, pages: list[Page], rows: int, bounds: int, offset_bytes: int) -> None:
-        state, previous = self._state, self._buffer  # which the kernel copies from
-        places = self._make_room(pages) if pages else (0, 0, 0)
-        records = array("q", chain.from_iterable(pages))
-        decode = kernel("decode_pages", "build", self._item.byte_width)
-        decode(
-            ctypes.addressof(state),
-            records.buffer_info()[0],
-            len(pages),
-            *places,
-            rows,
-            bounds,
-            bounds + offset_bytes,
+        record, table = array("q", state), array("q", chain.from_iterable(pages))
+        kernel("decode_pages", "build_decoder", width)(
+            record.buffer_info()[0], table.buffer_info()[0], len(pages)
         )
-        del previous
-        self._pages.release()
-        if state.has_failed:
+        *_, nulls, count = record
+        if count < 0:
             raise UnsupportedPageError
-
-    def _make_room(self, pages: list[Page]) -> tuple[int, int, int]:
-        """A new buffer, as earlier arrays share the old. Gives the addresses of values, starts and nulls."""
-        state, levels = self._state, sum(page.levels for page in pages if page.kind != DICTIONARY_PAGE)
-        state.row_room = min(state.row_count - state.first_row + levels, self._rows_left) * self._is_list
-        starts = (state.value_count - state.first_value + levels) * self._item.byte_width + 7 & ~7
-        is_null = starts + 8 * (state.row_room + 1)
-        scratch = is_null + state.row_room
-        self._buffer = pa.allocate_buffer(scratch + max(page.data_bytes for page in pages) + SLACK)
-        values = self._buffer.address
-        state.scratch = values + scratch
-        return values, values + starts, values + is_null
+        entries = pa.Array.from_buffers(self.value_type, count, [None, values.slice(0, count * width)], 0)
+        if not is_list(type_):
+            return entries
+        buffers = [bounds.slice(validity) if nulls else None] + [bounds.slice(0, validity)] * bool(validity)
+        return pa.Array.from_buffers(type_, rows, buffers, nulls, children=[entries])

@@ -1,95 +1,123 @@
-"""The pages of one column chunk, read a stretch at a time."""
+"""Reads the pages of a column chunk and lists them in a page table, without decoding their values."""
 
 import ctypes
 import os
 import zlib
-from collections import deque
-from typing import Any
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.data.arrays import Positions
+from seqfeat.jit.loader import address
 from seqfeat.parquet.kernels import kernel
-from seqfeat.parquet.records import NO_CHECKSUM, SLACK, Page
 
-MIN_STRETCH_BYTES, _MAX_PAGE_BYTES = 2 << 20, 32 << 20
+MIN_WINDOW_BYTES, _MAX_PAGE_BYTES = 2 << 20, 32 << 20
+SLACK = 64  # a kernel may read this many bytes past the end of a page, and uses none of them
+NO_CHECKSUM = -(2**40)
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
-_MAX_PAGES = 64  # in a stretch
+UNCOMPRESSED, SNAPPY, ZSTD = range(len(CODECS))
+_HEADERS_PER_CALL = 64
 
 
 class UnsupportedPageError(Exception):
-    """pyarrow must read this."""
+    """Our decoder does not know or does not trust a page, so pyarrow must read it."""
 
 
-class Pages:
-    """Their addresses hold until `release`."""
+class Page(NamedTuple):
+    """One entry of a page table. All positions follow from `address`, so a page can be copied to any device."""
 
-    def __init__(self, descriptor: int, chunk: Any, share_in_batch: float) -> None:
-        first, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset or 0
-        self._at = dictionary if 0 < dictionary < first else first
-        self._end, self._most_bytes = self._at + chunk.total_compressed_size, chunk.total_uncompressed_size
-        self._descriptor, self._codec = descriptor, chunk.compression
-        self._stretch_bytes = max(MIN_STRETCH_BYTES, int(chunk.total_compressed_size * share_in_batch))
-        self._found: deque[Page] = deque()
-        self._stretch = (pa.py_buffer(b""), 0, 0)  # with the addresses of its next page and its end
-        self._held: list[pa.Buffer] = []
+    kind: int
+    levels: int  # or the values of a dictionary
+    encoding: int
+    codec: int
+    checksum: int
+    address: int  # of the first byte after its header
+    level_bytes: int  # in version 2 the levels come first, and are never compressed
+    repetition_bytes: int  # of those
+    definition_bytes: int
+    stored_bytes: int  # of all the rest
+    data_bytes: int  # of the rest, once it is decompressed
 
-    def next(self) -> Page:
-        """Checked, and unpacked unless it is Snappy."""
-        if not self._found:
-            self._find()
-        page = self._found.popleft()
-        if page.data_bytes > self._most_bytes:
-            raise UnsupportedPageError
-        if page.checksum != NO_CHECKSUM and zlib.crc32(_at(page.body, page.end)) != page.checksum % 2**32:
-            raise UnsupportedPageError
-        if self._codec == "SNAPPY" or not page.is_packed:
-            return page
-        return self._unpacked(page) if self._codec == "ZSTD" else page._replace(is_packed=0)
 
-    def release(self) -> None:
-        self._held.clear()
+PAGE = np.dtype([(name, np.int64) for name in Page._fields])
+HeldPage = tuple[Page, pa.Buffer]  # a page, and the buffer that it lies in
 
-    def _find(self) -> None:
-        """The next stretch starts with the page that this one's end cut."""
-        self._held.append(self._stretch[0])
-        self._scan()
-        size = self._stretch_bytes
-        while not self._found:
-            size = min(size, self._end - self._at)
-            if size <= 0 or self._at < 0:
-                raise UnsupportedPageError
-            buffer = pa.allocate_buffer(size + SLACK)
-            read = os.preadv(self._descriptor, [memoryview(buffer)[:size]], self._at)
-            self._stretch = buffer, buffer.address, buffer.address + read
-            self._scan()
-            if not self._found and (read < size or size == self._end - self._at or size > _MAX_PAGE_BYTES):
-                raise UnsupportedPageError
-            size *= 2
 
-    def _scan(self) -> None:
-        buffer, at, end = self._stretch
-        if at == end:
-            return
-        pages, scratch = (ctypes.c_int64 * (len(Page._fields) * _MAX_PAGES))(), (ctypes.c_int64 * 16)()
-        kernel("headers", "build").call_holding_gil(
-            at, end, ctypes.addressof(pages), _MAX_PAGES, ctypes.addressof(scratch)
-        )
-        size = len(Page._fields)
-        self._found.extend(Page(*pages[index * size : (index + 1) * size]) for index in range(scratch[0]))
-        if self._found:
-            self._at += self._found[-1].end - at
-            self._stretch = buffer, self._found[-1].end, end
+def read_pages(descriptor: int, chunk: Any, share_in_batch: float) -> Iterator[HeldPage]:
+    """Yield the pages of a column chunk with their checksums verified, reading a batch's bytes at a time."""
+    first, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset or 0
+    at = dictionary if 0 < dictionary < first else first
+    end, codec = at + chunk.total_compressed_size, CODECS.index(chunk.compression)
+    size = window = max(MIN_WINDOW_BYTES, int(chunk.total_compressed_size * share_in_batch))
+    while (size := min(size, end - at)) > 0 and at >= 0:
+        buffer, used = pa.allocate_buffer(size + SLACK), 0
+        read = os.preadv(descriptor, [memoryview(buffer)[:size]], at)
+        while used < read and (pages := _find_pages(buffer.address + used, buffer.address + read, codec)):
+            for page in pages:
+                body = _bytes_at(page.address, page.level_bytes + page.stored_bytes)
+                is_intact = page.checksum == NO_CHECKSUM or zlib.crc32(body) == page.checksum % 2**32
+                if not is_intact or page.data_bytes > chunk.total_uncompressed_size:
+                    raise UnsupportedPageError
+                yield page, buffer
+            used = page.address + len(body) - buffer.address
+        if not used and (read < size or size == end - at or size > _MAX_PAGE_BYTES):
+            break
+        at, size = (
+            at + used,
+            window if used else 2 * size,
+        )  # the next window starts with the page that was cut
+    raise UnsupportedPageError
 
-    def _unpacked(self, page: Page) -> Page:
+
+def decompressed(held: HeldPage) -> HeldPage:
+    """Return the page with no compression, in a buffer of its own if it had any."""
+    if (page := held[0]).codec == UNCOMPRESSED:
+        return held
+    buffer = pa.allocate_buffer(page.level_bytes + page.data_bytes + SLACK)
+    data = buffer.address + page.level_bytes
+    ctypes.memmove(buffer.address, page.address, page.level_bytes)
+    if page.codec == SNAPPY:
+        _scan(page, data)
+    else:
+        stored = _bytes_at(page.address + page.level_bytes, page.stored_bytes)
         try:
-            data = pa.decompress(_at(page.data, page.end), page.data_bytes, "zstd")
+            whole = pa.decompress(stored, page.data_bytes, "zstd")
         except (OSError, pa.ArrowException) as error:
             raise UnsupportedPageError from error
-        self._held.append(padded := pa.allocate_buffer(len(data) + SLACK))
-        np.frombuffer(padded, np.uint8, len(data))[:] = np.frombuffer(data, np.uint8)
-        return page._replace(data=padded.address, stored_bytes=len(data), is_packed=0)
+        ctypes.memmove(data, whole.address, page.data_bytes)
+    return page._replace(codec=UNCOMPRESSED, address=buffer.address, stored_bytes=page.data_bytes), buffer
 
 
-def _at(address: int, end: int) -> Any:
-    return pa.foreign_buffer(address, end - address)
+def find_row_starts(page: Page, max_rows: int) -> Positions:
+    """Return the levels at which rows start in a page of lists. Of Snappy, only the levels are decompressed."""
+    starts, scratch = (
+        np.empty(min(page.levels, max_rows) + 1, np.int64),
+        pa.allocate_buffer(page.data_bytes + SLACK),
+    )
+    return starts[: _scan(page, scratch.address, address(starts), len(starts) - 1)]
+
+
+def _scan(page: Page, target: int, starts: int = 0, room: int = 0) -> int:
+    record = array("q", (*page, 0))
+    first = record.buffer_info()[0]
+    kernel("decode_pages", "build_scanner")(first, target, starts, room, first + PAGE.itemsize)
+    if record[-1] < 0:
+        raise UnsupportedPageError
+    return record[-1]
+
+
+def _find_pages(at: int, end: int, codec: int) -> list[Page]:
+    size = len(Page._fields)
+    table, scratch = (ctypes.c_int64 * (size * _HEADERS_PER_CALL))(), (ctypes.c_int64 * 16)()
+    find = kernel("headers", "build_page_finder")
+    find.call_holding_gil(
+        at, end, codec, ctypes.addressof(table), _HEADERS_PER_CALL, ctypes.addressof(scratch)
+    )
+    return [Page(*table[index * size : (index + 1) * size]) for index in range(scratch[0])]
+
+
+def _bytes_at(start: int, size: int) -> Any:
+    return pa.foreign_buffer(start, size)

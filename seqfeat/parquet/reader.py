@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqfeat.context import thread_count
 from seqfeat.data.arrays import is_text, map_leaves, plain_type
-from seqfeat.data.span import Reader, Span
+from seqfeat.data.span import Encoded, Reader, Span
 from seqfeat.errors import DataError
-from seqfeat.storage.compression import is_access_error
+from seqfeat.storage.compression import is_access_error, reading
 from seqfeat.storage.files import File, arrow_file
 from seqfeat.storage.remote import Remote
 
@@ -34,7 +35,7 @@ class ParquetReader(Reader):
         self.name, self._path = str(path), path
         self._metadata: pq.FileMetaData | None = None
         self._coded_row_bytes: dict[tuple[str, ...], float] = {}
-        self._unusual: set[str] = set()  # columns that our own decoder gave up on
+        self._unsupported: set[str] = set()  # columns that our own decoder gave up on
         with self._open() as file:
             self._metadata, self.row_groups = file.metadata, file.num_row_groups
             self._leaves = [file.schema.column(index) for index in range(len(file.schema))]
@@ -73,8 +74,8 @@ class ParquetReader(Reader):
             group.num_rows,
             size=decoded,
             values=sum(chunk.num_values for chunk in chunks),
-            read=functools.partial(
-                self._read, index, group.num_rows, columns, decoded, tuple(coded), settings
+            fetch=functools.partial(
+                self._fetch, index, group.num_rows, columns, decoded, tuple(coded), settings
             ),
             extremes=functools.partial(self._extremes, index),
             # Each column has a buffer, a dictionary, and a page before and after it is unpacked.
@@ -107,7 +108,7 @@ class ParquetReader(Reader):
             page_checksum_verification=True,
         )
 
-    def _read(
+    def _fetch(
         self,
         group: int,
         rows: int,
@@ -117,51 +118,63 @@ class ParquetReader(Reader):
         settings: dict[str, Any],
         batch_rows: int,
         threaded: bool,
-    ) -> Iterator[pa.RecordBatch]:
-        """`coded` columns have strings in a dictionary, which may decode to far more than `size`."""
-        file, seen = functools.cache(lambda: self._open(**settings)), 0
+    ) -> Iterator[Encoded]:
+        """Fetch a row group. `coded` columns have strings in a dictionary, which may far outgrow `size`."""
         if coded and rows > _PROBED_ROWS:
             if coded not in self._coded_row_bytes:
-                first = islice(file().iter_batches(_PROBED_ROWS, [group], list(coded), use_threads=False), 1)
+                first = islice(
+                    self._open(**settings).iter_batches(
+                        _PROBED_ROWS, [group], list(coded), use_threads=False
+                    ),
+                    1,
+                )
                 self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
             if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
                 batch_rows = max(1, int(batch_rows / excess))
+
+        def with_pyarrow(names: Sequence[str], first: int) -> Iterator[pa.RecordBatch]:
+            # Our decoder falls back on this from any thread, so each reading opens the file anew.
+            with reading(self.name):
+                yield from self._read_with_pyarrow(
+                    self._open(**settings), group, names, batch_rows, threaded, first
+                )
+
+        chunks = self._worth_decoding(group, columns, min(1, batch_rows / rows))
+        if not chunks or not isinstance(self._path, Path):
+            yield from map(Encoded.of, with_pyarrow(columns, 0))
+            return
+        from seqfeat.parquet.fetch import fetch_row_group
+
+        schema, threads = pa.schema(map(self.schema.field, columns)), thread_count() if threaded else 1
+        yield from fetch_row_group(
+            self._path, schema, chunks, rows, batch_rows, threads, with_pyarrow, self._unsupported
+        )
+
+    def _read_with_pyarrow(
+        self,
+        file: pq.ParquetFile,
+        group: int,
+        columns: Sequence[str],
+        batch_rows: int,
+        threaded: bool,
+        first: int,
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield a row group's rows from row `first` on, and check that it has as many as it declares."""
+        seen, rows = 0, file.metadata.row_group(group).num_rows
         try:
-            for batch in self._batches(file, group, rows, columns, batch_rows, threaded):
-                seen += batch.num_rows
-                yield batch
+            for batch in file.iter_batches(batch_rows, [group], columns, use_threads=threaded):
+                if (seen := seen + batch.num_rows) > first:
+                    yield batch.slice(max(0, first + batch.num_rows - seen))
         except (OSError, pa.ArrowInvalid) as error:
             if is_access_error(error):
                 raise
-            culprit = next((name for name in columns if _fails(file(), group, name, batch_rows)), None)
+            culprit = next((name for name in columns if _fails(file, group, name, batch_rows)), None)
             column = "" if culprit is None else f"column {culprit!r}, "
             raise OSError(f"{column}row group {group}: {error}") from error
         if seen != rows:
             raise DataError(
                 f"{self.name} is damaged: row group {group} declares {rows} rows and holds {seen}."
             )
-
-    def _batches(
-        self,
-        file: Callable[[], pq.ParquetFile],
-        group: int,
-        rows: int,
-        columns: list[str],
-        batch_rows: int,
-        threaded: bool,
-    ) -> Iterator[pa.RecordBatch]:
-        def by_pyarrow(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-            yield from file().iter_batches(batch_rows, [group], names, use_threads=threaded)
-
-        chunks = self._worth_decoding(group, columns, min(1, batch_rows / rows))
-        if not chunks or not isinstance(self._path, Path):
-            return by_pyarrow(columns)
-        from seqfeat.parquet.row_group import read_row_group
-
-        schema = pa.schema(map(self.schema.field, columns))
-        return read_row_group(
-            self._path, schema, chunks, rows, batch_rows, threaded, by_pyarrow, self._unusual
-        )
 
     def _worth_decoding(self, group: int, columns: list[str], share_in_batch: float) -> dict[str, Any]:
         """The column chunks that our own decoder takes."""
@@ -171,10 +184,11 @@ class ParquetReader(Reader):
             return {}
         from seqfeat.parquet.decode import can_decode
 
+        threads = thread_count()
         for name in columns:
-            if (leaf := self._only_leaf.get(name)) is not None and name not in self._unusual:
+            if (leaf := self._only_leaf.get(name)) is not None and name not in self._unsupported:
                 chunk = metadata.column(leaf)
-                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES * pa.cpu_count()
+                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES * threads
                 if is_large and can_decode(self.schema.field(name), self._leaves[leaf], chunk):
                     chunks[name] = chunk
         return chunks

@@ -18,8 +18,7 @@ from seqfeat.data.ragged import Lists, Values, numbers_of
 from seqfeat.errors import RowError
 from seqfeat.parquet import thrift
 from seqfeat.parquet.levels import ListLevels, dense_levels
-from seqfeat.parquet.page_types import DATA_PAGE, PLAIN, RLE
-from seqfeat.parquet.thrift import BINARY, I32, I64, LIST, STRUCT, Struct
+from seqfeat.parquet.thrift import BINARY, DATA_PAGE, I32, I64, LIST, PLAIN, RLE, STRUCT, Struct
 
 PAGE_BYTES = 1 << 20
 MAX_PAGE_BYTES = 2**31 - 2**24  # sizes are int32, and a codec may add a little

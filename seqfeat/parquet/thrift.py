@@ -8,10 +8,14 @@ from typing import Any
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
 
+# The numbers that parquet.thrift gives the kinds of pages, and their encodings.
+DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
+PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
+
 Struct = dict[int, tuple[int, Any]]
 
 
-class Encoded(bytes):
+class Serialized(bytes):
     """A value that is written as it is."""
 
 
@@ -24,10 +28,10 @@ def varint(number: int) -> bytes:
     return bytes(out)
 
 
-def encode(value: Any, type_: int = STRUCT) -> Encoded:
+def encode(value: Any, type_: int = STRUCT) -> Serialized:
     out = bytearray()
     _write(out, type_, value)
-    return Encoded(out)
+    return Serialized(out)
 
 
 def decode(data: bytes) -> Struct:
@@ -37,7 +41,7 @@ def decode(data: bytes) -> Struct:
 def _write(out: bytearray, type_: int, value: Any) -> None:
     if I16 <= type_ <= I64:
         out += varint(value << 1 ^ value >> 63)
-    elif isinstance(value, Encoded):
+    elif isinstance(value, Serialized):
         out += value
     elif type_ == BINARY:
         out += varint(len(value)) + value
@@ -72,7 +76,7 @@ class _Parser:
             field = field + (header >> 4) if header >> 4 else self._value(I16)
             type_ = header & 0xF
             # A field's truth is its type, and takes no byte.
-            fields[field] = (type_, Encoded() if type_ in (TRUE, FALSE) else self._value(type_))
+            fields[field] = (type_, Serialized() if type_ in (TRUE, FALSE) else self._value(type_))
         return fields
 
     def _value(self, type_: int) -> Any:
@@ -80,7 +84,7 @@ class _Parser:
             number = self._varint()
             return number >> 1 ^ -(number & 1)
         if type_ in (TRUE, FALSE, BYTE, DOUBLE):
-            return Encoded(self._take(8 if type_ == DOUBLE else 1))
+            return Serialized(self._take(8 if type_ == DOUBLE else 1))
         if type_ == BINARY:
             return self._take(self._varint())
         if type_ in (LIST, SET):

@@ -85,7 +85,7 @@ class ParquetEncoder:
 class ParquetWriter:
     def __init__(self, file: BinaryIO, footer: Struct) -> None:
         self._file, self._footer = file, footer
-        self._groups: list[thrift.Encoded] = []
+        self._groups: list[thrift.Serialized] = []
         self._position, self._rows = len(_MAGIC), 0
         write_all(file, [_MAGIC])
 

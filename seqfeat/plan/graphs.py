@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from seqfeat.context import warn
 from seqfeat.data.names import match
 from seqfeat.errors import UsageError, listed
 from seqfeat.inputs.tables.choice import FOR_GRAPH, choose_key, keys_beside
@@ -54,11 +55,12 @@ def _grad(options: GraphGradOptions, sources: Sources, nodes_file: TableSource) 
     grad = open_table(file, table, FOR_GRAPH, flag="--grad")
     if key is None:
         keys = keys_beside(file, grad.length, grad.vectors) if options.grad_file else []
-        doubt = (
-            f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, pass "
-            f"--grad-key. If not, --grad-key {NO_KEY} silences this."
-        )
-        return replace(grad, warnings=[doubt] if keys else [])
+        if keys:
+            warn(
+                f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, pass "
+                f"--grad-key. If not, --grad-key {NO_KEY} silences this."
+            )
+        return grad
     choose_key(file, key, grad.length, (), "--grad-key")
     grad = open_table(file, replace(table, key=(key,)), FOR_GRAPH, flag="--grad")
     if grad.key_type is not None:

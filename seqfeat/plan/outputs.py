@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from seqfeat.context import warn
 from seqfeat.data.layout import Layout
 from seqfeat.data.span import Span
 from seqfeat.errors import UsageError
@@ -49,6 +50,7 @@ def main_output(job: JobSpec, plan: Plan, ways: int) -> Output:
     """A folder's work is cut so that `ways` processes can share it."""
     if job.run.output is None:
         raise UsageError("the job has no output. Give one with -o, or with the key 'output'.")
+    _warn_about_name(job.run.output, job.run.input)
     return _output(
         job.run.output, plan.layout, job, plan, plan.rows.output_parts, plan.output_pass.parts, ways
     )
@@ -125,16 +127,12 @@ _FILE_SUFFIXES = (
 )
 
 
-def output_warnings(output: str, inputs: Sequence[str]) -> list[str]:
-    warnings = []
+def _warn_about_name(output: str, inputs: Sequence[str]) -> None:
     if output_kind(output) == "folder" and output.lower().endswith(_FILE_SUFFIXES):
-        warnings.append(
-            f"{output} is a folder of Parquet parts. Only .parquet, .arrow and .npy make one file."
-        )
+        warn(f"{output} is a folder of Parquet parts. Only .parquet, .arrow and .npy make one file.")
     target = file_at(output).resolve()
     for name in inputs if output != "-" else ():
         folder = file_at(name).resolve()
         if folder in target.parents and not any(map(is_hidden, below(target, folder).parts)):
             inside = f"{shown_name(output)} is inside the input {shown_name(name)}"
-            warnings.append(f"{inside}, so later runs will read it as input too.")
-    return warnings
+            warn(f"{inside}, so later runs will read it as input too.")

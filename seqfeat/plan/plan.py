@@ -27,7 +27,6 @@ from seqfeat.options.where import conditions
 from seqfeat.output.output import output_kind
 from seqfeat.plan.budget import Budget
 from seqfeat.plan.features import ResourceCache, plan_steps
-from seqfeat.plan.outputs import output_warnings
 from seqfeat.plan.scan import Scan, count_values
 
 
@@ -52,7 +51,6 @@ class Plan:
             *(nodes_file or self.input).files,
             *(file for part in parts for file in part.files),
         ]
-        self._warners: list[Dataset | Feature | TableInfo] = [self.input, *parts]
         kept = self._choose_kept()
         self.kept = list(map(self._as_stored, kept))
         fields = (
@@ -66,14 +64,6 @@ class Plan:
                     f"the output would have {count} columns named {name!r}. "
                     "Use --name, or --drop the input's."
                 )
-
-    @property
-    def warnings(self) -> list[str]:
-        found = [warning for each in self._warners for warning in each.warnings]
-        output = self.options.output
-        return list(
-            dict.fromkeys(found + ([] if output is None else output_warnings(output, self.options.input)))
-        )
 
     @property
     def counts(self) -> list[Counts]:

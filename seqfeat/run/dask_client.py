@@ -13,6 +13,7 @@ from typing import Any
 
 from seqfeat import __version__
 from seqfeat.backends import devices
+from seqfeat.context import warn
 from seqfeat.errors import SeqfeatError, UsageError, listed
 from seqfeat.machine import available_memory, available_threads
 from seqfeat.options.job import JobSpec
@@ -168,16 +169,15 @@ class Cluster:
             )
         for receipt in receipts:
             self._clock.add(receipt.stages)
+            warn(*receipt.warnings)
         outcomes = list({receipt.worker: receipt.outcome for receipt in receipts}.values())
-        warnings = [warning for each in outcomes for warning in each.warnings]
         if len(models := sorted({each.model for each in outcomes})) > 1:
-            warnings.append(f"the workers ran on {listed(models)}, which agree only to rounding.")
+            warn(f"the workers ran on {listed(models)}, which agree only to rounding.")
         return Outcome(
             rows=sum(receipt.outcome.rows for receipt in receipts),
             device=", ".join(sorted({each.device for each in outcomes})),
             model=", ".join(models),
             threads=sum(each.threads for each in outcomes),
-            warnings=warnings,
             is_offloaded=any(each.is_offloaded for each in outcomes),
             workers=len(outcomes),
         )

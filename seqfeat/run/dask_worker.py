@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from seqfeat import __version__
 from seqfeat.backends import devices
+from seqfeat.context import RunContext
 from seqfeat.data.arrays import Array
 from seqfeat.errors import DataError, SeqfeatError
 from seqfeat.machine import available_threads
@@ -47,6 +48,7 @@ class TaskResult(NamedTuple):
     stages: dict[str, float]
     counts_at_start: list[Array]  # every worker has these, so they count once
     counts: list[Array]
+    warnings: list[str]
 
 
 class Survey(NamedTuple):
@@ -67,7 +69,7 @@ class _Session:
 
     def do(self, portions: Sequence[OutputFile], worker: Any) -> TaskResult:
         threads = self._order.threads or min(worker.state.nthreads, available_threads())
-        with self.lock, arrow_threads(threads):
+        with self.lock, arrow_threads(threads), RunContext(threads).active() as context:
             self._stop_if_cancelled()
             plan, runner = self._started = self._started or self._start(portions, worker, threads)
             portions, options = _as_seen_here(plan, portions), plan.options
@@ -78,8 +80,9 @@ class _Session:
                 rows = runner.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
             counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
             outcome, self.last_used = runner.outcome(rows), time.monotonic()
-            outcome.warnings.extend(plan.warnings)
-            return TaskResult(str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts)
+            return TaskResult(
+                str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts, context.warnings
+            )
 
     def end(self) -> None:
         """It stays listed, so that a task which was already on its way does nothing."""

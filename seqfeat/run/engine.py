@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array
 from seqfeat.data.ragged import Lists, Values, numbers_of
 from seqfeat.errors import listed
@@ -40,12 +41,11 @@ class Engine:
         self._count(frame)
         return results
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self._overflowed:
-            return []
-        sources = listed(sorted(self._overflowed))
-        return [f"some results for {sources} are infinite. float16 ends at 65504; try --dtype float32."]
+    def warn_of_overflow(self) -> None:
+        if sources := sorted(self._overflowed):
+            warn(
+                f"some results for {listed(sources)} are infinite. float16 ends at 65504; try --dtype float32."
+            )
 
     def fetch(self, values: Values) -> Values:
         if self._resident:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from seqfeat.data.arrays import bare_rows
 from seqfeat.data.ragged import concat_results
 from seqfeat.data.span import Span
 from seqfeat.errors import RowError
-from seqfeat.formats.memory import bare_rows
 from seqfeat.ops.columns import Batch
 from seqfeat.output.memory import MemorySink
 from seqfeat.output.output import Output
@@ -99,9 +99,10 @@ class Executor:
             self._finish(output, 0)
 
     def outcome(self, rows: int) -> Outcome:
-        backend, warnings = self.engine.backend, self._starter.warnings + self.engine.warnings
+        backend = self.engine.backend
+        self.engine.warn_of_overflow()
         is_offloaded = self._plan.opened.is_offloaded and self._starter.gpu() is not None
-        return Outcome(rows, backend.device, backend.model, self._budget.threads, warnings, is_offloaded)
+        return Outcome(rows, backend.device, backend.model, self._budget.threads, is_offloaded)
 
     def _append(self, output: Output | MemorySink, part: int, encoded: Any) -> None:
         with self._clock.stage("write"):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from seqfeat.context import RunContext
 from seqfeat.errors import SeqfeatError
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.machine import available_threads
@@ -25,10 +26,12 @@ from seqfeat.run.report_file import ReportFile
 
 def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
     """`started` is the `time.perf_counter()` at which the user began to wait."""
-    options, clock, threads = job.run, Stopwatch(), job.run.threads or available_threads()
+    options, clock, context = job.run, Stopwatch(), RunContext(job.run.threads)
+    threads = context.threads
     outputs.refuse_unsupported(job)
     with ExitStack() as stack:
         stack.enter_context(arrow_threads(threads))
+        stack.enter_context(context.active())
         own = replace(options, device="cpu") if options.cluster else options
         starter = stack.enter_context(closing(Placement(own, threads, clock)))
         with clock.stage("plan"):
@@ -54,7 +57,8 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
             with clock.stage("write"):
                 for each in (*sides, output):
                     each.commit()
-    report = describe(plan, outcome, clock, time.perf_counter() - started)
+        report = describe(plan, outcome, clock, time.perf_counter() - started)
+    report.warnings.extend(context.warnings)
     if folder:
         report = replace(
             report,
@@ -62,7 +66,6 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
             parts_skipped=folder.skipped,
             complete=not folder.awaited,
             awaited_shards=folder.awaited if options.shard else None,
-            warnings=report.warnings + folder.warnings,
         )
     if report_file:
         report_file.write(report)
@@ -71,12 +74,13 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
 
 def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
     clock, threads, started = Stopwatch(), job.run.threads or available_threads(), time.perf_counter()
-    with closing(Placement(job.run, threads, clock)) as starter:
+    with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as starter:
         plan = Plan(job, opened, rows)
         runner, collector = Executor(plan, starter, threads, clock), MemorySink(plan.layout)
         runner.start(plan.output_pass.parts)
         outcome = runner.outcome(runner.write(plan.output_pass.parts, collector, lambda done, total: None))
-    return collector.table(), describe(plan, outcome, clock, time.perf_counter() - started)
+        report = describe(plan, outcome, clock, time.perf_counter() - started)
+    return collector.table(), replace(report, warnings=context.warnings)
 
 
 def _run_here(

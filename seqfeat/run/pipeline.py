@@ -5,6 +5,7 @@ leaves the result in the task's queue. Whoever finds a part's next result ready 
 for its turn, and a chunk stays on the core that decoded it.
 """
 
+import contextvars
 import threading
 import time
 from collections import defaultdict, deque
@@ -68,7 +69,10 @@ class Pipeline(Generic[Chunk]):
 
     def run(self, threads: int) -> None:
         """Raises the failure that is earliest in the input, of those that were reached."""
-        workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+        workers = [
+            threading.Thread(target=contextvars.copy_context().run, args=[self._work], daemon=True)
+            for _ in range(threads)
+        ]
         try:
             for worker in workers:
                 worker.start()

@@ -1,10 +1,11 @@
 """Readies a device on a thread of its own, while the caller plans and the workers begin to decode."""
 
 import contextlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from seqfeat.backends import devices
 from seqfeat.backends.interface import Gpu
+from seqfeat.context import thread_pool, warn
 from seqfeat.errors import DataError, GpuMemoryError, SeqfeatError, UsageError
 from seqfeat.ops.feature import Device
 from seqfeat.options.run import RunOptions
@@ -20,9 +21,8 @@ class Placement:
         """`gpu` is the one to take where the options name none."""
         self._options, self._threads, self._clock = options, threads, clock
         self._name = options.device if ":" in options.device else f"cuda:{gpu}"
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = thread_pool(1)
         self._gpu = self._thread.submit(self._start_gpu) if options.device.startswith("cuda") else None
-        self.warnings: list[str] = []
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -53,7 +53,7 @@ class Placement:
             except SeqfeatError as error:
                 if self._options.device != "auto":
                     raise
-                self.warnings.append(f"ran on the CPU. {error}")
+                warn(f"ran on the CPU. {error}")
             self._gpu = None
             plan.leave_device()
         with self._clock.stage("device"):

@@ -4,10 +4,11 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 from seqfeat import __version__
+from seqfeat.context import warn
 from seqfeat.data.layout import ResultColumn
 from seqfeat.errors import listed
 from seqfeat.ops.feature import Counts
@@ -75,7 +76,6 @@ class Outcome:
     device: str
     model: str
     threads: int
-    warnings: list[str] = field(default_factory=list)
     is_offloaded: bool = False
     workers: int | None = None
 
@@ -106,7 +106,7 @@ class Stopwatch:
 
 
 def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> Report:
-    features, warnings = describe_features(plan.counts, outcome.rows)
+    features = describe_features(plan.counts, outcome.rows)
     ids = sum(feature.ids for feature in features)
     return Report(
         version=__version__,
@@ -121,7 +121,7 @@ def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> 
         stages={stage: round(spent, 4) for stage, spent in clock.seconds.items()},
         features=features,
         results=describe_results(plan.layout.results),
-        warnings=list(dict.fromkeys(plan.warnings + outcome.warnings + warnings)),
+        warnings=[],
         served_from_host=outcome.is_offloaded or None,
         workers=outcome.workers,
     )
@@ -135,7 +135,7 @@ def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:
     ]
 
 
-def describe_features(all_counts: Sequence[Counts], rows: int) -> tuple[list[FeatureReport], list[str]]:
+def describe_features(all_counts: Sequence[Counts], rows: int) -> list[FeatureReport]:
     """Each input column's counts, and warnings about any that look like a mistake."""
     features = [
         FeatureReport(name, ids, unknown, empty, counts.op, counts.skipped_events, counts.unknown_targets)
@@ -143,18 +143,13 @@ def describe_features(all_counts: Sequence[Counts], rows: int) -> tuple[list[Fea
         for name, (ids, unknown, empty) in zip(counts.names, counts.totals.tolist(), strict=True)
     ]
     mostly_unknown = [feature for feature in features if feature.unknown_ids > feature.ids / 2]
-    warnings = []
     if columns := dict.fromkeys(feature.column for feature in mostly_unknown if not feature.counts_edges):
-        warnings.append(
-            f"most ids in {listed(columns)} are not in the table. Check --table, --key and --start-index."
-        )
+        warn(f"most ids in {listed(columns)} are not in the table. Check --table, --key and --start-index.")
     if any(feature.counts_edges for feature in mostly_unknown):
-        warnings.append("most edges name no node, and were left out. Check --src, --dst and --key.")
+        warn("most edges name no node, and were left out. Check --src, --dst and --key.")
     for counts in all_counts:
         if counts.skipped_events is not None and rows and not counts.totals[:, 0].any():
-            warnings.append(
-                f"every history of {listed(counts.names)} is empty. Check the keys, times and units."
-            )
+            warn(f"every history of {listed(counts.names)} is empty. Check the keys, times and units.")
         if (counts.unknown_targets or 0) > rows / 2:
-            warnings.append("most targets are null, or are not in the table. Check --target and --key.")
-    return features, list(dict.fromkeys(warnings))
+            warn("most targets are null, or are not in the table. Check --target and --key.")
+    return features

@@ -4,7 +4,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn, TypeVar
 from urllib.parse import unquote
@@ -12,6 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array
 from seqfeat.storage.remote import Remote, split_settings
 
@@ -71,10 +71,8 @@ def is_within(file: File, folder: File) -> bool:
 
 def for_each(work: Callable[[Item], Result], items: Iterable[Item], near: Iterable[File]) -> list[Result]:
     """Many at once if any file that the work is `near` is remote, as each request then waits long."""
-    if not any(isinstance(file, Remote) for file in near):
-        return list(map(work, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
-        return list(requests.map(work, items))
+    is_remote = any(isinstance(file, Remote) for file in near)
+    return parallel_map(work, list(items), _REQUESTS_AT_ONCE if is_remote else 1)
 
 
 def arrow_file(file: File) -> pa.NativeFile:

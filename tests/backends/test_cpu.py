@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqfeat.arrays import Texts
-from seqfeat.backends.cpu import backend, keys, ordering, pool
-from seqfeat.backends.interface import Slot
-from seqfeat.native import loader
-from seqfeat.table import Table
+from seqfeat.backends.cpu import backend, key_index, ordering, reduce
+from seqfeat.backends.interface import Segments
+from seqfeat.data.arrays import Texts
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.jit import loader
 from tests.support.kernels import every_16_bit_value
 
 
@@ -23,17 +23,22 @@ def test_threads_share_entries_and_not_rows():
     lengths = np.array([100_000] * 4 + [1] * 996)
     ends = np.cumsum(lengths)
     slot, table = (
-        Slot(ends - lengths, ends, np.zeros(ends[-1], np.int64)),
-        Table("t", np.ones((1, 32), np.float32)),
+        Segments(ends - lengths, ends, np.zeros(ends[-1], np.int64)),
+        EmbeddingTable("t", np.ones((1, 32), np.float32)),
     )
-    assert pool.thread_cuts(slot.ends - slot.starts, table.width, threads=2) == [0, 2, 1000]
+    assert reduce.thread_cuts(slot.ends - slot.starts, table.width, threads=2) == [0, 2, 1000]
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(keys, "_hashes", lambda ids: np.zeros(len(ids), np.int64))
+    monkeypatch.setattr(key_index, "_hashes", lambda ids: np.zeros(len(ids), np.int64))
     stored = Texts(np.array([0, 1, 3, 5]), np.frombuffer(b"aabac", np.uint8))
     wanted = Texts(np.array([0, 2, 4, 5, 5]), np.frombuffer(b"acada", np.uint8))
-    assert keys.KeyIndex(Table("t", np.ones((3, 1)), stored)).positions(wanted).tolist() == [2, -1, 0, -1]
+    assert key_index.CpuKeyIndex(EmbeddingTable("t", np.ones((3, 1)), stored)).positions(wanted).tolist() == [
+        2,
+        -1,
+        0,
+        -1,
+    ]
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3), max_size=200), st.integers(1, 6))

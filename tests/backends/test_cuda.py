@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 
 import seqfeat
-from seqfeat.arrays import BFLOAT16
 from seqfeat.backends import devices
 from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
-from seqfeat.backends.launch import Call
+from seqfeat.backends.interface import PIECE, Decay, Reduction, Segments
+from seqfeat.backends.launch import PoolLaunch
 from seqfeat.bundled import bundled
+from seqfeat.data.arrays import BFLOAT16
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import SeqfeatError
-from seqfeat.table import Table
+from seqfeat.options.pool import REDUCERS
 from tests.support.files import save
 
 KERNELS = {"pool_segments", "pool_segments_staged", "pool_pieces", "join_pieces"}
@@ -45,15 +46,15 @@ def call(
     table = (
         None
         if lookup == "direct"
-        else Table("t", values, np.arange(table_rows) if lookup == "keyed" else None)
+        else EmbeddingTable("t", values, np.arange(table_rows) if lookup == "keyed" else None)
     )
     weights = np.ones(len(entries), np.float32) if weighted else None
-    return Call(reduction, [Slot(ends - length, ends, entries, weights)], table)
+    return PoolLaunch(reduction, [Segments(ends - length, ends, entries, weights)], table)
 
 
 def with_slot(reduction, dtype, **fields):
-    slot = Slot(np.array([0]), np.array([1]), np.array([0]), **fields)
-    return Call(reduction, [slot], Table("t", np.zeros((1, 6), dtype)))
+    slot = Segments(np.array([0]), np.array([1]), np.array([0]), **fields)
+    return PoolLaunch(reduction, [slot], EmbeddingTable("t", np.zeros((1, 6), dtype)))
 
 
 @pytest.mark.parametrize(
@@ -98,8 +99,8 @@ def test_the_other_kernels_compile(compile_source):
 
 @pytest.mark.parametrize("values", [None, np.zeros((1, 8), BFLOAT16), np.zeros((1, 3))])
 def test_the_comparing_kernel_compiles(compile_source, values):
-    slot = Slot(np.array([0]), np.array([1]), np.array([0]), np.ones(1), decay=DECAY)
-    comparison = Comparison(slot, np.array([0]), None if values is None else Table("t", values))
+    slot = Segments(np.array([0]), np.array([1]), np.array([0]), np.ones(1), decay=DECAY)
+    comparison = Comparison(slot, np.array([0]), None if values is None else EmbeddingTable("t", values))
     assert "compare" in kernels_in(
         compile_source("compare.cu", tuning.comparison_definitions(comparison), 90)
     )
@@ -140,8 +141,8 @@ def test_only_a_tiny_table_that_is_read_often_is_staged():
 
 
 def test_long_segments_are_cut_from_their_own_start():
-    slot = Slot(np.array([0, 7]), np.array([PIECE, 2 * PIECE + 10]), np.zeros((1000, 1), np.float32))
-    segments, pieces = tuning.split_long_segments(Call(Reduction(("sum",)), [slot, slot], None))
+    slot = Segments(np.array([0, 7]), np.array([PIECE, 2 * PIECE + 10]), np.zeros((1000, 1), np.float32))
+    segments, pieces = tuning.split_long_segments(PoolLaunch(Reduction(("sum",)), [slot, slot], None))
     assert segments.tolist() == [[1, 0, 3], [3, 3, 3]]
     one_slot = [[7, PIECE], [7 + PIECE, PIECE], [7 + 2 * PIECE, 3]]
     assert pieces.tolist() == [[segment, *piece] for segment in (1, 3) for piece in one_slot]
@@ -151,12 +152,14 @@ def test_long_segments_are_cut_from_their_own_start():
 @pytest.mark.parametrize(("width", "dtype"), [(16, "f4"), (11, "f2"), (600, "f2")])
 def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
     rng = np.random.default_rng(0)
-    table = Table("table", rng.standard_normal((6, width)).astype(dtype))
+    table = EmbeddingTable("table", rng.standard_normal((6, width)).astype(dtype))
     lengths = rng.integers(0, 60, 6000 if width > 100 else 200_000)
     ends = np.cumsum(lengths)
-    slot = Slot(ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32))
+    slot = Segments(
+        ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32)
+    )
     reduction, pooler = Reduction(("mean", "max", "std")), devices.start_cuda("cuda").pooler(table)
-    assert tuning.is_worth_staging(Call(reduction, [slot], table))
+    assert tuning.is_worth_staging(PoolLaunch(reduction, [slot], table))
 
     staged = pooler.pool(reduction, [slot])
     monkeypatch.setattr(tuning, "STAGED_BYTES", 0)

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from seqfeat.arrays import BFLOAT16
 from seqfeat.backends import devices
-from seqfeat.backends.interface import PIECE, REDUCERS, Decay, Reduction, Slot
-from seqfeat.backends.launch import Call
-from seqfeat.table import Table
+from seqfeat.backends.interface import PIECE, Decay, Reduction, Segments
+from seqfeat.backends.launch import PoolLaunch
+from seqfeat.data.arrays import BFLOAT16
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.options.pool import REDUCERS
 from tests.support import reference
 from tests.support.kernels import every_16_bit_value
 
@@ -46,7 +47,7 @@ def stored_as(values, dtype):
 def random_slot(rng, lengths, table_rows, weighted=False):
     ends = np.cumsum(lengths)
     weights = rng.integers(-3, 4, ends[-1]).astype(np.float32) if weighted else None
-    return Slot(ends - lengths, ends, rng.integers(-1, table_rows + 1, ends[-1]), weights)
+    return Segments(ends - lengths, ends, rng.integers(-1, table_rows + 1, ends[-1]), weights)
 
 
 def expected(reducer, slot, values):
@@ -64,7 +65,7 @@ def check(backend, width, dtype="float32", reducers=REDUCERS, weighted=False, ta
     values = rng.integers(0 if options.get("cvm") else -9, 10, (table_rows, width))
     slots = [random_slot(rng, rng.permutation(LENGTHS), table_rows, weighted) for _ in range(3)]
     reduction = Reduction(reducers, **options)
-    pooled = backend.pooler(Table("table", stored_as(values, dtype))).pool(reduction, slots)
+    pooled = backend.pooler(EmbeddingTable("table", stored_as(values, dtype))).pool(reduction, slots)
     tolerance = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-13}[reduction.result_type]
     for reducer in reducers:
         assert pooled.results[reducer].dtype == reduction.result_type
@@ -90,7 +91,7 @@ def test_every_width_to_1433(backend):
         rng = np.random.default_rng(width)
         values = rng.integers(-9, 10, (7, width)).astype(np.float32)
         slot = random_slot(rng, np.array([5, 0, PIECE + 1]), len(values))
-        pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",)), [slot])
+        pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",)), [slot])
         np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values), str(width))
 
 
@@ -136,9 +137,9 @@ def test_random_specialisations_with_an_operator_on_the_gpu(seed):
     ids = rng.integers(len(values), size=ends[-1])
     operands = rng.choice([-4, -1, 2, 8], (len(ids), *choose.choice([(), (width,)]))).astype(dtype)
 
-    pooler = devices.start_cuda("cuda").pooler(Table("table", values))
+    pooler = devices.start_cuda("cuda").pooler(EmbeddingTable("table", values))
     pooled = pooler.pool(
-        Reduction(reducers, dtype, operator=operator), [Slot(ends - lengths, ends, ids, operands)]
+        Reduction(reducers, dtype, operator=operator), [Segments(ends - lengths, ends, ids, operands)]
     )
 
     edges = list(zip(ids, np.repeat(np.arange(len(lengths)), lengths), operands, strict=True))
@@ -157,8 +158,8 @@ def test_carried_sums_go_on_entry_by_entry(backend, width, dtype):
         rng.random((len(lengths), width)),
     )
     ends, order = np.cumsum(lengths), rng.permutation(len(values))
-    slot = Slot(ends - lengths, ends, order, carried=before)
-    pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",), "float64"), [slot])
+    slot = Segments(ends - lengths, ends, order, carried=before)
+    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",), "float64"), [slot])
     np.add.at(before, np.repeat(np.arange(len(lengths)), lengths), values[order])
     assert pooled.results["sum"].tobytes() == before.tobytes()
 
@@ -197,15 +198,15 @@ def test_a_row_of_a_million_ids(backend):
     # All positive: one running float32 sum would be off in the fourth digit.
     values = rng.random((1000, 11), np.float32) + 0.1
     slot = random_slot(rng, np.array([3, 1_000_000, 0, 2]), len(values))
-    pooled = backend.pooler(Table("table", values)).pool(Reduction(REDUCERS), [slot])
+    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(REDUCERS), [slot])
     for reducer in REDUCERS:
         np.testing.assert_allclose(pooled.results[reducer][0], expected(reducer, slot, values), rtol=1e-6)
 
 
 def test_segments_may_overlap_and_come_in_any_order(backend):
     values = np.arange(2000, dtype=np.float32).reshape(-1, 2)
-    slot = Slot(np.array([990, 0, 5, 0]), np.array([1000, 1000, 700, 0]), np.arange(1000))
-    pooled = backend.pooler(Table("table", values)).pool(Reduction(("sum",)), [slot])
+    slot = Segments(np.array([990, 0, 5, 0]), np.array([1000, 1000, 700, 0]), np.arange(1000))
+    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",)), [slot])
     np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values))
 
 
@@ -213,13 +214,13 @@ def test_many_keys_and_many_threads(backend):
     rng = np.random.default_rng(0)
     keys = rng.permutation(np.arange(700_000, dtype=np.uint64) << np.uint64(44))  # alike in all low bits
     values = rng.integers(-9, 10, (len(keys), 11)).astype(np.float32)
-    pooler = backend.pooler(Table("table", values, keys))
+    pooler = backend.pooler(EmbeddingTable("table", values, keys))
 
     def pool(seed):
         slot = random_slot(np.random.default_rng(seed), np.full(50 * (seed + 1), 20), len(keys))
         known = (slot.entries >= 0) & (slot.entries < len(keys))
         ids = keys[slot.entries % len(keys)] + ~known
-        got = pooler.pool(Reduction(("sum",)), [Slot(slot.starts, slot.ends, ids)]).results["sum"][0]
+        got = pooler.pool(Reduction(("sum",)), [Segments(slot.starts, slot.ends, ids)]).results["sum"][0]
         np.testing.assert_array_equal(got, expected("sum", slot, values))
 
     with ThreadPoolExecutor(8) as threads:
@@ -229,18 +230,18 @@ def test_many_keys_and_many_threads(backend):
 @pytest.mark.parametrize(
     "slot",
     [
-        Slot(np.array([0]), np.array([3]), np.array([0, 0])),
-        Slot(np.array([-1]), np.array([1]), np.array([0, 0])),
-        Slot(np.array([2]), np.array([1]), np.array([0, 0])),
-        Slot(np.array([0]), np.array([2]), np.array([0, 0], np.int32)),
-        Slot(np.array([0]), np.array([2]), np.array([0, 0]), np.ones(1, np.float32)),
-        Slot(np.array([0]), np.array([2]), np.array([0, 0]), np.ones((2, 2), np.float32)),
-        Slot(np.array([0]), np.array([2]), np.array([0, 0]), carried=np.ones((1, 1))),
+        Segments(np.array([0]), np.array([3]), np.array([0, 0])),
+        Segments(np.array([-1]), np.array([1]), np.array([0, 0])),
+        Segments(np.array([2]), np.array([1]), np.array([0, 0])),
+        Segments(np.array([0]), np.array([2]), np.array([0, 0], np.int32)),
+        Segments(np.array([0]), np.array([2]), np.array([0, 0]), np.ones(1, np.float32)),
+        Segments(np.array([0]), np.array([2]), np.array([0, 0]), np.ones((2, 2), np.float32)),
+        Segments(np.array([0]), np.array([2]), np.array([0, 0]), carried=np.ones((1, 1))),
     ],
 )
 def test_a_call_that_would_read_out_of_bounds_is_refused(slot):
     with pytest.raises((TypeError, ValueError)):
-        Call(Reduction(("sum",)), [slot], Table("table", np.ones((1, 2), np.float32)))
+        PoolLaunch(Reduction(("sum",)), [slot], EmbeddingTable("table", np.ones((1, 2), np.float32)))
 
 
 def check_history(backend, width, dtype, reducers, weighted, decayed):
@@ -252,8 +253,8 @@ def check_history(backend, width, dtype, reducers, weighted, decayed):
     times, targets = np.sort(rng.integers(0, 10**6, count)), rng.integers(-1, 50, len(lengths))
     weights = rng.integers(-3, 4, count).astype(np.float32) if weighted else None
     decay = Decay(times, times[np.maximum(starts + lengths - 1, 0)], rng.random(len(lengths)), 1e-5)
-    slot = Slot(starts, starts + lengths, rows, weights, decay=decay if decayed else None)
-    pooler = backend.pooler(Table("table", stored_as(values, dtype), start_index=7)).by_row()
+    slot = Segments(starts, starts + lengths, rows, weights, decay=decay if decayed else None)
+    pooler = backend.pooler(EmbeddingTable("table", stored_as(values, dtype), start_index=7)).by_row()
     pooled, compared = (
         pooler.pool(Reduction(reducers, unknown_as_zero=True), [slot]),
         pooler.compare(slot, targets),

@@ -12,8 +12,8 @@ import pytest
 
 from seqfeat.backends import devices
 from seqfeat.backends.cpu.backend import CpuBackend
-from seqfeat.backends.cpu.pool import CpuPooler
-from seqfeat.backends.hosted.pool import HostedPooler
+from seqfeat.backends.cpu.reduce import CpuPooler
+from seqfeat.backends.offload.reduce import OffloadPooler
 from seqfeat.errors import GpuMemoryError
 from tests.support.files import save, vectors, write
 
@@ -162,12 +162,12 @@ def test_a_table_of_four_times_the_budget(on_gpu, data, job):
 
 
 def test_a_graph_goes_through_in_slices_of_columns(on_gpu, data, monkeypatch):
-    def on_card(self, values, original=HostedPooler._on_card):
+    def on_card(self, values, original=OffloadPooler._on_card):
         shapes.append(values.shape)
         return original(self, values)
 
     shapes = []
-    monkeypatch.setattr(HostedPooler, "_on_card", on_card)
+    monkeypatch.setattr(OffloadPooler, "_on_card", on_card)
     output(on_gpu, data, "graph table.npy --edges edges.parquet", "--gpu-memory", BUDGET)
     assert ({rows for rows, _ in shapes}, sum(width for _, width in shapes)) == ({NODES}, WIDTH)
 

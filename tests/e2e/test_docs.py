@@ -12,7 +12,7 @@ import pytest
 
 import seqfeat
 from seqfeat.commands import COMMANDS, load
-from seqfeat.job import report
+from seqfeat.run import report
 from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -18,11 +18,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqfeat.bundled import bundled
-from seqfeat.io.rows import Rows
-from seqfeat.io.text import file as text_file
-from seqfeat.io.text.lists import in_brackets
-from seqfeat.io.text.numerals import to_integers
-from seqfeat.io.text.options import TextOptions
+from seqfeat.formats.text import file as text_file
+from seqfeat.formats.text.lists import in_brackets
+from seqfeat.formats.text.numerals import to_integers
+from seqfeat.formats.text.options import TextOptions
+from seqfeat.inputs.dataset import Dataset
 from tests.support.decoders import DECODERS, using_decoder
 from tests.support.files import write
 from tests.support.forms import FORMS, MANIFEST, plain_table, stated
@@ -141,7 +141,7 @@ def test_what_csv_writes_reads_back(tmp_path_factory, rows, delimiter, line_end,
     path = write(tmp_path_factory.getbasetemp() / "rows.csv", sink.getvalue())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_file, "BLOCK_BYTES", block_bytes)
-        (spans,) = Rows.open([str(path)], TextOptions()).spans(["n", "word", "real"])
+        (spans,) = Dataset.open([str(path)], TextOptions()).spans(["n", "word", "real"])
         read = [row for span in spans for batch in span.read(1, False) for row in batch.to_pylist()]
     assert [(row["n"], row["word"], float(row["real"])) for row in read] == rows
 

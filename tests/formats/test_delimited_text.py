@@ -297,7 +297,7 @@ def test_a_bad_cell(on_cpu, numbers, command, cell, cause):
 
 
 def test_a_cell_that_a_spreadsheet_cut(on_cpu, numbers, any_blocks, monkeypatch):
-    monkeypatch.setattr("seqfeat.io.text.file.BLOCK_BYTES", 1 << 12)
+    monkeypatch.setattr("seqfeat.formats.text.file.BLOCK_BYTES", 1 << 12)
     rows = quoted(("12|" * 20_000)[:32_767]).encode()
     assert "cut it short" in on_cpu.refuses(1, rows, "-c", "x", *numbers, "--list-separator", "|")
 

@@ -68,7 +68,7 @@ def test_nan_as_python_writes_it(on_cpu):
 )
 def test_a_bad_line(on_cpu, monkeypatch, last, cause):
     if len(last) > 100:
-        monkeypatch.setattr("seqfeat.io.text.file.BLOCK_BYTES", 1 << 12)
+        monkeypatch.setattr("seqfeat.formats.text.file.BLOCK_BYTES", 1 << 12)
     assert cause in on_cpu.refuses(1, lines({"x": 2**53 + 1}) + last.encode(), "-c", "x")
 
 

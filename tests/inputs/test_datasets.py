@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from seqfeat.io.rows import Rows
+from seqfeat.inputs.dataset import Dataset
 from tests.support.decoders import each_decoder
 from tests.support.files import save, write
 
@@ -348,7 +348,7 @@ def test_kept_columns_of_rarer_types(on_cpu, column, output):
 
 def test_rows_are_freed_without_a_collection():
     """They may hold a whole event log."""
-    rows = Rows.of("rows", pa.table({"x": [1, 2]}))
+    rows = Dataset.of("rows", pa.table({"x": [1, 2]}))
     assert rows.count() == 2
     held = weakref.ref(rows)
     del rows

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.parquet.reader import ParquetReader
 from tests.support.decoders import each_decoder
 from tests.support.files import save, snapshot, vectors, write
 from tests.support.reference import dense
@@ -113,9 +113,9 @@ def test_partitions_and_row_groups_that_cannot_match_are_not_read(on_cpu, monkey
         {"x": np.arange(8.0), "t": pa.array(range(8), pa.timestamp("s"))},
         row_group_size=2,
     )
-    read, groups = ParquetReader._read, set()
+    read, groups = ParquetReader._fetch, set()
     monkeypatch.setattr(
-        ParquetReader, "_read", lambda self, group, *rest: groups.add(group) or read(self, group, *rest)
+        ParquetReader, "_fetch", lambda self, group, *rest: groups.add(group) or read(self, group, *rest)
     )
     assert kept(on_cpu, "in", "day > 9", "x >= 3", "t < 1970-01-01 00:00:05") == [3, 4]
     assert groups == {1, 2}

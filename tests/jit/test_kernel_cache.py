@@ -2,7 +2,7 @@
 
 import pytest
 
-from seqfeat.native import cache
+from seqfeat.jit import cache
 
 
 @pytest.fixture

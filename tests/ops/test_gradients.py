@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.io.output import Output
 from seqfeat.ops.graph import gradient
+from seqfeat.output.output import Output
 from tests.support import reference
 from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors
@@ -174,7 +174,7 @@ def test_the_stages_count_both_outputs(on_cpu, edges, monkeypatch, step, stage):
     """On a clock that ticks once for each such step."""
     outputs, original = [], getattr(Output, step)
     monkeypatch.setattr(Output, step, lambda self, *rest: (outputs.append(self), original(self, *rest))[1])
-    monkeypatch.setattr("seqfeat.job.report.time", SimpleNamespace(perf_counter=lambda: len(outputs)))
+    monkeypatch.setattr("seqfeat.run.report.time", SimpleNamespace(perf_counter=lambda: len(outputs)))
     flags = (*edges, "--key", "id", "--grad", "g", "--edge-value", "w", "--edge-grad", "w.parquet")
     on_cpu.output("graph-grad", {"id": [7, 8, 9], "v": X, "g": vectors(G)}, *flags, "--threads", 1)
     assert on_cpu.report["stages"][stage] == len(set(map(id, outputs))) == 2

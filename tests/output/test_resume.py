@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.io.targets import lease, neighbours, staging
+from seqfeat.output import lease, schema_warnings, staging
 from tests.support import partitioned_job
 from tests.support.cli import SEQFEAT
 from tests.support.decoders import each_decoder
@@ -147,7 +147,7 @@ def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeyp
     night(on_cpu, 1, {})
     finished = []
     monkeypatch.setattr(
-        neighbours, "_types", lambda file: finished.append(partitioned_job.is_finished("out"))
+        schema_warnings, "_types", lambda file: finished.append(partitioned_job.is_finished("out"))
     )
     night(on_cpu, 2, {}, "--resume")
     assert finished == [True, True]

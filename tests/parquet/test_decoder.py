@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqfeat.errors import DataError
-from seqfeat.io.decoding import column, pages, records
-from seqfeat.io.decoding.kernels import kernel
-from seqfeat.io.formats.thrift import varint
-from seqfeat.io.page_types import DICTIONARY_PAGE
-from seqfeat.io.rows import parquet
+from seqfeat.parquet import decode, pages
+from seqfeat.parquet import reader as parquet
+from seqfeat.parquet.kernels import kernel
+from seqfeat.parquet.thrift import DICTIONARY_PAGE, varint
 from tests.support.decoders import using_decoder
 from tests.support.files import data_kept_outside, save
 from tests.support.forms import FORMS
@@ -29,13 +28,13 @@ NUMBERS = [pa.int64(), pa.uint64(), pa.int32(), pa.uint32(), pa.float32(), pa.fl
 def taken(on_cpu, monkeypatch):
     """Sends files of any size to our decoder, and lists the number of rows in each batch that it gives."""
 
-    def take(self, rows, original=column.Column.take):
-        array = original(self, rows)
-        counts.append(rows)
+    def counting(self, original=decode.PageRange.decode):
+        array = original(self)
+        counts.append(len(array))
         return array
 
     counts = []
-    monkeypatch.setattr(column.Column, "take", take)
+    monkeypatch.setattr(decode.PageRange, "decode", counting)
     with using_decoder("seqfeat"):
         yield counts
 
@@ -75,7 +74,7 @@ def lists(rng, rows, item, lengths, nulls=0.0, distinct=10**6, kind=pa.list_):
     nulls=st.sampled_from([0, 0.1, 0.9]),
     distinct=st.sampled_from([1, 2, 300, 10**6, 2**31]),
     batch_rows=st.sampled_from([7, 100, 10_000]),
-    stretch=st.sampled_from([2000, pages.LEAST_STRETCH_BYTES]),
+    window=st.sampled_from([2000, pages.MIN_WINDOW_BYTES]),
     options=st.fixed_dictionaries(
         {
             "compression": st.sampled_from(["none", "snappy", "zstd"]),
@@ -88,7 +87,7 @@ def lists(rng, rows, item, lengths, nulls=0.0, distinct=10**6, kind=pa.list_):
         }
     ),
 )
-def test_every_layout(taken, number, shape, nullable, lengths, nulls, distinct, batch_rows, stretch, options):
+def test_every_layout(taken, number, shape, nullable, lengths, nulls, distinct, batch_rows, window, options):
     rng, item = np.random.default_rng(0), pa.field("element", number, nullable[1])
     if shape in ("vector", "flat"):
         array = lists(rng, 500, item, [1 if shape == "flat" else 11], 0, distinct)
@@ -100,7 +99,7 @@ def test_every_layout(taken, number, shape, nullable, lengths, nulls, distinct, 
     save("rows.parquet", table, data_page_size=600, write_batch_size=50, **options)
     taken.clear()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pages, "LEAST_STRETCH_BYTES", stretch)
+        patch.setattr(pages, "MIN_WINDOW_BYTES", window)
         assert_same(read("rows.parquet", batch_rows), table)
     assert sum(taken) == 500
 
@@ -198,17 +197,16 @@ def test_a_wrong_checksum(on_cpu):
     assert ("CRC checksum" in message, "column 'x', row group 1:" in message) == (True, True)
 
 
-def unsnapped(packed, size):
-    """Through a dictionary page, and checks that nothing is written beside the room that it was given."""
-    source = np.frombuffer(packed + bytes(records.SLACK), np.uint8)
-    scratch, result = np.full(size + 128, 0xAA, np.uint8), np.empty(size, np.uint8)
-    state, page = np.zeros(1, records.COLUMN), np.zeros(1, records.PAGE)
-    state["scratch"], state["dictionary"] = scratch.ctypes.data + 64, result.ctypes.data
-    page["kind"], page["levels"], page["is_packed"] = DICTIONARY_PAGE, size // 4, 1
-    page["data"], page["stored_bytes"], page["data_bytes"] = source.ctypes.data, len(packed), size
-    kernel("pages", "build", 4)(state.ctypes.data, page.ctypes.data, 1, *[0] * 6)
-    assert {*scratch[:64], *scratch[-64:]} == {0xAA}
-    return None if state["has_failed"][0] else result.tobytes()
+def decompress_snappy(packed, size):
+    """Decompress a dictionary page, and check that nothing is written beside the room that it was given."""
+    source = np.frombuffer(packed + bytes(pages.SLACK), np.uint8)
+    room, state = np.full(size + 128, 0xAA, np.uint8), np.zeros(1, np.int64)
+    page = np.zeros(1, pages.PAGE)
+    page["kind"], page["levels"], page["codec"] = DICTIONARY_PAGE, size // 4, pages.SNAPPY
+    page["address"], page["stored_bytes"], page["data_bytes"] = source.ctypes.data, len(packed), size
+    kernel("decode_pages", "build_scanner")(page.ctypes.data, room.ctypes.data + 64, 0, 0, state.ctypes.data)
+    assert {*room[:64], *room[-64:]} == {0xAA}
+    return None if state[0] < 0 else room[64:-64].tobytes()
 
 
 _LITERALS = st.binary(min_size=1, max_size=20) | st.binary(min_size=59, max_size=300)
@@ -240,5 +238,5 @@ def test_every_kind_of_snappy_piece(pieces, excess):
         expected = pa.decompress(packed, size + padding, "snappy", asbytes=True)
     except OSError:
         expected = None
-    assert unsnapped(packed, size + padding) == expected
-    assert unsnapped(packed[:-1], size + padding) is None
+    assert decompress_snappy(packed, size + padding) == expected
+    assert decompress_snappy(packed[:-1], size + padding) is None

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from seqfeat.data.layout import Layout, ResultColumn
+from seqfeat.data.ragged import Lists
 from seqfeat.errors import SeqfeatError
-from seqfeat.io.formats import pages, parquet, thrift, writev
-from seqfeat.io.formats.layout import Layout, ResultColumn
-from seqfeat.ragged import Lists
+from seqfeat.parquet import result_pages as pages
+from seqfeat.parquet import thrift
+from seqfeat.parquet import writer as parquet
 from tests.support.files import save
 
 
@@ -46,7 +48,7 @@ def path(tmp_path):
 
 def write(path, results, chunks, kept=(), compression="none"):
     """`chunks` holds a table of kept columns and a list of arrays for each row group."""
-    encoder = parquet.ParquetFormat(Layout(tuple(kept), tuple(results)), compression)
+    encoder = parquet.ParquetEncoder(Layout(tuple(kept), tuple(results)), compression)
     with path.open("wb") as file:
         writer = encoder.writer(file)
         for chunk in chunks:
@@ -99,7 +101,7 @@ def test_lists_across_pages(path, read, width, compression, monkeypatch):
 
 def test_a_list_too_large_for_a_page(on_cpu, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_BYTES", 40)
-    monkeypatch.setattr(pages, "MOST_PAGE_BYTES", 200)
+    monkeypatch.setattr(pages, "MAX_PAGE_BYTES", 200)
     rows, flags = {"x": [[1.0], [1.0] * 60, [1.0]]}, ("--x", "x", "--y", "x", "--op", "add")
     assert "rows.parquet, row 1: 'x_add_x' takes 2 GB" in on_cpu.refuses(1, rows, *flags, command="arith")
 
@@ -119,7 +121,7 @@ def test_pages_of_the_real_size(path, read):
 
 def test_more_buffers_than_writev_takes(path, read, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_BYTES", 8)
-    values = np.arange(2 * 3 * writev.MOST_BUFFERS, dtype=np.float32).reshape(-1, 2)
+    values = np.arange(2 * 3 * parquet.MAX_BUFFERS, dtype=np.float32).reshape(-1, 2)
     write_dense(path, values)
     assert_dense(read(path)["v"], values)
 
@@ -210,7 +212,9 @@ def test_a_chunk_in_milliseconds_under_a_footer_in_microseconds(path, read):
 
 
 def test_pages_that_the_footer_does_not_describe_are_refused():
-    encoder = parquet.ParquetFormat(Layout(tuple(MICROSECONDS.schema), (ResultColumn("v", "int64"),)), "none")
+    encoder = parquet.ParquetEncoder(
+        Layout(tuple(MICROSECONDS.schema), (ResultColumn("v", "int64"),)), "none"
+    )
     encoder._kept_schema = MILLISECONDS.schema
     with pytest.raises(SeqfeatError, match="differently from the output's schema"):
         encoder.encode(MILLISECONDS, [np.zeros(1, np.int64)])

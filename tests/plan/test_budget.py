@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from seqfeat.stream import budget
+from seqfeat.plan import budget
 from tests.support.files import save, vectors
 
 MB = 1 << 20

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.parquet.reader import ParquetReader
 from tests.support.decoders import each_decoder
 from tests.support.files import save, snapshot
 from tests.support.jobs import POOL, job, refused, run, save_job_inputs
@@ -18,7 +18,7 @@ def inputs(on_cpu):
 
 @pytest.fixture
 def no_reading(monkeypatch):
-    monkeypatch.setattr(ParquetReader, "_read", lambda *_: pytest.fail("rows were read"))
+    monkeypatch.setattr(ParquetReader, "_fetch", lambda *_: pytest.fail("rows were read"))
 
 
 def test_dry_run(on_cpu, no_reading):

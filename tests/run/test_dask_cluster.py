@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import seqfeat
-from seqfeat.job import cluster as cluster_module
+from seqfeat.run import dask_client as cluster_module
 from tests.support import partitioned_job
 from tests.support.files import corrupt, write
 from tests.support.partitioned_job import (
@@ -92,7 +92,7 @@ def test_a_running_cluster_and_the_next_night(on_cpu, client):
 
 def test_tables_load_once_and_only_descriptions_travel(on_cpu, client, monkeypatch):
     def count_loads():
-        from seqfeat.job.plan import Plan
+        from seqfeat.plan.plan import Plan
 
         def load(plan, original=Plan.load):
             Plan.loads += 1
@@ -101,7 +101,7 @@ def test_tables_load_once_and_only_descriptions_travel(on_cpu, client, monkeypat
         Plan.load, Plan.loads = load, 0
 
     def loads():
-        from seqfeat.job.plan import Plan
+        from seqfeat.plan.plan import Plan
 
         return Plan.loads
 

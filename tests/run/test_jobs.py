@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.bundled import bundled
-from seqfeat.io.rows.parquet import ParquetReader
+from seqfeat.parquet.reader import ParquetReader
 from tests.support.decoders import each_decoder
 from tests.support.files import save
 from tests.support.jobs import HEAD, POOL, A, B, C, job, run, save_job_inputs
@@ -45,9 +45,9 @@ def test_the_sample_job_equals_its_single_commands(cli):
 
 @each_decoder
 def test_the_input_is_read_once(on_cpu, monkeypatch):
-    reads, read = [], ParquetReader._read
+    reads, read = [], ParquetReader._fetch
     monkeypatch.setattr(
-        ParquetReader, "_read", lambda self, *rest: reads.append(self.name) or read(self, *rest)
+        ParquetReader, "_fetch", lambda self, *rest: reads.append(self.name) or read(self, *rest)
     )
     out = run(
         on_cpu, job(POOL, {"op": "embed", "column": "ids", "table": "items"}, {"op": "pool", "column": "w"})

@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from seqfeat.errors import GpuMemoryError, RowError
-from seqfeat.stream.shrinking import Shrinker
+from seqfeat.run.retry import OomRetry
 
 
 def test_shrinking_covers_each_row_once_and_lets_fewer_run():
-    shrinker, running, all_started = Shrinker(4, lambda: None), [], threading.Barrier(4)
+    shrinker, running, all_started = OomRetry(4, lambda: None), [], threading.Barrier(4)
 
     def work(first, count):
         if count == 100:
@@ -37,5 +37,5 @@ def test_an_error_after_shrinking_still_names_its_row():
             raise RowError(13 - first, "bad")
 
     with pytest.raises(RowError) as raised:
-        Shrinker(1, lambda: None).run(work, 20)
+        OomRetry(1, lambda: None).run(work, 20)
     assert raised.value.row == 13

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from seqfeat.stream.pipeline import Pipeline, Task
+from seqfeat.run.pipeline import Pipeline, Task
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.lib import format as npy_format
 
-from seqfeat.io import limits
+from seqfeat.storage import limits
 from tests.support.files import save, write
 from tests.support.tables import refusal
 
@@ -37,7 +37,7 @@ DECLARED = {
     "word2vec width": (b"1 999999999\na \0\0\0\0", "over the limit of 16,777,216"),
     "word2vec count": (b"999999999999 300\na \0\0\0\0", "more than this machine or container has"),
     "word2vec count in text": (b"99999999 2\na 1 2\n", "declares 99,999,999 vectors, and it holds 1"),
-    "columns": (b"0.5," * limits.MOST_COLUMNS + b"1\n", "more columns than the limit"),
+    "columns": (b"0.5," * limits.MAX_COLUMNS + b"1\n", "more columns than the limit"),
     "JSON keys": (b"".join(b'{"m": {"%d": 1}}\n' % key for key in range(30_000)), "more different keys"),
 }
 
@@ -61,7 +61,7 @@ def test_a_width_in_a_schema(on_cpu):
 
 
 def test_a_line_that_does_not_end(on_cpu):
-    line = b"id,x\n1," + b"7 " * (limits.MOST_LINE_BYTES // 2 + (8 << 20))
+    line = b"id,x\n1," + b"7 " * (limits.MAX_LINE_BYTES // 2 + (8 << 20))
     assert "is over the limit of 64 MB" in on_cpu.refuses(1, gzip.compress(line, 1), "-c", "x")
 
 

@@ -16,8 +16,9 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 import pytest
 
-from seqfeat.io.files import file_at, remote
-from seqfeat.io.targets import lease
+from seqfeat.output import lease
+from seqfeat.storage import remote
+from seqfeat.storage.files import file_at
 from tests.support import partitioned_job
 from tests.support.files import ROOT, corrupt, save, write
 from tests.support.partitioned_job import (
@@ -198,7 +199,7 @@ def test_a_live_run_keeps_others_out_and_a_dead_one_does_not(on_cpu, bucket, mon
 
 
 def test_a_file_too_large_for_the_store_to_copy(on_cpu, bucket, monkeypatch):
-    monkeypatch.setattr(remote, "MOST_COPIED_BYTES", 1000)
+    monkeypatch.setattr(remote, "MAX_COPIED_BYTES", 1000)
     run(on_cpu, f"{bucket.uri}/out")
     run(on_cpu, "local")
     assert seen(bucket.get("out")) == seen("local")

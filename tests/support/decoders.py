@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from seqfeat.io.rows import parquet
+from seqfeat.parquet import reader as parquet
 
 DECODERS = ("pyarrow", "seqfeat")
 

@@ -8,10 +8,10 @@ from types import ModuleType
 import numpy as np
 
 from seqfeat.backends.cpu.combine import BLOCK_VALUES, combine_block
-from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.cpu.reduce import CpuPooler
 from seqfeat.backends.interface import Operand
+from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, allocate
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.jit.loader import processor
@@ -51,5 +51,5 @@ class CpuBackend:
         results, step = allocate((left.length, width), result_type), max(1, BLOCK_VALUES // width)
         blocks = [slice(start, start + step) for start in range(0, len(results), step)]
         run = functools.partial(combine_block, operator, left, right, results)
-        share_out(self.threads, run, blocks)
+        parallel_map(run, blocks, self.threads)
         return results

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.kernels import kernel
+from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate, contiguous
 from seqfeat.jit.loader import address
 
@@ -15,7 +15,7 @@ _MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
 
 
 def in_steps(threads: int, count: int, work: Callable[[slice], object]) -> None:
-    share_out(threads, work, [slice(start, min(start + STEP, count)) for start in range(0, count, STEP)])
+    parallel_map(work, [slice(start, min(start + STEP, count)) for start in range(0, count, STEP)], threads)
 
 
 def taken(threads: int, values: Array, order: Positions) -> Array:
@@ -69,7 +69,7 @@ def _sorted(threads: int, values: Array) -> Array:
         values.sort()
         return values
     runs = np.array_split(values, threads)
-    share_out(threads, np.ndarray.sort, runs)
+    parallel_map(np.ndarray.sort, runs, threads)
     marks = np.sort(np.concatenate([run[:: max(1, len(run) // 256)] for run in runs]))
     splitters = marks[np.arange(1, threads) * len(marks) // threads]
     cuts = np.array([[0, *np.searchsorted(run, splitters), len(run)] for run in runs])
@@ -79,7 +79,7 @@ def _sorted(threads: int, values: Array) -> Array:
         pieces = [run[own[share] : own[share + 1]] for run, own in zip(runs, cuts, strict=True)]
         np.concatenate(pieces, out=merged[slice(*ranges[share])]).sort()
 
-    share_out(threads, merge, range(threads))
+    parallel_map(merge, range(threads), threads)
     return merged
 
 

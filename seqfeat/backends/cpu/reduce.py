@@ -9,11 +9,11 @@ import numpy as np
 
 from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cpu import kernels
-from seqfeat.backends.cpu.helpers import share_out
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.ids import IdRule
 from seqfeat.backends.interface import Compared, Pooled, Reduction, Segments
 from seqfeat.backends.launch import PoolLaunch
+from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.jit import loader
@@ -49,7 +49,7 @@ class CpuPooler:
         kernel = kernels.kernel("pool_segments", "build", variant, lanes, has_halves)
         if call.starts.size:
             runs = list(pairwise(thread_cuts(call.lengths, call.width, self._threads)))
-            share_out(self._threads, lambda run: kernel(address(launch), *run), runs)
+            parallel_map(lambda run: kernel(address(launch), *run), runs, self._threads)
         with np.errstate(over="ignore"):
             return call.pooled(results.astype(reduction.result_type, copy=False), tallies)
 
@@ -67,7 +67,7 @@ class CpuPooler:
         record["results"] = address(results)
         kernel = kernels.kernel("compare", "build", call.variant, call.width, loader.has_half_instructions())
         runs = list(pairwise(thread_cuts(call.ends - call.starts, max(1, call.width), self._threads)))
-        share_out(self._threads, lambda run: kernel(address(record), *run), runs)
+        parallel_map(lambda run: kernel(address(record), *run), runs, self._threads)
         return Compared(*results)
 
 

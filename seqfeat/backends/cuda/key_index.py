@@ -17,7 +17,7 @@ NO_INDEX = np.zeros(1, _RECORD)
 
 
 class CudaKeyIndex:
-    """`record` is the `CudaKeyIndex` of kernels/key_index.cuh."""
+    """`record` is the `KeyIndex` of kernels/key_index.cuh."""
 
     def __init__(self, card: CudaDevice, table: EmbeddingTable) -> None:
         assert isinstance(table.keys, np.ndarray)

@@ -42,13 +42,16 @@ def inspect(paths: tuple[str, ...], **values: Any) -> None:
     PATH is any rows, table or edge list that the other commands read.
     """
     from seqfeat.commands.inspect.survey import survey
+    from seqfeat.context import RunContext
 
     given = given_flags(values)
     of_table = {name: given.pop(name) for name in declared(TableOptions) if name in given}
     options = InspectOptions(**given)
     if of_table and options.table is None:
         raise UsageError(f"{declared(TableOptions)[next(iter(of_table))].flag} needs --table.")
-    summary = survey(paths, options, TableOptions(**of_table))
+    with RunContext().active() as context:
+        summary = survey(paths, options, TableOptions(**of_table))
+    summary.warnings.extend(context.warnings)
     click.echo(json.dumps(asdict(summary), indent=2) if options.json else "\n".join(_lines(summary)))
     for warning in summary.warnings:
         console.complain("Warning", warning)

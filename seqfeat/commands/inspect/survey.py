@@ -1,7 +1,6 @@
 """`inspect`: what a file of any format holds."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 from seqfeat.backends import devices
 from seqfeat.commands.inspect.statistics import Tally
 from seqfeat.commands.inspect.summary import ColumnSummary, Summary
+from seqfeat.context import thread_pool
 from seqfeat.data.arrays import (
     Array,
     contiguous,
@@ -37,7 +37,6 @@ from seqfeat.inputs.edges.open import open_own_format as open_edge_format
 from seqfeat.inputs.tables.arrays import ArrayTable, as_matrix
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_own_format, open_table
-from seqfeat.machine import available_threads
 from seqfeat.ops.lookup import row_finder
 from seqfeat.ops.sequences import entry_type
 from seqfeat.options.inspect import InspectOptions
@@ -83,7 +82,7 @@ def _survey_rows(rows: Dataset, patterns: Sequence[str], table: TableInfo | None
 
     def read(span: Span) -> int:
         done = 0
-        for batch in span.batches():
+        for batch in span.read():
             for column in shown:
                 try:
                     column.tally.add(column.reader.of(batch))
@@ -97,7 +96,7 @@ def _survey_rows(rows: Dataset, patterns: Sequence[str], table: TableInfo | None
 
     views = (view for column in shown for view in (column.reader, column.ids) if view)
     spans = [span for part in rows.spans(list(dict.fromkeys(view.stored for view in views))) for span in part]
-    readers = ThreadPoolExecutor(available_threads())
+    readers = thread_pool()
     try:
         count = sum(readers.map(read, spans))
     finally:
@@ -114,7 +113,7 @@ def _survey_rows(rows: Dataset, patterns: Sequence[str], table: TableInfo | None
         rows=count,
         row_groups=rows.row_groups,
         columns=[summaries[name] for name in chosen if name in summaries],
-        warnings=[*rows.warnings, *(table.warnings if table else ())],
+        warnings=[],
     )
 
 

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from seqfeat.data.span import Reader, Span
+from seqfeat.data.span import Reader, Span, as_encoded
 from seqfeat.errors import DataError, RowError
 from seqfeat.formats.text.file import Block, TextFile, in_order, whole_lines
 from seqfeat.storage.compression import reading
@@ -59,7 +59,7 @@ class BlockReader(Reader, Generic[Finding]):
             if rows := sum(extent.rows for extent in run):
                 values = sum(extent.length for extent in run) // _BYTES_PER_VALUE
                 read = functools.partial(self._read, run, columns)
-                spans.append(Span(self.name, run[0].first_row, rows, 8 * values, values, read))
+                spans.append(Span(self.name, run[0].first_row, rows, 8 * values, values, as_encoded(read)))
         return spans
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from seqfeat.context import warn
 from seqfeat.data.names import PANDAS_INDEX, numbered
 from seqfeat.errors import DataError, shown
 from seqfeat.formats.text.dialect import BLANKS, Dialect, Line
@@ -25,7 +26,6 @@ class CsvLayout:
     start: int
     has_header: bool
     unnamed: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def guess_layout(text: TextFile, options: TextOptions) -> CsvLayout:
@@ -59,16 +59,16 @@ def guess_layout(text: TextFile, options: TextOptions) -> CsvLayout:
     usual = [PANDAS_INDEX] if verdict.is_header else _EDGE_NAMES if options.holds == "edges" else []
     defaults = [*usual, *map(numbered, range(len(usual), width))][:width]
     titles = [line for line in above if not line.is_comment and not line.states_delimiter]
-    warnings = [] if verdict.is_sure else [verdict.doubt(text.name, table[0].text.decode(), options)]
+    if not verdict.is_sure:
+        warn(verdict.doubt(text.name, table[0].text.decode(), options))
     if titles and not (verdict.is_header and names_values(names, rows[1:])):
-        warnings.append(f"{text.name}: {shown(titles[0].text.decode())} was passed over as a title.")
+        warn(f"{text.name}: {shown(titles[0].text.decode())} was passed over as a title.")
     return CsvLayout(
         dialect,
         [name or default for name, default in zip(names, defaults, strict=True)],
         text.start + start,
         verdict.is_header,
         [default for name, default in zip(names, defaults, strict=True) if not name],
-        warnings,
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, to_arrow_bool, valid_mask
 from seqfeat.data.span import AS_WRITTEN, CsvInfo
 from seqfeat.errors import listed
@@ -74,8 +75,8 @@ class DelimitedReader(BlockReader[_Finding]):
         fields = [(name, evidence[name].type) for name in names]
         self.schema = pa.schema(fields + [(name + AS_WRITTEN, pa.string()) for name in dict.fromkeys(names)])
         separated = frozenset(name for name in names if evidence[name].has_separator)
-        self.typing = CsvInfo(outline.has_header, separated, has_decimal_commas=self._commas is True)
-        self.warnings = [*self.text.warnings, *outline.warnings, *self._doubts(names)]
+        self.csv = CsvInfo(outline.has_header, separated, has_decimal_commas=self._commas is True)
+        self._warn_of_doubts(names)
 
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
         cells = dict(zip(self._outline.names, self._cells(data), strict=True))
@@ -99,16 +100,14 @@ class DelimitedReader(BlockReader[_Finding]):
             return False
         return any((matches(cells, "\n") & matches(cells, "\t")).any() for cells in columns)
 
-    def _doubts(self, names: list[str]) -> list[str]:
-        doubts, last = [], self._last_blank_rows if len(self._outline.names) > 1 else 0
+    def _warn_of_doubts(self, names: list[str]) -> None:
+        last = self._last_blank_rows if len(self._outline.names) > 1 else 0
         if self._blank_rows > last and not self._options.is_read_whole:
-            doubts.append(
-                f"{self.name} has lines with no value, {self._blank_rows - last:,} in all. Each gave a row."
-            )
+            warn(f"{self.name} has lines with no value, {self._blank_rows - last:,} in all. Each gave a row.")
         if last and not self._options.is_read_whole:
-            doubts.append(f"{self.name} ends in lines with no value, {last:,} in all. They gave no rows.")
+            warn(f"{self.name} ends in lines with no value, {last:,} in all. They gave no rows.")
         if self._may_hide_rows:
-            doubts.append(
+            warn(
                 f"{self.name} has a quoted cell with tabs and line breaks in it. "
                 "If its quotes are stray ones, it has swallowed rows."
             )
@@ -119,11 +118,10 @@ class DelimitedReader(BlockReader[_Finding]):
         if commas and (
             points := [name for name in points if CandidateTypes.COMMAS not in self._settled[name].fits]
         ):
-            doubts.append(
+            warn(
                 f"{self.name} has decimal commas in {listed(commas)}, but points in {listed(points)}. "
                 "Those were read as decimal points, and not as marks of thousands."
             )
-        return doubts
 
 
 def _is_blank(columns: list[pa.Array]) -> Array:

@@ -3,11 +3,10 @@
 import codecs
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
-import pyarrow as pa
-
+from seqfeat.context import thread_count, thread_pool, warn
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.storage.compression import compression_of, leading_bytes, open_decompressed, reading
 from seqfeat.storage.files import File
@@ -40,7 +39,6 @@ class TextFile:
 
     def __init__(self, path: File) -> None:
         self.path, self.name = path, str(path)
-        self.warnings: list[str] = []
         with open_decompressed(path) as file:
             first = file.read(HEAD_BYTES)
         self._encoding = next((name for bom, name in _WIDE_ENCODINGS.items() if first.startswith(bom)), None)
@@ -85,7 +83,7 @@ class TextFile:
             data = file.read(length)
         return data if data.endswith(b"\n") else data + b"\n"
 
-    def checked(self, data: bytes) -> bytes:
+    def checked(self, data: bytes, warns: bool = True) -> bytes:
         """As UTF-8. Excel's plain CSV is Windows-1252, which has no mark to tell it by."""
         if b"\0" in data:
             raise self._not_text()
@@ -98,9 +96,10 @@ class TextFile:
                 raise self._not_text() from error
             if not data.decode(errors="ignore").isascii() or self.start or self._encoding:
                 raise self._not_utf8(data, error.start) from error
-            self.warnings = [
-                f"{self.name} is not UTF-8, and was read as Windows-1252. If it is neither, save it as UTF-8."
-            ]
+            if warns:
+                warn(
+                    f"{self.name} is not UTF-8, and was read as Windows-1252. If it is neither, save it as UTF-8."
+                )
             try:
                 return data.decode("cp1252").encode()
             except UnicodeDecodeError:
@@ -149,9 +148,9 @@ class TextFile:
 def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Future[Result]]]:
     """On all cores, and only a few items ahead of the caller."""
     ahead: deque[tuple[Item, Future[Result]]] = deque()
-    with ThreadPoolExecutor(pa.cpu_count()) as workers:
+    with thread_pool() as workers:
         for item in items:
             ahead.append((item, workers.submit(work, item)))
-            if len(ahead) > pa.cpu_count():
+            if len(ahead) > thread_count():
                 yield ahead.popleft()
         yield from ahead

@@ -10,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from seqfeat.data.arrays import as_numpy, is_list, map_leaves, valid_mask
+from seqfeat.data.arrays import as_numpy, bare_rows, is_list, map_leaves, valid_mask
 from seqfeat.data.schemas import common_field
 from seqfeat.data.whole_numbers import EXACT_BELOW
 from seqfeat.errors import DataError, RowError, shown
-from seqfeat.formats.memory import bare_rows
 from seqfeat.formats.text.blocks import BlockReader, scan
 from seqfeat.formats.text.file import TextFile
 from seqfeat.formats.text.options import TextOptions
@@ -71,7 +70,7 @@ def open_json_lines(paths: Sequence[File], options: TextOptions) -> list[JsonLin
                 )
             fields[field.name] = common
     for reader in readers:
-        reader.schema, reader.warnings = pa.schema(fields.values()), reader.text.warnings
+        reader.schema = pa.schema(fields.values())
         reader.absent = set(fields).difference(*(schema.names for schema in reader.schemas))
         if reader.rows == 1 and fields and all(_is_by_row_number(field) for field in reader.schema):
             raise DataError(

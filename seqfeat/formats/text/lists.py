@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqfeat.data.arrays import Texts, text_bytes, to_arrow_bool, valid_mask, with_nulls
-from seqfeat.data.ragged import Ragged, map_entries
+from seqfeat.data.ragged import Ragged, map_entries, to_arrow_lists
 from seqfeat.errors import RowError, shown
 from seqfeat.formats.text.numerals import cut_short_error, matches
 from seqfeat.formats.text.samples import MISSING
@@ -133,7 +133,7 @@ def _one_by_one(inner: pa.Array) -> pa.Array:
     entries = Texts.of(entry or b"" for entry in flat).to_arrow()
     offsets = np.cumsum([0, *map(len, rows)])
     is_entry = np.array([entry is not None for entry in flat], np.bool_)
-    return Ragged(offsets[:-1], offsets[1:], with_nulls(entries, is_entry)).to_arrow(valid_mask(inner))
+    return to_arrow_lists(offsets, with_nulls(entries, is_entry), valid_mask(inner))
 
 
 def _entries(cell: str) -> list[bytes | None]:

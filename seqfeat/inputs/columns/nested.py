@@ -13,7 +13,7 @@ def paths(field: pa.Field) -> Iterator[tuple[str, ...]]:
         yield from ((field.name, *path) for each in type_ for path in paths(each))
 
 
-def child(name: str, structs: pa.Array) -> pa.Array:
+def child(structs: pa.Array, name: str) -> pa.Array:
     # Unlike `field`, `flatten` passes a null struct's nullness down.
     return plain_array(structs.flatten()[structs.type.get_field_index(name)])
 

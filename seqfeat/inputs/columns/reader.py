@@ -5,8 +5,7 @@ The parsers of text are imported only where text is met: Arrow's compute module 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,22 @@ from seqfeat.formats.text import samples
 from seqfeat.inputs.columns import compound, nested, spark
 from seqfeat.inputs.dataset import Dataset
 
-Step = Callable[[pa.Array], pa.Array]
+
+class Cast(NamedTuple):
+    """One conversion of a column, as data: a named function and its arguments, and never a closure.
+
+    So casts can be compared and inspected, which tells a plan what lies between a file and a kernel.
+    """
+
+    function: Callable[..., pa.Array]
+    arguments: tuple[Any, ...] = ()  # after the array
+    is_of_entries: bool = True  # whether it converts what any lists hold, or else whole cells
+
+    def apply(self, array: pa.Array) -> pa.Array:
+        def convert(values: pa.Array) -> pa.Array:
+            return self.function(values, *self.arguments)
+
+        return map_entries(array, convert) if self.is_of_entries else convert(array)
 
 
 class KeyKind(NamedTuple):
@@ -34,8 +48,8 @@ class KeyKind(NamedTuple):
 class ColumnReader:
     name: str
     stored: str  # the column to ask the rows for
-    type: pa.DataType  # after the steps. Integers may come as int64 or as uint64
-    steps: tuple[Step, ...] = ()
+    type: pa.DataType  # after the casts. Integers may come as int64 or as uint64
+    casts: tuple[Cast, ...] = ()
     is_untyped: bool = False
     parses_lists: bool = False
     leading: tuple["ColumnReader", ...] = ()  # the parts of a compound key that come before this one
@@ -52,14 +66,14 @@ class ColumnReader:
         view = replace(cls.whole(rows, path[0]), name=".".join(path))
         for name in path[1:]:
             type_ = plain_type(leaf_type(view.type).field(name).type)
-            view = view.with_entries(partial(nested.child, name), type_)
+            view = view.with_cast(type_, nested.child, name)
         return view
 
     def of(self, rows: pa.Table | pa.RecordBatch) -> pa.Array:
         array = plain_array(rows.column(self.stored))
         with in_column(self.name):
-            for step in self.steps:
-                array = step(array)
+            for cast in self.casts:
+                array = cast.apply(array)
             return (
                 compound.join_keys([*(view.of(rows) for view in self.leading), array])
                 if self.leading
@@ -90,16 +104,22 @@ class ColumnReader:
                 return list(map(cells.__getitem__, chosen[:count]))
         return []
 
-    def with_entries(self, step: Step, entry: pa.DataType) -> Self:
-        """`step` applied inside any lists."""
-        inside: Step = partial(map_entries, change=step)
-        return replace(self, type=nested.with_leaf(self.type, entry), steps=(*self.steps, inside))
+    def with_cast(self, entry: pa.DataType, function: Callable[..., pa.Array], *arguments: Any) -> Self:
+        """Add a cast that turns what the column holds, inside any lists, into the type `entry`."""
+        casts = (*self.casts, Cast(function, arguments))
+        return replace(self, type=nested.with_leaf(self.type, entry), casts=casts)
 
-    def with_lists(self, step: Step, depth: int) -> Self:
+    def with_arrow_cast(self, entry: pa.DataType, safe: bool = True) -> Self:
+        """Add Arrow's own cast to the type `entry`."""
+        return self.with_cast(entry, pa.Array.cast, entry, safe)
+
+    def with_lists(self, depth: int, parse: Callable[..., pa.Array], *arguments: Any) -> Self:
+        """Add a cast that parses cells of text into lists of strings, `depth` lists deep."""
         type_ = pa.large_string()
         for _ in range(depth):
             type_ = pa.large_list(type_)
-        return replace(self, type=type_, steps=(*self.steps, step), is_untyped=True, parses_lists=True)
+        casts = (*self.casts, Cast(parse, arguments, is_of_entries=False))
+        return replace(self, type=type_, casts=casts, is_untyped=True, parses_lists=True)
 
 
 def paths_by_name(rows: Dataset) -> dict[str, tuple[str, ...]]:
@@ -131,29 +151,29 @@ def as_ids(
         if not keys.are_text and entry == pa.float64():
             from seqfeat.formats.text.numerals import whole_without_commas
 
-            view = view.with_entries(whole_without_commas, pa.string())
+            view = view.with_cast(pa.string(), whole_without_commas)
     elif pa.types.is_floating(entry) or pa.types.is_decimal(entry):
-        view = view.with_entries(partial(whole_numbers, remedy=remedy), pa.int64())
+        view = view.with_cast(pa.int64(), whole_numbers, remedy)
     entry = leaf_type(view.type)
     if is_text(entry) and view.is_untyped and not keys.are_text:
         from seqfeat.formats.text.numerals import to_integers
 
-        return view.with_entries(partial(to_integers, remedy=remedy), pa.int64())
+        return view.with_cast(pa.int64(), to_integers, remedy)
     if pa.types.is_integer(entry) and keys.are_text and (view.is_untyped or keys.are_untyped):
-        return view.with_entries(lambda integers: integers.cast(pa.large_string()), pa.large_string())
+        return view.with_arrow_cast(pa.large_string())
     return view
 
 
 def as_numbers(rows: Dataset, view: ColumnReader, remedy: str = "", is_vector: bool = False) -> ColumnReader:
     """With `is_vector`, a cell of text that holds several numbers is a list, whatever sets them apart."""
     if spark.is_vector(leaf_type(view.type)):
-        return view.with_entries(spark.dense, pa.large_list(pa.float64()))
+        return view.with_cast(pa.large_list(pa.float64()), spark.dense)
     view = as_lists(rows, view, is_vector=is_vector)
     if view.is_untyped and is_text(leaf_type(view.type)):
         from seqfeat.formats.text.numerals import to_floats
 
         commas = rows.has_decimal_commas or (None if rows.options.has_single_values else False)
-        return view.with_entries(partial(to_floats, remedy=remedy, commas=commas), pa.float64())
+        return view.with_cast(pa.float64(), to_floats, remedy, commas)
     return view
 
 
@@ -172,9 +192,9 @@ def as_lists(
     if depth := samples.bracket_depth(sample):
         from seqfeat.formats.text.lists import in_brackets
 
-        return view.with_lists(partial(in_brackets, depth=depth, separator=separator), depth)
+        return view.with_lists(depth, in_brackets, depth, separator)
     if separator := samples.vector_separator(sample) if is_vector else separator:
         from seqfeat.formats.text.lists import separated
 
-        return view.with_lists(partial(separated, separator=separator), 1)
+        return view.with_lists(1, separated, separator)
     return view

@@ -1,10 +1,12 @@
 """Spark ML's vectors, dense or sparse, as lists."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from seqfeat.data.arrays import as_numpy, is_list, is_number, to_arrow, valid_mask
-from seqfeat.data.ragged import Ragged, as_float_array
+from seqfeat.data.ragged import Ragged, as_float_array, to_arrow_lists
 from seqfeat.errors import RowError
 from seqfeat.storage.limits import MAX_WIDTH, check_fits
 
@@ -28,9 +30,7 @@ def dense(vectors: pa.Array) -> pa.Array:
         raise RowError(values.row_of(int(valid_mask(values.entries).argmin())), "a vector holds a null.")
     is_sparse = valid_mask(vectors) & (as_numpy(fields["type"]) == _SPARSE)
     if not is_sparse.any():
-        return Ragged(values.starts, values.ends, values.entries.cast(pa.float64())).to_arrow(
-            valid_mask(vectors)
-        )
+        return replace(values, entries=values.entries.cast(pa.float64())).to_arrow(valid_mask(vectors))
 
     sizes = np.where(valid_mask(fields["size"]), as_numpy(fields["size"].cast(pa.int64())), -1)
     lengths = np.where(is_sparse, sizes, values.lengths)
@@ -47,7 +47,7 @@ def dense(vectors: pa.Array) -> pa.Array:
     ends = np.cumsum(lengths)
     filled = np.zeros(ends[-1])
     filled[(ends - lengths)[rows] + places] = as_float_array(values.entries)
-    return Ragged(ends - lengths, ends, to_arrow(filled)).to_arrow(valid_mask(vectors))
+    return to_arrow_lists(np.append(0, ends), to_arrow(filled), valid_mask(vectors))
 
 
 def _refuse(is_wrong: np.ndarray, fault: str) -> None:

@@ -1,7 +1,6 @@
 """A column of times, as integer ticks."""
 
 import re
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +41,9 @@ def as_times(rows: Dataset, view: ColumnReader, may_be_lists: bool = False) -> t
     view = as_lists(rows, view) if may_be_lists else view
     type_, cells = leaf_type(view.type), _first_cells(rows, view) if is_text(leaf_type(view.type)) else []
     if iso := iso_type(cells):
-        view, type_ = view.with_entries(partial(parse_times, type_=iso), iso), iso
+        view, type_ = view.with_cast(iso, parse_times, iso), iso
     elif is_text(type_) and not cells:  # all are null
-        view, type_ = view.with_entries(lambda nulls: pa.nulls(len(nulls)), pa.null()), pa.null()
+        view, type_ = view.with_cast(pa.null(), _as_nulls), pa.null()
     elif cells and not (view.is_untyped and samples.holds_numbers(cells)):
         raise DataError(f"{rows.name}, column {view.name!r} holds text such as {shown(cells[0])}.{_TIMES}")
     elif not pa.types.is_temporal(type_):
@@ -63,7 +62,7 @@ def as_times(rows: Dataset, view: ColumnReader, may_be_lists: bool = False) -> t
         ticks = Ticks(None, None, "null" if pa.types.is_null(type_) else "an integer")
     else:
         raise DataError(f"{rows.name}, column {view.name!r} holds {type_}.{_TIMES}")
-    return view.with_entries(_ticks, pa.int64()), ticks
+    return view.with_cast(pa.int64(), _ticks), ticks
 
 
 def iso_type(cells: list[str]) -> pa.DataType | None:
@@ -98,6 +97,10 @@ def _first_cells(rows: Dataset, view: ColumnReader) -> list[str]:
         if found := samples.written([cell or "" for cell in cells[:1000].to_pylist()]):
             return found
     return []
+
+
+def _as_nulls(cells: pa.Array) -> pa.Array:
+    return pa.nulls(len(cells))
 
 
 def _ticks(times: pa.Array) -> pa.Array:

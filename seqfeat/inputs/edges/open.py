@@ -52,7 +52,6 @@ class EdgeSource:
     read: Callable[[], Edges]
     locate: Callable[[int], tuple[str, int]]  # an edge's file, and its row there
     files: Sequence[File] = ()
-    warnings: Sequence[str] = ()
 
     @functools.cached_property
     def loaded(self) -> Edges:
@@ -77,6 +76,8 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
     for view, table in zip(views, tables, strict=True):
         table.check_ids(f"{rows.name}, column {view.name!r}", view.type)
 
+    text.warn_if_endpoints_are_unclear(rows, options)
+
     def read() -> Edges:
         src, dst = (IdColumn(rows, view, if_null=None) for view in views)
         read_whole(rows, [src, dst, *values])
@@ -96,7 +97,6 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
         read=read,
         locate=rows.locate,
         files=rows.files,
-        warnings=[*rows.warnings, *text.doubts_about_ends(rows, options)],
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from seqfeat.context import warn
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
@@ -40,11 +41,11 @@ def _is_header(tables: tuple[TableInfo, TableInfo], cells: Sequence[str]) -> boo
     return are_names or None
 
 
-def doubts_about_ends(rows: Dataset, options: EdgeOptions) -> list[str]:
+def warn_if_endpoints_are_unclear(rows: Dataset, options: EdgeOptions) -> None:
     """With no header, many columns may be a matrix, and a first one that counts the lines an index."""
     stored = [name for name in rows.names if name not in rows.partition_names]
     if not rows.lacks_header or options.src or options.dst or len(stored) < 3:
-        return []
+        return
     if len(stored) == 3:
         first = next(ColumnReader.whole(rows, stored[0]).peek(rows), pa.nulls(0))
         are_integers = first.type == rows.field(stored[2]).type == pa.int64()
@@ -53,11 +54,11 @@ def doubts_about_ends(rows: Dataset, options: EdgeOptions) -> list[str]:
             or len(first) < 3
             or first[:1000].to_pylist() != list(range(min(1000, len(first))))
         ):
-            return []
-    return [
+            return
+    warn(
         f"{rows.name} has no header, and the first two of its {len(stored)} columns were taken as ends. "
         "If others are, name them with --src and --dst. If not, --src src --dst dst silences this."
-    ]
+    )
 
 
 def attribute(rows: Dataset, name: str) -> ColumnReader | None:
@@ -67,12 +68,15 @@ def attribute(rows: Dataset, name: str) -> ColumnReader | None:
     dictionaries = ColumnReader.whole(rows, rows.names[2])
     if not all(cell.startswith("{") for cell in dictionaries.sample(rows)):
         return None
+    return ColumnReader(name, dictionaries.stored, pa.string()).with_cast(
+        pa.float64(), _attribute_values, name
+    )
+
+
+def _attribute_values(dictionaries: pa.Array, name: str) -> pa.Array:
     import pyarrow.compute as pc
 
     from seqfeat.formats.text.numerals import to_floats
 
     pattern = rf"[{{ ]'{re.escape(name)}': (?:np\.\w+\()?(?P<value>[^,)}}]+)"
-    view = ColumnReader(name, dictionaries.stored, pa.string())
-    return view.with_entries(
-        lambda cells: to_floats(pc.extract_regex(cells, pattern).flatten()[0]), pa.float64()
-    )
+    return to_floats(pc.extract_regex(dictionaries, pattern).flatten()[0])

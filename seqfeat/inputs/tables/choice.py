@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from seqfeat.context import warn
 from seqfeat.data.names import PANDAS_INDEX, NoColumnError, match_all
 from seqfeat.errors import DataError, UsageError, listed, suggestion
 from seqfeat.inputs.tables.source import Kind, TableSource
@@ -58,7 +59,7 @@ def _may_be_keys(file: TableSource, name: str, chosen: list[str]) -> bool:
     return file.columns[name].kind == Kind.NUMERALS and stands_out and file.has_distinct_integers(name)
 
 
-def doubts_about_dimensions(file: TableSource, options: TableOptions, vectors: list[str]) -> list[str]:
+def warn_if_ids_are_a_dimension(file: TableSource, options: TableOptions, vectors: list[str]) -> None:
     """Where the first of many columns that were not named looks like ids."""
     is_unnamed = len(vectors) > 1 and (not options.vector or "*" in options.vector)
     if (
@@ -67,13 +68,13 @@ def doubts_about_dimensions(file: TableSource, options: TableOptions, vectors: l
         or file.own_key
         or file.columns[vectors[0]].rows < 3
     ):
-        return []
+        return
     if not file.has_distinct_integers(vectors[0]) or not any(map(file.has_fractions, vectors[1:4])):
-        return []
-    return [
+        return
+    warn(
         f"{file.name}: {vectors[0]!r} holds distinct whole numbers, and was read as a dimension. "
         f"If they are ids or row numbers, pass --key {vectors[0]}."
-    ]
+    )
 
 
 def _all_dimensions(file: TableSource, names: list[str], has_key: bool) -> list[str]:
@@ -110,19 +111,19 @@ def keys_beside(file: TableSource, rows: int, taken: Collection[str]) -> list[st
     return _of_kind(file, Kind.KEYS | Kind.CELLS | Kind.PICKLED, taken, rows)
 
 
-def doubts_about_position(
+def warn_if_ids_are_ignored(
     file: TableSource, key: str | None, rows: int, taken: Collection[str], flag: str
-) -> list[str]:
+) -> None:
     """Ids easily turn into floats, as in a pandas merge. A float is as often a score, so it is no error."""
     others = (
         [] if key or file.own_key else _of_kind(file, Kind.FLOATS | Kind.DECIMALS | Kind.BYTES, taken, rows)
     )
     if not (doubtful := [name for name in others if not file.has_fractions(name)]):
-        return []
-    return [
+        return
+    warn(
         f"{file.name} was read by row number. If its ids are in {listed(doubtful)}, name that column with "
         f"{flag}. If not, {flag} {NO_KEY} silences this."
-    ]
+    )
 
 
 def _of_kind(

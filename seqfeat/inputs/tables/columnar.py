@@ -23,7 +23,7 @@ class ColumnarTable(TableSource):
     def __init__(self, rows: Dataset, width_if_empty: int | None, own_key: str | None = None) -> None:
         self._rows, self._width_if_empty = rows, width_if_empty
         self.rows: Dataset | None = rows
-        self.name, self.files, self.warnings = rows.name, rows.files, rows.warnings
+        self.name, self.files = rows.name, rows.files
         # A folder such as `version=3` around the whole table is not one of its columns.
         shared = set.intersection(*(set(part.partitions.items()) for part in rows.parts))
         around = {name for name, _ in shared}.intersection(rows.partition_names)
@@ -41,7 +41,7 @@ class ColumnarTable(TableSource):
 
     def key_type(self, name: str) -> pa.DataType:
         view = self._keys(name)
-        is_converted = view.steps and not is_text(view.type)
+        is_converted = view.casts and not is_text(view.type)
         if is_converted and any(keys.type == pa.uint64() for keys in view.peek(self._rows)):
             return pa.uint64()
         return view.type
@@ -66,7 +66,7 @@ class ColumnarTable(TableSource):
         self._rows.require_in_every_part([name])
         view = as_numbers(self._rows, self._views[name], is_vector=True)
         if view.is_untyped and pa.types.is_integer(view.type):  # a spreadsheet saves 1.0 as 1
-            view = view.with_entries(lambda whole: whole.cast(pa.float64(), safe=False), pa.float64())
+            view = view.with_arrow_cast(pa.float64(), safe=False)
         return NumberColumn(self._rows, view, _IF_NULL, self._width_if_empty)
 
     def _keys(self, name: str) -> ColumnReader:
@@ -79,7 +79,7 @@ class ColumnarTable(TableSource):
         if are_text:
             from seqfeat.formats.text.numerals import reject_rounded_ids
 
-            return view.with_entries(reject_rounded_ids, view.type)
+            return view.with_cast(view.type, reject_rounded_ids)
         return view
 
     def _finite(self, view: ColumnReader) -> Array:

@@ -7,10 +7,10 @@ from typing import Self
 
 import pyarrow as pa
 
-from seqfeat.data.arrays import Texts, is_text, to_arrow, type_name
+from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow, type_name
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
-from seqfeat.formats.memory import MemoryReader, bare_rows
+from seqfeat.formats.memory import MemoryReader
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.columns.reader import KeyKind
 from seqfeat.inputs.dataset import Dataset
@@ -35,7 +35,6 @@ class TableInfo:
     is_scalar: bool = False  # whether a row holds a plain number
     rows: Dataset | None = None
     files: Sequence[File] = ()
-    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, table: EmbeddingTable, is_scalar: bool = False) -> Self:

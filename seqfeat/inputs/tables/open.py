@@ -106,6 +106,9 @@ def open_table(
     if any(math.prod(blank.shape[1:]) == 0 for blank in blanks):
         raise DataError(f"{file.name}: the table's vectors hold no values.")
     blank = _joined([as_matrix(blank) for blank in blanks], options.normalize)
+    if flag == "--vector":
+        choice.warn_if_ids_are_a_dimension(file, options, vectors)
+    choice.warn_if_ids_are_ignored(file, options.id_key, length, taken, "--key")
 
     def read() -> EmbeddingTable:
         keys, matrices = file.read(key, vectors)
@@ -133,11 +136,6 @@ def open_table(
         is_scalar=[blank.ndim for blank in blanks] == [1],
         rows=file.rows,
         files=file.files,
-        warnings=[
-            *file.warnings,
-            *choice.doubts_about_dimensions(file, options, vectors),
-            *choice.doubts_about_position(file, options.id_key, length, taken, "--key"),
-        ],
     )
 
 
@@ -146,6 +144,7 @@ def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: 
     named = file.columns.get(key or "") or next(iter(file.columns.values()), None)
     length = named.rows if named else 0
     chosen = choice.choose_key(file, key, length, taken, flag)
+    choice.warn_if_ids_are_ignored(file, key, length, taken, flag)
     key_type = None if chosen is None else file.key_type(chosen)
 
     def read() -> EmbeddingTable:
@@ -165,7 +164,6 @@ def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: 
         has_untyped_keys=bool(chosen and file.rows and file.rows.is_untyped(chosen)),
         rows=file.rows,
         files=file.files,
-        warnings=[*file.warnings, *choice.doubts_about_position(file, key, length, taken, flag)],
     )
 
 

@@ -47,7 +47,6 @@ class TableSource(Protocol):
     own_key: str | None = None  # where the format leaves no doubt
     is_bare: bool = False  # whether its columns have no names, and so are all one matrix
     is_mapped: bool = False  # whether a column can be used as it lies in the file
-    warnings: Sequence[str] = ()
 
     def blank(self, name: str) -> Array:
         """A column of numbers with its type and shape, and no rows."""

@@ -27,7 +27,7 @@ class _OnGraph(Feature):
         """The result has a row for each of `rows_of`."""
         self.sources = sources
         self.counts = Counts(sources.options.op, [sources.vector_name])
-        self.files, self.warnings = sources.files, sources.warnings
+        self.files = sources.files
         self.keys, self.vectors = list(filter(None, [rows_of.key_name])), rows_of.vectors
         self.has_text_key = rows_of.has_text_keys
         if rows_of is not sources.nodes:
@@ -86,7 +86,7 @@ class GraphGrad(_OnGraph):
         self._options, self._grad = options, grad
         self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
         self._check_shape()
-        self.files, self.warnings = [*self.files, *grad.files], [*self.warnings, *grad.warnings]
+        self.files = [*self.files, *grad.files]
         if grad.rows is sources.nodes.rows:
             self.vectors = [*self.vectors, *grad.vectors]
         self._work_type, dtype = sources.number_types([grad])

@@ -59,10 +59,6 @@ class Sources:
         return [*self.edges.files, *self.receivers.files]
 
     @property
-    def warnings(self) -> list[str]:
-        return list(dict.fromkeys([*self.nodes.warnings, *self.receivers.warnings, *self.edges.warnings]))
-
-    @property
     def vector_name(self) -> str:
         return self.nodes.vector_name or "x"
 

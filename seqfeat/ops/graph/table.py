@@ -38,7 +38,6 @@ class PropagatedTable(SharedTable):
             dtype=self._graph.results[0].column.dtype,
             read=lambda: sources.receivers.loaded,
             files=[*nodes.files, *sources.files],
-            warnings=sources.warnings,
         )
         super().__init__(header)
 

@@ -71,7 +71,7 @@ def _typed(column: BoundColumn, are_text: bool) -> BoundColumn:
     if not column.reader or not pa.types.is_null(leaf_type(column.type)):
         return column
     type_ = pa.large_string() if are_text else pa.int64()
-    return column.through(column.reader.with_entries(lambda nulls: nulls.cast(type_), type_))
+    return column.through(column.reader.with_arrow_cast(type_))
 
 
 def single(column: BoundColumn, scope: Scope) -> BoundColumn:

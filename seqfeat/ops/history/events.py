@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
+from seqfeat.context import thread_count
 from seqfeat.data.arrays import Array, is_list, is_number, leaf_type
 from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.inputs.columns.reader import ColumnReader
@@ -43,7 +43,7 @@ class Events:
 class EventHistories(Source):
     def __init__(self, options: PoolOptions, rows: Scope, events: Events, table: TableInfo | None) -> None:
         self._events, scope = events, Scope(events.rows, called="the events")
-        self.files, self.warnings = events.rows.files, events.rows.warnings
+        self.files = events.rows.files
         own_names, flag = options.event_by or options.by, "--event-by" if options.event_by else "--by"
         pairs = [
             comparable(
@@ -104,7 +104,7 @@ class EventHistories(Source):
         log, backend = self._log.sorted, device.for_tables
         if (key := (*rules, backend.device)) not in self._prepared:
             self._prepared[key] = [
-                Entries(cells, log.order, log.times, own, backend, pa.cpu_count())
+                Entries(cells, log.order, log.times, own, backend, thread_count())
                 for cells, own in zip(self._cells, rules, strict=True)
             ]
             del self._cells

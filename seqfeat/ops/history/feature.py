@@ -12,6 +12,7 @@ from seqfeat.backends.cpu.ordering import first_above
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.interface import Backend, Decay, Pooler, Segments
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, Positions, as_numpy, leaf_type, valid_mask
 from seqfeat.data.ragged import Values, as_id_array
 from seqfeat.errors import in_column
@@ -54,7 +55,7 @@ class HistoryPool(Feature):
             if events
             else StoredHistories(options, scope, header)
         )
-        self.files, self.warnings = source.files, source.warnings
+        self.files = source.files
         self._times, self._time, self._clock = None, None, None
         if source.times and options.time is not None:
             self._times = times_of(scope.find_one(options.time, "--time"), scope)
@@ -76,7 +77,7 @@ class HistoryPool(Feature):
         source.load()
         if self._times and source.times:
             samples = (first_times(self._times), source.some_times())
-            self.warnings = [*self.warnings, *doubts(self._options, self._times, source.times, samples)]
+            warn(*doubts(self._options, self._times, source.times, samples))
 
     def needs(self) -> list[MemoryEstimate]:
         return self._source.needs()

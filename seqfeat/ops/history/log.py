@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.backends.cpu.ordering import in_steps, is_rising, stable_order, taken
+from seqfeat.context import thread_count
 from seqfeat.data.arrays import Array, Positions, allocate, valid_mask
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
@@ -34,7 +35,7 @@ class EventLog:
 
     @functools.cached_property
     def sorted(self) -> SortedEvents:
-        threads = pa.cpu_count()
+        threads = thread_count()
         keys, times = (IdColumn(self.rows, view, if_null=None) for view in (self._keys, self._times))
         read_whole(self.rows, [keys, times])
         codes, ticks, order = KeyCodes(keys.ids(), threads), times.ids(), None

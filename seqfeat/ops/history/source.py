@@ -29,7 +29,6 @@ class Source:
     reads: list[BoundColumn]  # of the input's
     times: Times | None = None
     files: Sequence[File] = ()
-    warnings: Sequence[str] = ()
 
     def load(self) -> None:
         """Reads what does not stream."""

@@ -1,4 +1,4 @@
-"""Appends pages to a column's rows and values, and takes rows off their front."""
+"""Decodes a range of pages into the values, offsets and validity of an Arrow array."""
 
 from typing import Any
 
@@ -6,14 +6,15 @@ import numba
 import numpy as np
 
 from seqfeat.jit.memory import inlined, load_32, memmove, pointer, untyped
+from seqfeat.parquet.decode import DECODER_STATE
 from seqfeat.parquet.kernels import runs, snappy
-from seqfeat.parquet.page_types import DATA_PAGE, DICTIONARY_PAGE, PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY
-from seqfeat.parquet.records import COLUMN, PAGE
+from seqfeat.parquet.pages import PAGE, SNAPPY
+from seqfeat.parquet.thrift import DATA_PAGE, DICTIONARY_PAGE, PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY
 
 
 @inlined
 def _levels(at: int, end: int, is_there: bool) -> Any:
-    """Their start and end. In version 1 they follow their length, which may point past `end`."""
+    """Return where the levels of a version 1 page start and end. Their stated length may point past `end`."""
     if not is_there:
         return at, at
     return at + 4, at + 4 + (load_32(at) if at + 4 <= end else 0)
@@ -21,8 +22,8 @@ def _levels(at: int, end: int, is_there: bool) -> Any:
 
 @inlined
 def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
-    """Gives the address of the values, and their number or -1."""
-    repetitions, repetitions_end = page.body, page.body + page.repetition_bytes
+    """Decode a page's levels into rows. Return the address of its values, and their number or -1."""
+    repetitions, repetitions_end = page.address, page.address + page.repetition_bytes
     definitions, definitions_end = repetitions_end, repetitions_end + page.definition_bytes
     if page.kind == DATA_PAGE:
         repetitions, repetitions_end = _levels(data, end, column.is_list != 0)
@@ -39,7 +40,7 @@ def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
             return data, -1
         # A row may go on from the page before, if it began with a value.
         goes_on = page.levels > 0 and (rows == 0 or starts[0] > 0)
-        if goes_on and (column.row_count == 0 or starts[-1] == column.value_count):
+        if goes_on and (starts[-1] == column.value_count if column.row_count else not column.starts_in_row):
             return data, -1
     count = runs.place_rows(definitions, definitions_end, page.levels, column, starts, rows)
     column.row_count += rows
@@ -47,94 +48,107 @@ def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
 
 
 @inlined
-def _move_into(column: Any, values: int, starts: int, is_null: int, value_bytes: int) -> None:
-    """What has not been taken goes to the front of those buffers."""
-    column.value_count -= column.first_value
-    column.row_count -= column.first_row
-    memmove(values, column.values + column.first_value * value_bytes, column.value_count * value_bytes)
-    memmove(is_null, column.is_null + column.first_row, column.row_count)
-    old, new = pointer(column.starts, np.int64), pointer(starts, np.int64)
-    for row in range(column.row_count):
-        new[row] = old[column.first_row + row] - column.first_value
-    column.values, column.starts, column.is_null = values, starts, is_null
-    column.first_value = column.first_row = 0
+def _start_of(column: Any, row: int) -> Any:
+    """Return the position of a row's first value, or a huge number if the row has not been reached."""
+    if not column.is_list:
+        return row
+    return pointer(column.starts, np.int64)[row] if row < column.row_count else 1 << 60
 
 
 @inlined
-def _take_lists(column: Any, rows: int, offsets: int, validity: int) -> None:
-    starts, bits = pointer(column.starts + 8 * column.first_row, np.int64), pointer(validity, np.uint8)
-    is_null, first = pointer(column.is_null + column.first_row, np.uint8), column.first_value
+def _write_lists(column: Any) -> None:
+    """Write the offsets and the validity bitmap of the wanted rows."""
+    starts, bits = pointer(column.starts + 8 * column.first_row, np.int64), pointer(column.validity, np.uint8)
+    is_null, rows = pointer(column.is_null + column.first_row, np.uint8), column.rows
     pointer(column.starts, np.int64)[column.row_count] = column.value_count
-    nulls = 0
+    first, nulls = starts[0], 0
     for row in range(rows):
         bits[row >> 3] = (bits[row >> 3] if row & 7 else 0) | (1 - is_null[row]) << (row & 7)
         nulls += is_null[row]
     for row in range(rows + 1):
         if column.offset_bytes == 4:
-            pointer(offsets, np.int32)[row] = starts[row] - first
+            pointer(column.offsets, np.int32)[row] = starts[row] - first
         elif column.offset_bytes == 8:
-            pointer(offsets, np.int64)[row] = starts[row] - first
+            pointer(column.offsets, np.int64)[row] = starts[row] - first
         elif nulls or starts[row] - first != row * column.list_size:
-            column.has_failed = 1
-    column.taken_values, column.taken_nulls = starts[rows] - first, nulls
-    column.has_failed |= column.taken_values >= 2**31
-    column.first_row += rows
+            return
+    if starts[rows] - first < 2**31:
+        column.taken_values, column.taken_nulls = starts[rows] - first, nulls
 
 
-def build(value_bytes: int) -> Any:
+def build_decoder(value_bytes: int) -> Any:
+    """Build the kernel that decodes the wanted rows of some pages, for values of that size."""
     word = np.int64 if value_bytes == 8 else np.int32
 
     @inlined
     def add_page(column: Any, page: Any) -> bool:
-        data = column.scratch if page.is_packed else page.data
-        if page.is_packed:
-            if not snappy.unpack(page.data, page.data + page.stored_bytes, data, page.data_bytes):
+        data, size = page.address + page.level_bytes, page.data_bytes
+        if page.codec == SNAPPY:
+            if not snappy.decompress(data, data + page.stored_bytes, column.scratch, size, size):
                 return False
-        elif page.stored_bytes != page.data_bytes:
-            return False
-        end = data + page.data_bytes
+            data = column.scratch
+        end = data + size
         if page.kind == DICTIONARY_PAGE:
             is_plain = page.encoding == PLAIN or page.encoding == PLAIN_DICTIONARY
-            if not is_plain or page.levels * value_bytes != page.data_bytes:
+            if not is_plain or page.levels * value_bytes != size:
                 return False
-            memmove(column.dictionary, data, page.data_bytes)
+            memmove(column.dictionary, data, size)
+            column.dictionary_count = page.levels
             return True
         data, count = _add_rows(column, page, data, end)
-        values = column.values + column.value_count * value_bytes
-        column.value_count += count
-        if page.encoding == PLAIN and 0 <= count * value_bytes <= end - data:
-            memmove(values, data, count * value_bytes)
-            return True
-        if count < 0 or (page.encoding != RLE_DICTIONARY and page.encoding != PLAIN_DICTIONARY):
+        # Of the page's own values, those from `first` to `stop` belong to the wanted rows.
+        before = column.value_count - _start_of(column, column.first_row)
+        first = min(max(0, -before), count)
+        stop = max(first, min(_start_of(column, column.first_row + column.rows) - column.value_count, count))
+        if count < 0 or (first < stop and before + stop > column.value_room):
             return False
-        dictionary, size = pointer(column.dictionary, word), column.dictionary_count
-        return bool(runs.look_up(data, end, count, dictionary, size, pointer(values, word)))
+        values = column.values + max(0, before) * value_bytes
+        column.value_count += count
+        if page.encoding == PLAIN and count * value_bytes <= end - data:
+            memmove(values, data + first * value_bytes, (stop - first) * value_bytes)
+            return True
+        if page.encoding != RLE_DICTIONARY and page.encoding != PLAIN_DICTIONARY:
+            return False
+        dictionary, entries = pointer(column.dictionary, word), column.dictionary_count
+        return bool(runs.look_up(data, end, first, stop, dictionary, entries, pointer(values, word)))
 
-    def decode(
-        column_address: int,
-        pages_address: int,
-        count: int,
-        values: int,
-        starts: int,
-        is_null: int,
-        rows: int,
-        offsets: int,
-        validity: int,
-    ) -> None:
-        """Adds any pages, in those new buffers. Then it takes `rows`, if there are that many."""
-        column = numba.carray(untyped(column_address), 1, COLUMN)[0]
+    def decode(state_address: int, pages_address: int, count: int) -> None:
+        column = numba.carray(untyped(state_address), 1, DECODER_STATE)[0]
         pages = numba.carray(untyped(pages_address), 1, PAGE)
-        if count:
-            _move_into(column, values, starts, is_null, value_bytes)
         for index in range(count):
             if not add_page(column, pages[index]):
-                column.has_failed = 1
                 return
-        column.taken_values = -1
-        if not column.is_list:
-            column.taken_values = rows if column.value_count - column.first_value >= rows else -1
-        elif column.row_count - column.first_row - (column.levels_left > 0) >= rows:
-            _take_lists(column, rows, offsets, validity)
-        column.first_value += max(0, column.taken_values)
+        if column.is_list and column.row_count == column.row_room:
+            _write_lists(column)
+        elif not column.is_list and column.value_count == column.row_room:
+            column.taken_values = column.rows
 
     return decode
+
+
+def build_scanner() -> Any:
+    """Build the kernel that looks into one page before it is decoded."""
+
+    def scan(page_address: int, target: int, starts: int, room: int, found: int) -> None:
+        """Decompress a page to `target` or, given `starts`, only find its rows. `found` is -1 on a fault."""
+        page, result = numba.carray(untyped(page_address), 1, PAGE)[0], pointer(found, np.int64)
+        stored, size = page.address + page.level_bytes, page.data_bytes
+        data, at, end = (
+            target if page.codec == SNAPPY else stored,
+            page.address,
+            page.address + page.repetition_bytes,
+        )
+        wanted, result[0] = 4 if starts else size, -1
+        # A version 1 page begins with the length of its levels, and a second round decompresses that many.
+        for _ in range(2 * (page.kind == DATA_PAGE) if starts else 1):
+            if page.codec == SNAPPY and not snappy.decompress(
+                stored, stored + page.stored_bytes, data, size, wanted
+            ):
+                return
+            at, end = _levels(data, data + size, True)
+            wanted = end - data
+            if starts and wanted > size:
+                return
+        result[0] = runs.find_rows(at, end, page.levels, pointer(starts, np.int64), room) if starts else 0
+
+    return scan

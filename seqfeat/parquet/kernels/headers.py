@@ -1,4 +1,4 @@
-"""Finds the pages in a stretch of a column chunk. Their headers are in Thrift's compact protocol."""
+"""Finds the pages in part of a column chunk. Their headers are in Thrift's compact protocol."""
 
 from typing import Any
 
@@ -7,21 +7,31 @@ import numpy as np
 
 from seqfeat.jit.memory import inlined, load_8, pointer, untyped
 from seqfeat.parquet.kernels.varint import varint
-from seqfeat.parquet.page_types import DATA_PAGE, DATA_PAGE_V2, DICTIONARY_PAGE, RLE
-from seqfeat.parquet.records import NO_CHECKSUM, PAGE
-from seqfeat.parquet.thrift import BINARY, FALSE, I32, I64, STRUCT, TRUE
+from seqfeat.parquet.pages import NO_CHECKSUM, PAGE, UNCOMPRESSED
+from seqfeat.parquet.thrift import (
+    BINARY,
+    DATA_PAGE,
+    DATA_PAGE_V2,
+    DICTIONARY_PAGE,
+    FALSE,
+    I32,
+    I64,
+    RLE,
+    STRUCT,
+    TRUE,
+)
 
 # A header's fields are kept by their ids, and those of its kind's own struct after them.
 _KIND, _SIZE, _STORED, _CHECKSUM, _OF_DATA, _OF_DICTIONARY, _OF_DATA_V2 = 1, 2, 3, 4, 5, 7, 8
 _OWN = 8
 _COUNT, _ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = range(_OWN + 1, _OWN + 5)
-_NULLS, _ROWS, _ENCODING_V2, _DEFINITION_BYTES, _REPETITION_BYTES, _IS_PACKED = range(_OWN + 2, _OWN + 8)
+_NULLS, _ROWS, _ENCODING_V2, _DEFINITION_BYTES, _REPETITION_BYTES, _IS_COMPRESSED = range(_OWN + 2, _OWN + 8)
 _ABSENT = NO_CHECKSUM
 
 
 @inlined
 def _read_fields(at: int, end: int, fields: Any) -> Any:
-    """Gives the address after the header, or 0."""
+    """Read one header into `fields`. Return the address after it, or 0 if it is cut short or unknown."""
     for index in range(2 * _OWN):
         fields[index] = _ABSENT
     depth = outer = inner = 0
@@ -60,16 +70,18 @@ def _read_fields(at: int, end: int, fields: Any) -> Any:
 
 
 @inlined
-def _describe(page: Any, fields: Any, body: int) -> bool:
+def _describe(page: Any, fields: Any, body: int, codec: int) -> bool:
+    """Fill in `page` from its header's fields, and return whether it is a kind of page that we know."""
     kind, own = fields[_KIND], fields[0]
-    page.kind, page.levels, page.checksum = kind, fields[_COUNT], fields[_CHECKSUM]
-    page.body, page.end = body, body + fields[_STORED]
-    page.encoding, page.is_packed = fields[_ENCODING], 1
-    page.repetition_bytes = page.definition_bytes = 0
+    page.kind, page.levels, page.checksum, page.address = kind, fields[_COUNT], fields[_CHECKSUM], body
+    page.encoding, page.codec = fields[_ENCODING], codec
+    page.level_bytes = page.repetition_bytes = page.definition_bytes = 0
     if kind == DATA_PAGE_V2:
-        page.encoding, page.is_packed = fields[_ENCODING_V2], fields[_IS_PACKED] != 0
+        page.encoding, page.codec = fields[_ENCODING_V2], codec if fields[_IS_COMPRESSED] else UNCOMPRESSED
         page.repetition_bytes, page.definition_bytes = fields[_REPETITION_BYTES], fields[_DEFINITION_BYTES]
-        is_known = own == _OF_DATA_V2 and min(fields[_NULLS], fields[_ROWS]) >= 0
+        page.level_bytes = page.repetition_bytes + page.definition_bytes
+        least = min(fields[_NULLS], fields[_ROWS], page.repetition_bytes, page.definition_bytes)
+        is_known = own == _OF_DATA_V2 and least >= 0
     elif kind == DATA_PAGE:
         # Spark names another encoding for levels that a column does not have. Negative lengths say so.
         page.repetition_bytes = -np.int64(fields[_REPETITION_ENCODING] != RLE)
@@ -77,27 +89,21 @@ def _describe(page: Any, fields: Any, body: int) -> bool:
         is_known = own == _OF_DATA and min(fields[_REPETITION_ENCODING], fields[_DEFINITION_ENCODING]) >= 0
     else:
         is_known = own == _OF_DICTIONARY and kind == DICTIONARY_PAGE
-    if kind == DATA_PAGE_V2 and min(page.repetition_bytes, page.definition_bytes) < 0:
-        return False
-    levels = page.repetition_bytes + page.definition_bytes if kind == DATA_PAGE_V2 else 0
-    page.data, page.stored_bytes, page.data_bytes = (
-        body + levels,
-        fields[_STORED] - levels,
-        fields[_SIZE] - levels,
-    )
+    page.stored_bytes, page.data_bytes = fields[_STORED] - page.level_bytes, fields[_SIZE] - page.level_bytes
+    is_known &= page.codec != UNCOMPRESSED or page.stored_bytes == page.data_bytes
     return bool(is_known and min(page.levels, page.stored_bytes, page.data_bytes) >= 0)
 
 
-def build() -> Any:
-    def find_pages(at: int, end: int, pages_address: int, room: int, scratch: int) -> None:
-        """Stops at a page that is cut short, or odd. Their number ends up first in `scratch`."""
+def build_page_finder() -> Any:
+    def find_pages(at: int, end: int, codec: int, pages_address: int, room: int, scratch: int) -> None:
+        """List pages up to the first that is cut short or unknown, and put their number in `scratch[0]`."""
         pages, fields = numba.carray(untyped(pages_address), 1, PAGE), pointer(scratch, np.int64)
         found = 0
         while found < room:
             body = _read_fields(at, end, fields)
-            if body == 0 or not _describe(pages[found], fields, body) or pages[found].end > end:
+            at = body + fields[_STORED]
+            if body == 0 or not _describe(pages[found], fields, body, codec) or at > end:
                 break
-            at = pages[found].end
             found += 1
         fields[0] = found
 

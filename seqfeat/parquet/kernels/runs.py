@@ -1,4 +1,4 @@
-"""Parquet's runs, repeated or bit-packed, which hold a page's levels and its indices into the dictionary."""
+"""Decodes Parquet's runs, repeated or bit-packed, which hold a page's levels and its indices into the dictionary."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from seqfeat.parquet.kernels.varint import varint
 
 @inlined
 def _run(at: int, end: int, bits: int, wanted: int) -> Any:
-    """Its length, up to `wanted`, or 0 if it is damaged; whether it is packed; its data; and the next run."""
+    """Return a run's length (at most `wanted`, 0 if damaged), whether it is packed, its data, and its end."""
     header, data = varint(at, end)
     is_packed, count = header & 1 == 1, header >> 1
     after = data + (count * bits if is_packed else bits + 7 >> 3)
@@ -21,7 +21,7 @@ def _run(at: int, end: int, bits: int, wanted: int) -> Any:
 
 @inlined
 def find_rows(at: int, end: int, count: int, starts: Any, room: int) -> Any:
-    """Notes where each repetition level of 0 is. Gives their number, or -1."""
+    """Write where each row starts among `count` repetition levels. Return the number of rows, or -1."""
     done = rows = 0
     while done < count:
         length, is_packed, data, at = _run(at, end, 1, count - done)
@@ -44,7 +44,7 @@ def find_rows(at: int, end: int, count: int, starts: Any, room: int) -> Any:
 
 @inlined
 def place_rows(at: int, end: int, count: int, column: Any, starts: Any, rows: int) -> Any:
-    """Turns the rows' places among the levels into places among the values. Gives the page's values, or -1.
+    """Turn the rows' starts among the levels into starts among the values. Return the value count, or -1.
 
     A definition level with no value must be a whole row, empty or null.
     """
@@ -76,8 +76,8 @@ def place_rows(at: int, end: int, count: int, column: Any, starts: Any, rows: in
 
 
 @inlined
-def look_up(at: int, end: int, count: int, dictionary: Any, size: int, values: Any) -> bool:
-    """Whether all the indices are in the dictionary."""
+def look_up(at: int, end: int, first: int, count: int, dictionary: Any, size: int, values: Any) -> bool:
+    """Write the values of the indices from `first` to `count`, and return whether all are in range."""
     bits, done = load_8(at), 0
     if at == end or bits > 32 or size <= 0:
         return False
@@ -87,10 +87,10 @@ def look_up(at: int, end: int, count: int, dictionary: Any, size: int, values: A
         if length == 0 or (not is_packed and load_64(data) & (1 << (bits + 7 & ~7)) - 1 > mask):
             return False
         step = bits * is_packed
-        for place in range(length):
+        for place in range(max(0, first - done), length):
             index = load_64(data + (place * step >> 3)) >> (place * step & 7) & mask
             if index >= size:
                 return False
-            values[done + place] = dictionary[index]
+            values[done + place - first] = dictionary[index]
         done += length
     return True

@@ -1,4 +1,4 @@
-"""Snappy, for data whose pieces are only a few bytes long.
+"""Decompresses Snappy, tuned for data whose elements are only a few bytes long.
 
 A page of ids is a short literal and a short copy for each id. The library spends most of its time there on
 branches that it mispredicts, so the fast loop takes a literal, if there is one, and a copy, with no branch.
@@ -15,8 +15,8 @@ _MARGIN = 48  # the most that one round of the fast loop touches
 
 
 @inlined
-def _short_pieces(at: int, end: int, first: int, out: int, out_end: int) -> Any:
-    """Stops before anything else. Each piece is written as 16 bytes, of which the next overwrites some."""
+def _short_elements(at: int, end: int, first: int, out: int, out_end: int) -> Any:
+    """Decode elements while they are short. Each is written as 16 bytes, of which the next overwrites some."""
     while at + _MARGIN <= end and out + _MARGIN <= out_end:
         tag = load_8(at)
         is_literal = tag & 3 == _LITERAL
@@ -38,8 +38,8 @@ def _short_pieces(at: int, end: int, first: int, out: int, out_end: int) -> Any:
 
 
 @inlined
-def _any_piece(at: int, end: int, first: int, out: int, out_end: int) -> Any:
-    """`at` comes back past the end if the piece is damaged."""
+def _any_element(at: int, end: int, first: int, out: int, out_end: int) -> Any:
+    """Decode one element. If it is damaged, the input position that is returned lies past the end."""
     word = load_64(at)
     kind, length, rest = word & 3, (word >> 2 & 63) + 1, word >> 8
     if kind == _LITERAL:
@@ -65,13 +65,13 @@ def _any_piece(at: int, end: int, first: int, out: int, out_end: int) -> Any:
 
 
 @inlined
-def unpack(at: int, end: int, first: int, size: int) -> bool:
-    """Whether those bytes are Snappy for exactly `size`, which are then at `first`."""
+def decompress(at: int, end: int, first: int, size: int, wanted: int) -> bool:
+    """Decompress the first `wanted` of `size` bytes to `first`, and return whether the input was valid."""
     declared, at = varint(at, end)
     out, out_end = first, first + size
     if declared != size:
         return False
-    while at < end:
-        at, out = _short_pieces(at, end, first, out, out_end)
-        at, out = _any_piece(at, end, first, out, out_end)
-    return at == end and out == out_end
+    while at < end and (wanted >= size or out < first + wanted):
+        at, out = _short_elements(at, end, first, out, min(out_end, first + wanted + _MARGIN))
+        at, out = _any_element(at, end, first, out, out_end)
+    return at == end and out == out_end if wanted >= size else at <= end and out >= first + wanted

@@ -1,4 +1,4 @@
-"""Integers of seven bits to a byte, which Thrift, Snappy and Parquet's runs all use."""
+"""Reads integers of seven bits to a byte, which Thrift, Snappy and Parquet's runs all use."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from seqfeat.jit.memory import inlined, load_8
 
 @inlined
 def varint(at: int, end: int) -> Any:
-    """Its value and the address after it. The value is -1 if it has more than 35 bits, or is cut short."""
+    """Return the integer at `at` and the address after it. It is -1 if it is over 35 bits, or cut short."""
     value = 0
     for index in range(min(5, end - at)):
         byte = load_8(at + index)

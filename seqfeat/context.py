@@ -1,0 +1,79 @@
+"""What all parts of one run share: its number of threads, and the warnings that it has collected."""
+
+import contextvars
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from seqfeat.errors import SeqfeatWarning
+from seqfeat.machine import available_threads
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_current: contextvars.ContextVar["RunContext | None"] = contextvars.ContextVar("seqfeat", default=None)
+
+
+class RunContext:
+    """The threads and warnings of one run. Runs on different threads of a process do not see each other's."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or available_threads()
+        self._warnings: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each message once, in the order in which they arose."""
+        return list(self._warnings)
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        """Make this the context of the calling thread, and of the thread pools that it starts."""
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+
+def warn(*messages: str) -> None:
+    """Add warnings to the current run's. Outside a run, they are issued to the Python caller at once."""
+    if context := _current.get():
+        context._warnings.update(dict.fromkeys(messages))
+    else:
+        issue_warnings(messages)
+
+
+def issue_warnings(messages: Iterable[str]) -> None:
+    """Issue each message as a `SeqfeatWarning`, attributed to the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("seqfeat."):
+        frame, level = frame.f_back, level + 1
+    for message in messages:
+        warnings.warn(message, SeqfeatWarning, stacklevel=level)
+
+
+def thread_count() -> int:
+    """Return how many threads the current run may use."""
+    context = _current.get()
+    return context.threads if context else available_threads()
+
+
+def thread_pool(threads: int | None = None) -> "ThreadPoolExecutor":
+    """Return a new pool whose threads belong to the current run. A kept pool would hang after a fork."""
+    from concurrent.futures import ThreadPoolExecutor  # here, as it would slow `--help`
+
+    return ThreadPoolExecutor(threads or thread_count(), initializer=_current.set, initargs=(_current.get(),))
+
+
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Return `work` of each item, in order, computed on up to `threads` threads."""
+    if threads == 1 or len(items) <= 1:
+        return list(map(work, items))
+    with thread_pool(threads) as pool:
+        return list(pool.map(work, items))
