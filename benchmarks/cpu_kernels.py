@@ -10,7 +10,7 @@ import torch
 from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
 from benchmarks.timing import machine
 from seqfeat.backends import devices
-from seqfeat.backends.interface import Reduction, Segments
+from seqfeat.backends.reduction import Reduction, Segments
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.machine import available_threads
 

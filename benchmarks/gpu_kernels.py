@@ -13,8 +13,7 @@ from benchmarks import workloads
 from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
 from seqfeat.backends.cuda.device import cuda_device
 from seqfeat.backends.cuda.reduce import CudaPooler
-from seqfeat.backends.interface import Reduction, Segments
-from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.reduction import Reduction, Segments
 from seqfeat.data.table import EmbeddingTable
 
 REPEATS = 15
@@ -33,19 +32,14 @@ def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.nu
     return float(statistics.median(times))
 
 
-def time_seqfeat(
-    pooler: CudaPooler, table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False
-) -> tuple[float, Any]:
-    call = PoolLaunch(Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm), slots, table)
-    outputs: list[Any] = [
-        np.empty(call.result_shape, table.values.dtype),
-        np.empty(call.tally_shape, np.int64),
-    ]
-    with cuda_device(0, None).channels.borrow() as channel:
-        launch, awaited = pooler.send(channel, call, outputs)
-        time = milliseconds(launch, channel.stream)
-        channel.receive(awaited)
-    return time, outputs[0][0]
+def time_seqfeat(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) -> tuple[float, Any]:
+    gpu, reduction = (
+        cuda_device(0, None),
+        Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm),
+    )
+    with gpu.active() as stream:
+        pooled, run_kernels = CudaPooler(gpu, table).prepare(reduction, slots)
+        return milliseconds(run_kernels, stream.cuda), gpu.to_host(pooled.results["sum"])
 
 
 def race(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) -> tuple[float, float]:
@@ -62,7 +56,7 @@ def race(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) ->
     def loop() -> list[Any]:
         return [pool(*bag) for bag in bags]
 
-    ours, found = time_seqfeat(CudaPooler(cuda_device(0, None), table), table, slots, cvm)
+    ours, found = time_seqfeat(table, slots, cvm)
     check_close(table.name, found, torch.stack(loop()).cpu())
     return ours, milliseconds(loop)
 

@@ -12,11 +12,8 @@ import torch
 from benchmarks.gpu_kernels import REPEATS, milliseconds, time_seqfeat
 from benchmarks.workloads import EDGES, NODE_WIDTH, NODES, graph_edges
 from seqfeat.backends import devices
-from seqfeat.backends.cuda.device import cuda_device
-from seqfeat.backends.cuda.reduce import CudaPooler
-from seqfeat.backends.interface import Segments
+from seqfeat.backends.reduction import Segments
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.ops.grouping import Groups
 
 GATHER_STEPS = 5  # all messages at once would take 26 GB
 
@@ -58,7 +55,7 @@ def main() -> None:
     table = EmbeddingTable(
         "nodes", cupy.asarray(rng.integers(-8, 9, (NODES, NODE_WIDTH), np.int8), np.float32)
     )
-    pooler, x = CudaPooler(cuda_device(0, None), table), torch.as_tensor(table.values)
+    x = torch.as_tensor(table.values)
     click.echo(f"\n{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
     click.echo(
         "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"
@@ -66,9 +63,10 @@ def main() -> None:
     for has_hubs, is_weighted in itertools.product((False, True), repeat=2):
         senders, receivers = map(cupy.asarray, graph_edges(rng, has_hubs))
         weights = cupy.asarray(rng.integers(1, 1 + 2**is_weighted, EDGES, np.int8), np.float32)
-        order, offsets = Groups.of(backend, receivers, NODES)
+        order, offsets, _ = backend.group_by(receivers, NODES)
+        offsets = backend.to_host(offsets)
         slot = Segments(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
-        ours, (got,) = time_seqfeat(pooler, table, [slot])
+        ours, (got,) = time_seqfeat(table, [slot])
         ends = map(torch.as_tensor, (senders, receivers))
         peers = [
             time_cusparse(x, slot, torch.as_tensor(weights[order])),

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
-from seqfeat.backends.interface import Segments
+from seqfeat.backends.reduction import Segments
 from seqfeat.data.table import EmbeddingTable
 
 ROWS = 1 << 20

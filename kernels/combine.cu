@@ -1,8 +1,8 @@
 // Two matrices, value by value: threadIdx.y picks a row of the result, and threadIdx.x strides along it.
 //
 // The launcher defines Left, Right, Work and Result: the types that are read, computed in and written.
-#include "numbers.cuh"
-#include "operators.cuh"
+#include "common/numbers.cuh"
+#include "common/operators.cuh"
 
 // Null `rows` stand for 0, 1, 2, ... A negative right row leaves the left one as it is.
 extern "C" __global__ void combine(

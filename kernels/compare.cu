@@ -4,8 +4,8 @@
 //
 // The lanes' totals meet in a fixed tree, so the order of additions depends on nothing but the segment.
 // The launcher defines Value, Weight, PACK (values per load), COSINES, WEIGHTED and DECAYED.
-#include "decay.cuh"
-#include "numbers.cuh"
+#include "common/decay.cuh"
+#include "common/numbers.cuh"
 
 // seqfeat/backends/comparison.py fills this in, field for field.
 struct Comparison {

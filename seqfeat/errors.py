@@ -31,11 +31,11 @@ class SeqfeatWarning(UserWarning):
 class RowError(DataError):
     """A bad row in an array. The callers that know its column and file add them on the way up."""
 
-    def __init__(self, row: int, cause: str) -> None:
+    def __init__(self, row: int, cause: str, column: str | None = None) -> None:
         super().__init__(cause)
         self.row = int(row)
         self.cause = cause
-        self.column: str | None = None
+        self.column = column
 
     def located(self, file: str, row: int) -> DataError:
         column = "" if self.column is None else f", column {self.column!r}"

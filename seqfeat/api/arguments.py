@@ -24,13 +24,15 @@ from seqfeat.data.arrays import (
     wide_integers,
     widen_bfloat16,
 )
-from seqfeat.data.ragged import Lists
+from seqfeat.data.batch import Batch
+from seqfeat.data.ragged import Ragged, Values
 from seqfeat.errors import DataError, RowError, UsageError
+from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges.open import Endpoints
 from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.scope import Scope
 
 _OWNER = "the call"
 
@@ -134,7 +136,7 @@ class _Arguments(Scope):
 
 
 class Columns:
-    """Arguments with a row each, as one frame. NumPy's and CuPy's pass for earlier results."""
+    """Arguments with a row each, as one batch. NumPy's and CuPy's pass for earlier results."""
 
     def __init__(self, offsets: Any = None, **arguments: Any) -> None:
         self.arrays = {name: converted(name, data) for name, data in arguments.items() if data is not None}
@@ -152,10 +154,10 @@ class Columns:
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
         self.scope = _Arguments(Dataset.of(_OWNER, batch))
         self.scope.computed = {name: BoundColumn((name,), type_) for name, (type_, _) in held.items()}
-        self.frame = Batch(batch, computed={name: values for name, (_, values) in held.items()})
+        self.batch = Batch(batch, columns={name: values for name, (_, values) in held.items()})
 
 
-def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Array | Lists]:
+def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Values]:
     if array.dtype == BFLOAT16:
         raise UsageError(f"{name} is bfloat16, which only a table may be. Convert it to float32.")
     if array.ndim > (3 if offsets is None else 2):
@@ -168,7 +170,7 @@ def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Arra
     else:
         return _arrow_type(array.dtype, array.shape[1:]), array
     entries = array if array.ndim == 2 else array[:, None]
-    return pa.list_(_arrow_type(array.dtype, array.shape[1:])), Lists(bounds, entries)
+    return pa.list_(_arrow_type(array.dtype, array.shape[1:])), Ragged(bounds, entries)
 
 
 def _checked_offsets(offsets: Any, name: str, entries: int) -> Array:
@@ -188,7 +190,7 @@ def as_tensors(name: str, data: Any) -> Array:
     if not isinstance(array, pa.Array):
         return contiguous(array)
     if not is_number(leaf_type(array.type)):
-        remedy = " For a data frame, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
+        remedy = " For a data batch, pass its .to_numpy()." if pa.types.is_struct(array.type) else ""
         raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
     rows = Dataset.of(_OWNER, pa.record_batch({name: array}))
     column = NumberColumn(rows, ColumnReader.whole(rows, name), "it is null.", width_if_empty=1)

@@ -1,71 +1,71 @@
-"""Runs one feature on arrays, and gives its results in the caller's kind of array."""
+"""This module runs one feature on arrays, and returns its results as the caller's kind of array."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from seqfeat.api.arguments import is_cupy, map_errors_to_arguments
 from seqfeat.backends import devices
-from seqfeat.backends.interface import Backend
+from seqfeat.backends.base import Backend
 from seqfeat.data.arrays import bare_rows
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Lists, Values, numbers_of
+from seqfeat.data.ragged import Ragged, Values, numbers_of
+from seqfeat.data.span import Encoded
 from seqfeat.errors import UsageError
 from seqfeat.machine import available_threads
-from seqfeat.ops.columns import Batch
-from seqfeat.ops.feature import Device, Feature
+from seqfeat.ops.feature import Feature
 from seqfeat.options.run import RunOptions
 from seqfeat.plan.features import PlannedFeature
-from seqfeat.run.engine import Engine
+from seqfeat.run.chain import FeatureChain
 from seqfeat.run.report import describe_features
 
 
-def call(feature: Feature, frame: Batch, arrays: Sequence[Any], device: str) -> list[Any]:
-    """`arrays` are all that the feature reads. The first sets the results' kind."""
-    cards = {array.device.id: array.device for array in arrays if is_cupy(array)}
-    on = _device(RunOptions(device=device).device, list(cards))
-    for card in cards.values():
-        card.synchronize()  # the caller may have filled the arrays on any stream
-    with on.for_chunks.active(), map_errors_to_arguments():
+def call(feature: Feature, batch: Batch, arrays: Sequence[Any], device: str) -> list[Any]:
+    """Compute a feature for one batch. `arrays` are all that it reads; the first sets the results' kind."""
+    gpus = {array.device.id: array.device for array in arrays if is_cupy(array)}
+    backend = _backend(RunOptions(device=device).device, list(gpus))
+    for gpu in gpus.values():
+        gpu.synchronize()  # the caller may have filled the arrays on any stream
+    with backend.active(), map_errors_to_arguments():
         feature.load()
-        engine = Engine([PlannedFeature(feature, None, is_written=True)], on, resident=is_cupy(arrays[0]))
-        if engine.gatherer and feature.own_rows:
-            engine.gatherer.absorb(engine.prepare(frame)[0])
-            frame = Batch(bare_rows(feature.own_rows.count()))
+        features = FeatureChain([PlannedFeature(feature, None, is_written=True)], backend)
+        stored = [each for each in feature.inputs if each.column.reader]
+        given = zip(batch.columns, map(backend.to_device, batch.columns.values()), strict=True)
+        batch = backend.decode([Encoded.of(batch.arrow)], stored, 0, 1).with_columns(given)
+        if features.aggregator and feature.own_rows:
+            features.aggregator.merge(features.aggregator.prepare(batch)[0])
+            batch = replace(batch, arrow=bare_rows(feature.own_rows.count()))
+        features.finish(batch := features.compute(batch))
+
         columns = [result.column for result in feature.results]
+        results = [*(batch.columns[column.name] for column in columns), *features.side_values]
         columns += [feature.side_output[1]] if feature.side_output else []
-        results = [*engine.written(frame), *map(engine.fetch, engine.side_values)]
-        if is_cupy(arrays[0]):
-            results = [_on_card(on, values) for values in results]
+        results = [
+            backend.to_device(each) if is_cupy(arrays[0]) else backend.to_host(each) for each in results
+        ]
         shaped = [_like(arrays[0], *pair) for pair in zip(columns, results, strict=True)]
-    for card in cards.values():
-        card.synchronize()
-    describe_features([feature.counts], len(frame))
-    engine.warn_of_overflow()
+    describe_features([feature.counts], len(batch))
+    features.warn_of_overflow()
     return shaped
 
 
-def _device(device: str, cards: list[int]) -> Device:
-    """`auto` is where the arrays are."""
-    if len(cards) > 1 or (cards and device not in ("auto", "cuda", f"cuda:{cards[0]}")):
-        places = " and ".join(f"cuda:{card}" for card in cards)
+def _backend(device: str, gpus: list[int]) -> Backend:
+    """Start the back end for a call. `auto` is wherever the arrays are."""
+    if len(gpus) > 1 or (gpus and device not in ("auto", "cuda", f"cuda:{gpus[0]}")):
+        places = " and ".join(f"cuda:{gpu}" for gpu in gpus)
         raise UsageError(f"the arrays are on {places}, and cannot all be used on device {device!r}.")
-    backend: Backend
-    if cards or device.startswith("cuda"):
-        backend = devices.require_cuda(f"cuda:{cards[0]}" if cards else device)
-    else:
-        backend = devices.start_cpu(available_threads())
-    return Device(backend, backend)
-
-
-def _on_card(device: Device, values: Values) -> Values:
-    return values if isinstance(values, Lists) else device.for_chunks.to_device(values)
+    if gpus or device.startswith("cuda"):
+        return devices.require_cuda(f"cuda:{gpus[0]}" if gpus else device)
+    return devices.start_cpu(available_threads())
 
 
 def _like(model: Any, column: ResultColumn, values: Values) -> Any:
+    """Return a result as Arrow if `model` is Arrow, and else as an array with a row for each row."""
     if isinstance(model, pa.Array):
         return column.to_arrow(values)
-    # Lists made from a NumPy or CuPy array are all of one length.
-    length = (len(values.values) // max(1, len(values)),) if isinstance(values, Lists) else ()
+    # Lists that were made from a NumPy or CuPy array all have one length.
+    length = (len(values.entries) // max(1, len(values)),) if isinstance(values, Ragged) else ()
     return numbers_of(values).reshape(len(values), *length, *filter(None, [column.width]))

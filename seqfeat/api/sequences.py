@@ -97,7 +97,7 @@ def pool(
     else:
         columns, events = rows_and_events(of_rows, of_entries, offsets, has_events=bool(options.events))
         arrays = [converted("sequences", sequences), *([vectors.header.loaded.values] if vectors else [])]
-        results = call(HistoryPool(options, columns.scope, vectors, events), columns.frame, arrays, device)
+        results = call(HistoryPool(options, columns.scope, vectors, events), columns.batch, arrays, device)
     if isinstance(reduce, str) and len(results) == 1:
         return results[0]
     return {suffix: result for (suffix, _), result in zip(options.suffixes, results, strict=True)}
@@ -152,4 +152,4 @@ def arith(
 
 def _call(feature: Feature, columns: Columns, table: SharedTable | None, device: str) -> list[Any]:
     arrays = [*columns.arrays.values(), *([table.header.loaded.values] if table else [])]
-    return call(feature, columns.frame, arrays, device)
+    return call(feature, columns.batch, arrays, device)

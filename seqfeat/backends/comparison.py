@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.interface import Compared, Segments
 from seqfeat.backends.launch import check_decay, record
+from seqfeat.backends.reduction import Compared, Segments
 from seqfeat.data.arrays import Array, contiguous, type_name
 from seqfeat.data.table import EmbeddingTable
 
@@ -17,7 +17,7 @@ COMPARISON = record(
 )
 
 
-class ComparisonVariant(NamedTuple):
+class ComparisonConfig(NamedTuple):
     value_type: str | None  # None where only matches are wanted
     weight_type: str | None
     decayed: bool
@@ -28,7 +28,7 @@ class Comparison:
 
     def __init__(self, slot: Segments, targets: Array, table: EmbeddingTable | None) -> None:
         self.width = table.width if table else 0
-        self.variant = ComparisonVariant(
+        self.config = ComparisonConfig(
             type_name(table.values.dtype) if table else None,
             None if slot.weights is None else slot.weights.dtype.name,
             slot.decay is not None,
@@ -43,7 +43,7 @@ class Comparison:
         self.result_shape = (len(Compared._fields), len(targets))
 
         check_decay(slot)
-        if slot.entries.dtype != np.int64 or self.variant.weight_type not in (None, "float32", "float64"):
+        if slot.entries.dtype != np.int64 or self.config.weight_type not in (None, "float32", "float64"):
             raise TypeError("the entries or weights differ from what the kernel reads")
         if slot.weights is not None and slot.weights.shape != slot.entries.shape:
             raise ValueError("the weights are not parallel to the entries")
@@ -53,8 +53,8 @@ class Comparison:
         if table and targets.max(initial=-1) >= len(table.values):
             raise ValueError("a target lies outside the table")
 
-    def describe(self, place: Callable[[Array], int], table_address: int) -> Array:
-        """All but `results`. `place` puts an array where the kernel can read it, and gives its address."""
-        addresses = [0 if array is None else place(array) for array in self.arrays]
+    def record(self, address: Callable[[Array], int], table_address: int, results: Array) -> Array:
+        """Return the `COMPARISON` record. `address` says where the kernel finds an array."""
+        addresses = [0 if array is None else address(array) for array in (*self.arrays, results)]
         sizes = (self.result_shape[1], self.width, self._entry_count)
-        return np.array([(table_address, *addresses, 0, *sizes, self._rate)], COMPARISON)
+        return np.array([(table_address, *addresses, *sizes, self._rate)], COMPARISON)

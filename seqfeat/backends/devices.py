@@ -9,13 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.interface import Backend, Gpu, Reduction, Segments
+from seqfeat import TYPE_CHECKING
+from seqfeat.backends.base import Backend, Gpu
+from seqfeat.backends.reduction import Reduction, Segments
 from seqfeat.errors import SeqfeatError
+
+if TYPE_CHECKING:
+    from seqfeat.backends.cpu.backend import CpuBackend
 
 # Vector values for each thread at which the devices draw level in benchmarks/crossover.py.
 GPU_WORTHY_VALUES_PER_THREAD = 4e9
 _VALUES_PER_PROBE = 128
-_VALUES_PER_SORTED_EDGE = 200  # what sorting costs, which the CPU does on one thread
+_VALUES_PER_SORTED_EDGE = 200  # what sorting costs the CPU, on one thread
 
 _DRIVER = "libcuda.so.1"
 
@@ -67,10 +72,10 @@ def should_use_gpu(workloads: Iterable[Workload], threads: int) -> bool:
     return driver_cuda_version() is not None and sum(per_thread) >= GPU_WORTHY_VALUES_PER_THREAD
 
 
-def start_cpu(threads: int) -> Backend:
+def start_cpu(threads: int, all_threads: int | None = None) -> "CpuBackend":
     from seqfeat.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(threads)
+    return CpuBackend(threads, all_threads)
 
 
 def start_cuda(device: str, memory: int | None = None) -> Gpu:
@@ -101,7 +106,7 @@ def require_cuda(device: str, memory: int | None = None) -> Gpu:
 def self_test(backend: Backend) -> None:
     """Raises unless a kernel compiles, runs and gives the right sum."""
     slot = Segments(np.array([0]), np.array([2]), np.array([[1, 2], [30, 40]], np.float32))
-    sums = backend.pooler(None).pool(Reduction(("sum",)), [slot]).results["sum"]
+    sums = backend.to_host(backend.pooler(None).pool(Reduction(("sum",)), [slot]).results["sum"])
     if sums.tolist() != [[[31, 42]]]:
         raise SeqfeatError(f"{backend.device} added [1, 2] and [30, 40] to {sums.tolist()}.")
 

@@ -12,7 +12,7 @@ BUCKET_BYTES = 16  # a key and its row, in the key index of either device
 
 
 class IdRule(NamedTuple):
-    """The fields of kernels/launch.cuh's `Slot` that have the same names."""
+    """The fields of kernels/pool/launch.cuh's `Slot` that have the same names."""
 
     lowest_id: int = 0
     id_count: int = 0

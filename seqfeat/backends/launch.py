@@ -1,4 +1,4 @@
-"""What a pooling kernel is told, at compile time and at run time. Both back ends read the same records."""
+"""This module lays out what a pooling kernel is told. Both back ends read the same records."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.interface import PIECE, Pooled, Reduction, Segments, work_type
-from seqfeat.data.arrays import Array, Offsets, Positions, contiguous, type_name
+from seqfeat.backends.reduction import PIECE, Pooled, Reduction, Segments, work_type
+from seqfeat.data.arrays import Array, contiguous, type_name
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.options.pool import REDUCERS
 
@@ -17,7 +17,7 @@ def record(integers: str, floats: str = "") -> np.dtype[Any]:
     return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
 
 
-# kernels/launch.cuh declares the same fields in the same order, and says what each means.
+# kernels/pool/launch.cuh declares the same fields in the same order, and says what each means.
 SLOT = record(
     "ids values weights entry_count lowest_id id_count lowest_row foreign_bits has_padding padding_id"
 )
@@ -32,7 +32,7 @@ _LONGEST_CARRIED = 1 << 30
 
 @dataclass(frozen=True)
 class KernelConfig:
-    """The choices that are compiled into a kernel."""
+    """A config holds the choices that are compiled into a kernel."""
 
     value_type: str
     sum_type: str
@@ -47,28 +47,36 @@ class KernelConfig:
 
     @property
     def wide_type(self) -> str:
-        """What pieces add up in."""
+        """Return the type that pieces add up in."""
         return "int64" if self.sum_type == "int64" else "float64"
 
     @property
     def piece(self) -> int:
-        """A carried sum is never cut: where the cuts fell would depend on the chunks."""
+        """Return the length of a piece. A carried sum is never cut, or its bits would depend on chunks."""
         return _LONGEST_CARRIED if self.carried else PIECE
 
     def plane(self, reducer: str) -> int:
-        """Where `reducer` lies in the results, or -1 if it is not wanted."""
+        """Return where `reducer` lies in the results, or -1 if it is not wanted."""
         return self.reducers.index(reducer) if reducer in self.reducers else -1
 
 
 class PoolLaunch:
-    """One call's slots, checked and laid out for a kernel, which itself checks nothing."""
+    """A launch checks the types and shapes of some slots, because the kernel itself checks nothing.
 
-    def __init__(self, reduction: Reduction, slots: Sequence[Segments], table: EmbeddingTable | None) -> None:
-        self.reduction, self.table = reduction, table
-        vectors = slots[0].entries if table is None else table.values
-        weights, carried = slots[0].weights, slots[0].carried
+    It reads no array's values. The back end checks the segments' bounds where they are.
+    """
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        slots: Sequence[Segments],
+        table: EmbeddingTable | None,
+        cast: Callable[[Array, str], Array] = contiguous,
+    ) -> None:
+        self.reduction, self.table, first = reduction, table, slots[0]
+        vectors, weights = first.entries if table is None else table.values, first.weights
         weight_type = [] if weights is None else [weights.dtype.name]
-        self.variant = KernelConfig(
+        self.config = KernelConfig(
             value_type=type_name(vectors.dtype),
             sum_type=work_type(type_name(vectors.dtype), reduction.result_type, *weight_type),
             result_type=reduction.result_type,
@@ -77,114 +85,97 @@ class PoolLaunch:
             cvm=reduction.cvm,
             operator=None if weights is None else reduction.operator,
             vector_weights=weights is not None and weights.ndim == 2,
-            carried=carried is not None,
-            decayed=slots[0].decay is not None,
+            carried=first.carried is not None,
+            decayed=first.decay is not None,
         )
         self.stride: int = vectors.shape[1]
         self.width = self.stride - reduction.first_column
         self.value_bytes = vectors.dtype.itemsize
-        bounds = _stack([slot.starts for slot in slots] + [slot.ends for slot in slots])
-        self.starts, self.ends = bounds[: len(slots)], bounds[len(slots) :]
-        self.lengths = self.ends - self.starts
+        self.slots, self.rows = slots, len(first.starts)
+        self.result_shape = (len(self.config.reducers), len(slots), self.rows, self.width)
+        self.counts_shape = (2, len(slots), self.rows)  # the entries pooled, then the unknown ids
+        self._check(vectors)
+
         self.entries = [contiguous(slot.entries) for slot in slots]
-        sum_type = self.variant.sum_type
-        self.weights = [contiguous(slot.weights, sum_type) for slot in slots if slot.weights is not None]
+        sum_type = self.config.sum_type
+        self.weights = [cast(slot.weights, sum_type) for slot in slots if slot.weights is not None]
         self.carried = [contiguous(slot.carried, sum_type) for slot in slots if slot.carried is not None]
         self.decay = [contiguous(array) for slot in slots if slot.decay for array in slot.decay[:3]]
-        self._rate = slots[0].decay.half_lives_per_tick if slots[0].decay else 0.0
-        if self.decay:
-            (slot,) = slots
-            check_decay(slot)
-        self._check(vectors, bounds)
 
-    def _check(self, vectors: Array, bounds: Positions) -> None:
-        sizes = [len(entries) for entries in self.entries]
-        types = (vectors.dtype,) if self.table is None else (np.int64, np.uint64)
-        shape = vectors.shape[1:] if self.table is None else ()
-        if any(entries.dtype not in types or entries.shape[1:] != shape for entries in self.entries):
-            raise TypeError("the slots' entries differ from what the kernel reads")
-        each = (self.width,) if self.variant.operator and self.variant.vector_weights else ()
-        if self.weights and [weights.shape for weights in self.weights] != [(size, *each) for size in sizes]:
-            raise ValueError("the weights are not parallel to the entries")
-        if self.carried and (
-            self.result_shape != (1, 1, *self.carried[0].shape)
-            or self.variant.reducers != ("sum",)
-            or self.lengths.max(initial=0) > _LONGEST_CARRIED
-        ):
-            raise ValueError("only one slot's sums can be carried, one for each segment")
-        # As unsigned, a negative number is huge.
-        highest = bounds.view(np.uint64).max(axis=1, initial=0)
-        if (highest > np.array(sizes * 2, np.uint64)).any() or self.lengths.min(initial=0) < 0:
-            raise ValueError("a segment lies outside its entries")
-        if self.width < 1 + self.variant.cvm:
+    def _check(self, vectors: Array) -> None:
+        """Raise unless every slot has the types and shapes that the kernel reads."""
+        types, shape = (
+            ((vectors.dtype,), vectors.shape[1:]) if self.table is None else ((np.int64, np.uint64), ())
+        )
+        weight_shape = (self.width,) if self.config.operator and self.config.vector_weights else ()
+        for slot in self.slots:
+            if slot.entries.dtype not in types or slot.entries.shape[1:] != shape:
+                raise TypeError("the slots' entries differ from what the kernel reads")
+            if not slot.starts.shape == slot.ends.shape == (self.rows,):
+                raise ValueError("the slots differ in their number of rows")
+            if (slot.weights is None) != (self.slots[0].weights is None) or (
+                slot.weights is not None and slot.weights.shape != (len(slot.entries), *weight_shape)
+            ):
+                raise ValueError("the weights are not parallel to the entries")
+            if slot.carried is not None and (self.config.reducers, self.result_shape[1:]) != (
+                ("sum",),
+                (1, *slot.carried.shape),
+            ):
+                raise ValueError("only one slot's sums can be carried, one for each segment")
+            if slot.decay and len(self.slots) > 1:
+                raise ValueError("only one slot can decay")
+            check_decay(slot)
+        if self.width < 1 + self.config.cvm:
             raise ValueError("the vectors are too narrow")
 
-    @property
-    def arrays(self) -> list[Array]:
-        """What `describe` places, but for the slots' records."""
-        return [self.starts, self.ends, *self.entries, *self.weights, *self.carried, *self.decay]
+    def check_bounds(self, any_outside: bool, any_long: bool) -> None:
+        """Raise if the back end found a segment outside its entries, or a carried one longer than a piece."""
+        if any_outside:
+            raise ValueError("a segment lies outside its entries")
+        if any_long and self.config.carried:
+            raise ValueError("a carried segment is too long")
 
-    @property
-    def result_shape(self) -> tuple[int, ...]:
-        return (len(self.variant.reducers), *self.starts.shape, self.width)
-
-    @property
-    def tally_shape(self) -> tuple[int, ...]:
-        return (2, *self.starts.shape)
-
-    def describe(self, place: Callable[[Array], int], table_address: int) -> Array:
-        """The launch record. `place` puts an array where the kernel can read it, and gives its address."""
+    def slot_records(self, address: Callable[[Array], int], table_address: int) -> Array:
+        """Return a `SLOT` for each slot. `address` says where the kernel finds an array."""
         skipped_bytes = self.reduction.first_column * self.value_bytes
         records = []
         for index, entries in enumerate(self.entries):
-            ids, values = (0, place(entries)) if self.table is None else (place(entries), table_address)
-            weights = place(self.weights[index]) if self.weights else 0
+            ids, values = (0, address(entries)) if self.table is None else (address(entries), table_address)
+            weights = address(self.weights[index]) if self.weights else 0
             rule = IdRule.of(self.table, entries) if self.table else IdRule()
             records.append((ids, values + skipped_bytes, weights, len(entries), *rule))
-        # Held here because a CPU kernel reads them in place.
-        self._slot_records = np.array(records, SLOT)
+        return np.array(records, SLOT)
+
+    def record(
+        self,
+        address: Callable[[Array], int],
+        slots: Array,
+        starts: Array,
+        ends: Array,
+        results: Array,
+        counts: Array,
+    ) -> Array:
+        """Return the `LAUNCH` record. The caller keeps the arrays alive until the kernel has run."""
+        reduction, decay = self.reduction, self.slots[0].decay
         launch = (
-            place(self._slot_records),
-            place(self.starts),
-            place(self.ends),
-            place(self.carried[0]) if self.carried else 0,
-            *(map(place, self.decay) if self.decay else (0, 0, 0)),
-            *(0, 0, 0),  # see direct_output
-            self.starts.shape[1],
-            self.starts.size,
-            self.width,
-            self.stride,
-            self.reduction.unknown_as_zero,
-            self.reduction.pad_value is not None,
-            self.reduction.empty,
-            self.reduction.pad_value or 0.0,
-            self._rate,
+            *map(address, (slots, starts, ends)),
+            address(self.carried[0]) if self.carried else 0,
+            *(map(address, self.decay) if decay else (0, 0, 0)),
+            *(address(results), address(counts), address(counts) + starts.nbytes),
+            *(self.rows, starts.size, self.width, self.stride),
+            *(reduction.unknown_as_zero, reduction.pad_value is not None),
+            *(reduction.empty, reduction.pad_value or 0.0, decay.half_lives_per_tick if decay else 0.0),
         )
         return np.array([launch], LAUNCH)
 
-    def direct_output(self, launch: Array, results: int, tallies: int) -> None:
-        """Tells the launch record the addresses of `result_shape` and `tally_shape`."""
-        launch["results"], launch["counts"], launch["unknown"] = (
-            results,
-            tallies,
-            tallies + self.starts.nbytes,
-        )
-
-    def pooled(self, results: Array, tallies: Array) -> Pooled:
-        return Pooled(dict(zip(self.variant.reducers, results, strict=True)), *tallies)
+    def pooled(self, results: Array, counts: Array) -> Pooled:
+        return Pooled(dict(zip(self.config.reducers, results, strict=True)), *counts)
 
 
 def check_decay(slot: Segments) -> None:
+    """Raise unless a slot's decay, if it has one, has the types and lengths that a kernel reads."""
+    if not slot.decay:
+        return
     wanted = [(np.int64, len(slot.entries)), (np.int64, len(slot.starts)), (np.float64, len(slot.starts))]
-    if slot.decay and [(array.dtype, *array.shape) for array in slot.decay[:3]] != wanted:
+    if [(array.dtype, *array.shape) for array in slot.decay[:3]] != wanted:
         raise TypeError("the decay's arrays differ from what the kernel reads")
-
-
-def _stack(rows: list[Offsets]) -> Positions:
-    """`np.stack` gives up the interpreter lock for each row, and among many threads is slow to regain it."""
-    if not all(
-        row.flags.c_contiguous and (row.dtype, row.shape) == (rows[0].dtype, rows[0].shape) for row in rows
-    ):
-        return np.stack(rows, dtype=np.int64)
-    joined = np.frombuffer(b"".join(row.data for row in rows), rows[0].dtype)
-    return joined.reshape(len(rows), len(rows[0])).astype(np.int64, copy=False)

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from seqfeat.errors import DataError
 
-Array = NDArray[Any]
+Array = NDArray[Any]  # or a CuPy array, to which most NumPy functions hand themselves over
 Positions = NDArray[np.int64]
 Offsets = NDArray[np.signedinteger[Any]]  # int32 or int64, as Arrow has them
 
@@ -169,8 +169,42 @@ def edge_bytes(array: pa.Array) -> tuple[Array, Array]:
 
 
 def is_on_host(array: object) -> bool:
-    """What is typed as an `Array` may also be a CuPy array."""
+    """Return whether an array is in the host's memory, and not in a GPU's."""
     return isinstance(array, np.ndarray)
+
+
+def device_of(array: Any) -> str:
+    """Return where an array is: "cpu", or a GPU such as "cuda:0"."""
+    return "cpu" if is_on_host(array) else f"cuda:{array.device.id}"
+
+
+def first_true(mask: Array) -> int | None:
+    """Return the first position at which `mask` is true, or None."""
+    return int(mask.argmax()) if mask.any() else None
+
+
+def where_true(mask: Array) -> Positions:
+    """Return the positions at which `mask` is true, on the mask's device."""
+    if is_on_host(mask):
+        return np.flatnonzero(mask)
+    # compute-sanitizer finds a race in the kernel of CuPy's own `flatnonzero`.
+    true_before = offsets_of(mask.ravel())
+    return np.searchsorted(true_before[1:], np.arange(1, int(true_before[-1]) + 1, like=mask))
+
+
+def offsets_of(lengths: Array) -> Positions:
+    """Return 0 and then the running totals of `lengths`, on their device."""
+    offsets = np.zeros(len(lengths) + 1, np.int64, like=lengths)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spread(per_row: Array, offsets: Offsets) -> Array:
+    """Repeat each row's value once for each of the row's entries."""
+    if is_on_host(per_row):
+        return np.repeat(per_row, offsets[1:] - offsets[:-1])
+    # Not every CuPy that we support repeats by an array of counts.
+    return per_row[np.searchsorted(offsets[1:], np.arange(int(offsets[-1]), like=offsets), side="right")]
 
 
 def contiguous(array: Array, dtype: DTypeLike | None = None) -> Array:

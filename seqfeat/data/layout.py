@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.data.arrays import to_arrow
-from seqfeat.data.ragged import Lists, Values, numbers_of
+from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.errors import RowError
 
 
@@ -43,7 +43,7 @@ class ResultColumn:
         array = to_arrow(np.ascontiguousarray(numbers_of(values)))
         if self.width is not None:
             array = pa.FixedSizeListArray.from_arrays(array, type=type_.value_type if self.is_list else type_)
-        if not isinstance(values, Lists):
+        if not isinstance(values, Ragged):
             return array
         if len(array) >= 2**31:
             raise RowError(

@@ -32,7 +32,7 @@ class Pages(Protocol):
 
 
 class Step(Protocol):
-    """A change to be made to rows once they are decoded. Each kind is a plain record that can be inspected."""
+    """A step changes rows once they are decoded. Each kind is a plain record that can be inspected."""
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch: ...
 

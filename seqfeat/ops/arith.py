@@ -1,4 +1,4 @@
-"""`arith`: two sequences, position by position."""
+"""`arith` adds, subtracts or multiplies two sequences, position by position."""
 
 import functools
 from dataclasses import replace
@@ -6,27 +6,33 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.backends.interface import Backend, Operand
+from seqfeat.backends.base import Backend
+from seqfeat.backends.reduction import Operand
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, is_list, valid_mask
+from seqfeat.data.arrays import Array, first_true, is_list, spread
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Lists, Ragged, Values
-from seqfeat.errors import DataError, RowError, in_column
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Result, StartedFeature
-from seqfeat.ops.sequences import Sequences, entry_type, value_sequences, vector_width
+from seqfeat.data.ragged import Ragged, Values
+from seqfeat.errors import DataError, RowError
+from seqfeat.inputs.bound import BoundColumn
+from seqfeat.ops.feature import Counts, Feature, Result, StartedFeature
+from seqfeat.ops.scope import Scope
+from seqfeat.ops.sequences import entry_type, read_without_nulls, value_sequences, vector_width
 from seqfeat.options.arith import ArithOptions
 
 
 class Arith(Feature):
+    """This feature computes `x OPERATION y` in x's shape. Past the end of y, x is copied."""
+
     def __init__(self, options: ArithOptions, scope: Scope) -> None:
         self._operation = options.operation
         x, y = scope.find_one(options.x, "--x"), scope.find_one(options.y, "--y")
-        self.reads = x, y = scope.as_numbers(x), scope.as_numbers(y)
+        x, y = scope.as_numbers(x), scope.as_numbers(y)
         x, y = _typed_like(x, y, scope), _typed_like(y, x, scope)
         widths = [options.dim or vector_width(column, scope) for column in (x, y)]
         width = next(filter(None, widths), 1)
-        self._x, self._y = (value_sequences(each, width, options.dim is not None) for each in (x, y))
+        cut_by = "--dim" if options.dim else None
+        self.inputs = self._x, self._y = value_sequences(x, width, cut_by), value_sequences(y, width, cut_by)
         # Where both hold vectors, a width that differs is found in its row.
         if (self._x.width or 1) != (self._y.width or 1):
             numbers, vectors = (x, y) if self._x.width is None else (y, x)
@@ -44,51 +50,49 @@ class Arith(Feature):
             self._result = ResultColumn(name, dtype, is_list=is_list(x.type))
         self.results = [Result(self._result, x.name, x.size if self._result.is_list else None)]
         self.counts = Counts(options.op, [x.name])
-        if self._result.is_list and _is_single(self._y):
+        if self._result.is_list and not self._y.is_list:
             warn(f"{y.name!r} is a sequence of one, so it meets only the first entry of {x.name!r}.")
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        return StartedFeature(functools.partial(self._compute, device.for_chunks))
+    def start(self, backend: Backend) -> StartedFeature:
+        return StartedFeature(functools.partial(self._compute, backend))
 
-    def _compute(self, backend: Backend, frame: Batch) -> list[Values]:
-        with in_column(self._x.column.name):
-            stored = self._x.column.of(frame)
-            if not self._result.is_list and stored.null_count:
-                raise RowError(
-                    int(valid_mask(stored).argmin()), "the row is null, and a dense result cannot be."
-                )
-            x = self._x.split(stored)
-            left = Operand(self._x.vectors(x))
-        with in_column(self._y.column.name):
-            y = self._y.of(frame)
-            if _is_single(self._y) and y.entries.null_count:
-                y = y.where(valid_mask(y.entries))
-            right = Operand(self._y.vectors(y), _partners(x, y))
-        self.counts.add(frame, [len(left.values), 0, int((x.lengths == 0).sum())])
-        values = backend.combine(self._operation, left, right, self._result.dtype)
-        if not self._result.is_list:
-            return [values.reshape(len(frame), self._result.values_per_row)]
-        entries_per_vector = values.shape[1] // self._result.values_per_row
-        return [Lists(x.packed_offsets * entries_per_vector, values.reshape(-1, self._result.values_per_row))]
+    def _compute(self, backend: Backend, batch: Batch) -> list[Values]:
+        """Pair each entry of x with the entry of y at the same position, and combine them."""
+        result, width = self._result, self._result.values_per_row
+        if not result.is_list and (row := _first_null_row(self._x.read(batch))) is not None:
+            raise RowError(row, "the row is null, and a dense result cannot be.", self._x.name)
+        x, y = read_without_nulls(self._x, batch), self._y.read(batch)
+        if y.valid is not None:
+            y = read_without_nulls(self._y, batch) if self._y.is_list else y.where(y.valid)
+        self.counts.add(batch, [len(x.entries), 0, int((x.lengths == 0).sum())])
+
+        right = Operand(y.entries, _partners(x, y))
+        values = backend.combine(self._operation, Operand(x.entries), right, result.dtype)
+        if not result.is_list:
+            return [values.reshape(len(batch), width)]
+        offsets = x.offsets.astype(np.int64) * (values.shape[1] // width)
+        return [Ragged(offsets, values.reshape(values.size // width, width))]
+
+
+def _first_null_row(dense: Ragged[Array]) -> int | None:
+    """Return the first null row of a column whose other rows all have one size, or None."""
+    is_null = dense.lengths == 0
+    if dense.valid is not None and len(dense.valid) == len(dense):
+        is_null |= ~dense.valid
+    return first_true(is_null)
 
 
 def _typed_like(column: BoundColumn, other: BoundColumn, scope: Scope) -> BoundColumn:
-    """Lists that are all empty may come with no type, as from pandas. They fit vectors as well as numbers."""
+    """Give `other`'s vectors to lists that have no type, which is how pandas saves all-empty lists."""
     is_untyped = is_list(column.type) and pa.types.is_null(entry_type(column.type))
     if is_untyped and (width := vector_width(other, scope)):
         return replace(column, type=pa.list_(pa.list_(pa.float32(), width)))
     return column
 
 
-def _is_single(sequences: Sequences) -> bool:
-    return bool(sequences.split == Ragged.of_singles)
-
-
-def _partners(x: Ragged, y: Ragged) -> Array | None:
-    """For each of x's entries, y's at the same position or -1. None where they pair off in turn."""
-    lengths = x.lengths
-    if np.array_equal(lengths, y.lengths):
+def _partners(x: Ragged[Array], y: Ragged[Array]) -> Array | None:
+    """Return y's entry for each of x's, or -1 past y's end. Return None if they pair off in order."""
+    if not (x.offsets != y.offsets).any():
         return None
-    partners: Array = np.arange(len(x.entries)) + np.repeat(y.starts - x.starts, lengths)
-    partners[partners >= np.repeat(y.ends, lengths)] = -1
-    return partners
+    partners = np.arange(len(x.entries), like=x.offsets) + spread(y.starts - x.starts, x.offsets)
+    return np.where(partners < spread(y.ends, x.offsets), partners, -1)

@@ -1,34 +1,40 @@
-"""`embed-grad`: for each row of the table, the sum of the gradients of its occurrences."""
+"""`embed-grad` sums, for each row of the table, the gradients of that row's occurrences."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
+from seqfeat.backends.grouping import Groups
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.interface import Backend, Reduction, Segments
-from seqfeat.data.arrays import Array, is_list
+from seqfeat.backends.reduction import Reduction
+from seqfeat.data.arrays import Array, first_true, is_list, where_true
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Values
+from seqfeat.data.ragged import Ragged, Values
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.errors import RowError, in_column
+from seqfeat.errors import RowError
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.columns import Batch, Scope
 from seqfeat.ops.embed import Places
-from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, Result, StartedFeature, cast
-from seqfeat.ops.grouping import stable_sort
+from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
 from seqfeat.ops.lookup import needs_of, row_finder, shown_id, unknown_id_error
-from seqfeat.ops.sequences import id_sequences, value_sequences
+from seqfeat.ops.scope import Scope
+from seqfeat.ops.sequences import id_sequences, read_without_nulls, value_sequences
 from seqfeat.options.embed import EmbedGradOptions
 
 
 class EmbedGrad(Feature):
-    gathers = True
+    """This feature reads the whole input, and then writes one row for each row of the table."""
+
+    aggregates = True
 
     def __init__(self, options: EmbedGradOptions, scope: Scope, table: TableInfo) -> None:
         self.options, self.table = options, table
         self.ids = id_sequences(scope.find_one(options.column, "--column"), table, scope)
-        self.reads = ids, grad = self.ids.column, scope.as_numbers(scope.find_one(options.grad, "--grad"))
-        self.gradients = value_sequences(grad, table.width, cuts_lists=is_list(grad.type), called="width")
+        grad = scope.as_numbers(scope.find_one(options.grad, "--grad"))
+        self.gradients = value_sequences(grad, table.width, cut_by="width" if is_list(grad.type) else None)
+        self.inputs = ids, _ = self.ids, self.gradients
         dtype = options.result_type(self.ids.is_float64 or self.gradients.is_float64)
         name = "grad" if options.name is None else options.result_name(ids.name, "grad")
         self.results = [Result(ResultColumn(name, dtype, table.width), grad.name)]
@@ -37,83 +43,60 @@ class EmbedGrad(Feature):
         self.keys = self.own_rows.names
 
     def needs(self) -> list[MemoryEstimate]:
-        sums = MemoryEstimate(
-            f"the gradient of {self.table.name}", 0, 8 * self.table.length * self.table.width
-        )
-        return [needs_of(self.table), sums]
+        size = 8 * self.table.length * self.table.width
+        return [needs_of(self.table), MemoryEstimate(f"the gradient of {self.table.name}", 0, size)]
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        sums = _Sums(self, device.for_chunks, device.for_tables)
-        return StartedFeature(sums.finished_rows, gatherer=sums)
-
-
-class _Occurrences(NamedTuple):
-    """One chunk's, grouped by the table's row."""
-
-    rows: Array
-    slot: Segments
-    gradients: EmbeddingTable
+    def start(self, backend: Backend) -> StartedFeature:
+        sums = _Sums(self, backend)
+        return StartedFeature(sums.finished_rows, aggregator=sums)
 
 
 class _Sums:
-    """One running float64 sum for each row, fed in input order, so that no bit depends on the chunks."""
+    """This aggregator adds to one float64 sum per row in input order, so no bit depends on the chunks."""
 
-    def __init__(self, feature: EmbedGrad, for_chunks: Backend, for_sums: Backend) -> None:
-        self._feature, self._backend, self._for_sums = feature, for_chunks, for_sums
-        self._find = row_finder(feature.table.loaded, for_chunks)
-        self._sums = for_chunks.xp.zeros((feature.table.length, feature.table.width), np.float64)
+    def __init__(self, feature: EmbedGrad, backend: Backend) -> None:
+        self._feature, self._backend = feature, backend
+        self._find = row_finder(feature.table.loaded, backend)
+        self._sums = backend.xp.zeros((feature.table.length, feature.table.width), np.float64)
 
-    def prepare(self, frame: Batch) -> tuple[_Occurrences, int]:
-        feature, backend = self._feature, self._backend
-        places = Places.of(feature.ids, frame, feature.options)
-        gradients = backend.to_device(self._gradients(frame, places))
-        in_order, order = stable_sort(backend, self._rows_of(places, frame), feature.table.length)
-        # Padding and unknown ids are negative, so they come first, and start no segment.
-        is_first = in_order >= 0
-        is_first[1:] &= in_order[1:] != in_order[:-1]
-        starts = backend.where_true(is_first)
-        offsets = np.append(backend.to_host(starts), len(order))
-        slot = Segments(offsets[:-1], offsets[1:], order)
-        return _Occurrences(
-            in_order[starts], slot, EmbeddingTable("gradients", gradients)
-        ), gradients.nbytes + order.nbytes
+    def prepare(self, batch: Batch) -> tuple[tuple[Groups, Array], int]:
+        """Group a batch's occurrences by the table's row, and return the groups with their gradients."""
+        ids = self._feature.ids.read(batch)
+        places = Places.of(ids, self._feature.options)
+        gradients, rows = self._gradients(batch, places), self._table_rows(ids, places, batch)
+        groups = self._backend.group_by(rows, len(self._sums), skip_empty=True)
+        return (groups, gradients), gradients.nbytes + groups.order.nbytes
 
-    def absorb(self, prepared: _Occurrences) -> None:
-        rows, slot, gradients = prepared
-        carrying = Segments(slot.starts, slot.ends, slot.entries, carried=self._sums.take(rows, axis=0))
-        pooled = self._for_sums.pooler(gradients).pool(
-            Reduction(("sum",), "float64"), [carrying], resident=True
-        )
-        self._sums[rows] = pooled.results["sum"][0]
+    def merge(self, prepared: tuple[Groups, Array]) -> None:
+        groups, gradients = prepared
+        slot = replace(groups.segments(), carried=self._sums.take(groups.keys, axis=0))
+        pooler = self._backend.alone.pooler(EmbeddingTable("gradients", gradients))
+        self._sums[groups.keys] = pooler.pool(Reduction(("sum",), "float64"), [slot]).results["sum"][0]
 
-    def finished_rows(self, frame: Batch) -> list[Values]:
-        own = self._sums[frame.position : frame.position + len(frame)]
-        return [cast(self._backend, own, self._feature.results[0].column.dtype)]
+    def finished_rows(self, batch: Batch) -> list[Values]:
+        sums = self._sums[batch.position : batch.position + len(batch)]
+        return [self._backend.cast(sums, self._feature.results[0].column.dtype)]
 
-    def _gradients(self, frame: Batch, places: Places) -> Array:
-        gradients, width = self._feature.gradients, self._feature.table.width
-        with in_column(gradients.column.name):
-            ragged = gradients.of(frame)
-            vectors = gradients.vectors(ragged)
-            given, wanted = ragged.lengths * vectors.shape[1], np.diff(places.offsets) * width
-            if len(wrong := np.flatnonzero(given != wanted)):
-                row = wrong[0]
-                shape = f"{wanted[row] // width} x {width}"
-                raise RowError(row, f"the gradient has {given[row]} values, but embed's result has {shape}.")
-        return vectors.reshape(len(places.positions), width)
+    def _gradients(self, batch: Batch, places: Places) -> Array:
+        """Return a gradient for each place, and raise unless every row has the shape of embed's result."""
+        column, width = self._feature.gradients, self._feature.table.width
+        ragged = read_without_nulls(column, batch)
+        given, vectors = ragged.lengths.astype(np.int64) * ragged.entries.shape[1], np.diff(places.offsets)
+        if (row := first_true(given != vectors * width)) is not None:
+            shapes = f"{int(given[row])} values, but embed's result has {int(vectors[row])} x {width}"
+            raise RowError(row, f"the gradient has {shapes}.", column.name)
+        return ragged.entries.reshape(len(places.positions), width)
 
-    def _rows_of(self, places: Places, frame: Batch) -> Array:
-        feature, backend = self._feature, self._backend
-        rows: Array = backend.xp.full(len(places.positions), PADDING, np.int64)
-        with_id = np.flatnonzero(places.has_id)
-        if len(with_id):
-            positions = backend.to_device(places.positions[with_id])
-            rows[backend.to_device(with_id)] = self._find(places.ids)[positions]
-        is_known, is_unknown = backend.to_host(rows >= 0), backend.to_host(rows == UNKNOWN)
-        if feature.options.unknown == "error" and is_unknown.any():
-            place = int(is_unknown.argmax())
-            id_ = shown_id(places.ids, int(places.positions[place]))
-            with in_column(feature.ids.column.name):
-                raise places.blame_row(unknown_id_error(place, id_, feature.table.name))
-        feature.counts.add(frame, places.counts(is_known, is_unknown.sum()))
+    def _table_rows(self, ids: Ragged[Any], places: Places, batch: Batch) -> Array:
+        """Return the table's row for each place, or UNKNOWN or PADDING, and count the ids."""
+        feature = self._feature
+        rows: Array = self._backend.xp.full(len(places.positions), PADDING, np.int64)
+        if len(with_id := where_true(places.has_id)):
+            rows[with_id] = self._find(ids.entries)[places.positions[with_id]]
+        is_unknown = rows == UNKNOWN
+        if feature.options.unknown == "error" and (place := first_true(is_unknown)) is not None:
+            position = int(places.positions[place])
+            id_ = shown_id(ids.entries, position)
+            raise unknown_id_error(ids.row_of(position), id_, feature.table.name, feature.ids.name)
+        feature.counts.add(batch, places.counts(rows >= 0, int(is_unknown.sum())))
         return rows

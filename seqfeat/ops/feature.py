@@ -1,4 +1,4 @@
-"""What every operation provides to a job."""
+"""Every operation is a `Feature`. This module says what a feature provides to a job."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,38 +6,32 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Backend, Operand
 from seqfeat.data.arrays import Array
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Values
+from seqfeat.inputs.bound import BoundColumn, SequenceColumn, SizeEstimate
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.ops.columns import Batch, BoundColumn, SizeEstimate
 from seqfeat.storage.files import File
-
-Compute = Callable[[Batch], list[Values]]  # one for each result; any number of threads may call it
-
-
-class Device(NamedTuple):
-    """The same device twice. On the CPU they differ in how many threads a call takes."""
-
-    for_chunks: Backend
-    for_tables: Backend
 
 
 @dataclass(frozen=True)
 class Result:
+    """A result is one column that a feature computes."""
+
     column: ResultColumn
     source: str  # what it is made from, for messages
-    follows: SizeEstimate | None = None  # for lists
+    size_estimate: SizeEstimate | None = None  # if it holds lists
 
     @property
     def as_input(self) -> BoundColumn:
-        return BoundColumn((self.column.name,), self.column.field.type, follows=self.follows)
+        return BoundColumn((self.column.name,), self.column.field.type, size_estimate=self.size_estimate)
 
 
 class Counts:
-    """For the report: each name's ids, unknown ids and empty rows. A graph's ids are its edges."""
+    """This counts each column's ids, unknown ids and empty rows for the report. A graph's ids are edges."""
 
     def __init__(
         self, op: str, names: Sequence[str], has_times: bool = False, has_targets: bool = False
@@ -45,7 +39,7 @@ class Counts:
         self.op, self.names, self._has_times, self._has_targets = op, names, has_times, has_targets
         self.numbers = np.zeros(3 * len(names) + 2, np.int64)
         self.totals = self.numbers[:-2].reshape(len(names), 3)
-        self.skipped = self.numbers[-2:]  # events and targets, which the names share
+        self.skipped = self.numbers[-2:]  # events and targets, which the columns share
 
     @property
     def skipped_events(self) -> int | None:
@@ -55,15 +49,15 @@ class Counts:
     def unknown_targets(self) -> int | None:
         return int(self.skipped[1]) if self._has_targets else None
 
-    def add(self, frame: Batch, counts: Array | Sequence[int]) -> None:
-        frame.counted.append((self.totals, counts))
+    def add(self, batch: Batch, counts: Array | Sequence[int]) -> None:
+        batch.counted.append((self.totals, counts))
 
-    def add_skipped(self, frame: Batch, events: int = 0, targets: int = 0) -> None:
-        frame.counted.append((self.skipped, (events, targets)))
+    def add_skipped(self, batch: Batch, events: int = 0, targets: int = 0) -> None:
+        batch.counted.append((self.skipped, (events, targets)))
 
 
 class MemoryEstimate(NamedTuple):
-    """About how many bytes something takes that does not stream."""
+    """This is about how many bytes something takes that is held for the whole run, such as a table."""
 
     name: str
     on_host: int
@@ -71,57 +65,55 @@ class MemoryEstimate(NamedTuple):
 
 
 class Aggregator(Protocol):
-    """Takes in the whole input before the first row of its result is known."""
+    """An aggregator takes in the whole input before the first row of its result is known."""
 
-    def prepare(self, frame: Batch) -> tuple[Any, int]:
-        """On any thread and in any order. Gives what to absorb, and its size."""
+    def prepare(self, batch: Batch) -> tuple[Any, int]:
+        """Return what to merge for a batch, and its size. Any thread may call this, in any order."""
 
-    def absorb(self, prepared: Any) -> None:
-        """In input order."""
+    def merge(self, prepared: Any) -> None:
+        """Add what `prepare` returned. Calls come in the input's order."""
 
 
 @dataclass(frozen=True)
 class StartedFeature:
-    compute: Compute
-    gatherer: Aggregator | None = None
+    """A started feature has its tables on a device, and any number of threads may compute with it."""
+
+    compute: Callable[[Batch], list[Values]]  # returns the values of each result
+    aggregator: Aggregator | None = None
     side_values: Array | None = None  # for the feature's `side_output`
 
 
 class Feature:
-    """An operation whose options are checked against its columns, tables and edges."""
+    """A feature is an operation whose options have been checked against its columns, tables and edges."""
 
     results: Sequence[Result]
     counts: Counts
-    reads: Sequence[BoundColumn] = ()
-    files: Sequence[File] = ()  # beside the input's and its table's
-    own_rows: Dataset | None = None  # the output's rows, where they are not the input's
-    keys: Sequence[str] = ()  # columns of the output's rows that are always carried over
+    inputs: Sequence[SequenceColumn] = ()  # what the back end must decode for it
+    files: Sequence[File] = ()  # that it reads, beside the input's and its table's
+    own_rows: Dataset | None = None  # the output's rows, if they are not the input's
+    keys: Sequence[str] = ()  # columns of the output's rows that are always kept
     has_text_key = False
-    vectors: Sequence[str] = ()  # and those that it reads whole, which by default are not
-    gathers = False  # whether it starts with a `Aggregator`
-    side_output: tuple[str, ResultColumn] | None = None
+    vectors: Sequence[str] = ()  # columns that it loads whole, which by default are not kept
+    aggregates = False  # whether it starts with an `Aggregator`
+    side_output: tuple[str, ResultColumn] | None = None  # the name and the column of a second output
+
+    @property
+    def reads(self) -> list[BoundColumn]:
+        return [each.column for each in self.inputs]
 
     def load(self) -> None:
-        """Reads what does not stream."""
+        """Read whatever is held for the whole run into the host's memory."""
 
     def needs(self) -> list[MemoryEstimate]:
         return []
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
-        """`count` gives about how many values a column holds."""
+        """Estimate the work that a GPU would take over. `count` estimates the values in a column."""
         return Workload()
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        """With `resident`, the results must stay on the device. Without, they may."""
+    def start(self, backend: Backend) -> StartedFeature:
+        """Move what was loaded to the back end's device, and do any work that comes before the rows."""
         raise NotImplementedError
 
     def leave_device(self) -> None:
-        """Frees what it keeps there for a later start."""
-
-
-def cast(backend: Backend, matrix: Array, dtype: str) -> Array:
-    """Unlike CuPy's `astype`, this rounds once and keeps subnormals."""
-    if matrix.dtype == dtype or "int" in dtype:
-        return matrix.astype(dtype, copy=False)
-    ones = backend.xp.ones((len(matrix), 1), matrix.dtype)
-    return backend.combine("mul", Operand(matrix), Operand(ones), dtype)
+        """Free what the feature keeps on a device for a later start."""

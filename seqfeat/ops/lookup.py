@@ -1,4 +1,4 @@
-"""Tables on a device: what looks ids up in them."""
+"""These classes keep a table on a device, and look ids up in it."""
 
 import functools
 import threading
@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.ids import BUCKET_BYTES, IdRule, bucket_count
-from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.backends.ids import BUCKET_BYTES, UNKNOWN, IdRule, bucket_count
 from seqfeat.data.arrays import Array, Positions, Texts
+from seqfeat.data.ragged import Ragged
 from seqfeat.data.table import EmbeddingTable, shown_key
 from seqfeat.errors import RowError
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.feature import Counts, Device, MemoryEstimate
+from seqfeat.ops.feature import Counts, MemoryEstimate
 
 if TYPE_CHECKING:
     from seqfeat.backends.cpu.key_index import CpuKeyIndex
@@ -23,6 +24,7 @@ RowFinder = Callable[[Array | Texts], Array]  # ids to rows, UNKNOWN or PADDING,
 
 
 def row_finder(table: EmbeddingTable, backend: Backend) -> RowFinder:
+    """Return a function that finds ids in a table, for a caller that does not need the table's vectors."""
     find_texts = _text_index(table).positions if isinstance(table.keys, Texts) else None
     find_keys = backend.key_finder(table) if isinstance(table.keys, np.ndarray) else None
     as_integers = _Numerals(table)
@@ -37,6 +39,7 @@ def row_finder(table: EmbeddingTable, backend: Backend) -> RowFinder:
 
 
 def needs_of(table: TableInfo) -> MemoryEstimate:
+    """Estimate the memory of a table and its key index."""
     index = 0 if table.key_type is None else BUCKET_BYTES * bucket_count(table.length)
     on_host = index if table.has_text_keys else 0
     return MemoryEstimate(table.name, table.held_bytes + on_host, index - on_host)
@@ -46,46 +49,46 @@ def shown_id(ids: Array | Texts, position: int) -> str:
     return shown_key(ids[position]) if isinstance(ids, Texts) else str(int(ids[position]))
 
 
-def unknown_id_error(row: int, id_: str, table: str) -> RowError:
-    return RowError(row, f"id {id_} is not in {table}. --unknown skip or zero would let it pass.")
+def unknown_id_error(row: int, id_: str, table: str, column: str) -> RowError:
+    return RowError(row, f"id {id_} is not in {table}. --unknown skip or zero would let it pass.", column)
 
 
 class DeviceTable:
+    """This is a table whose vectors are on one device, ready to be pooled."""
+
     def __init__(self, table: EmbeddingTable, backend: Backend) -> None:
-        self._name, self._width = table.name, table.width
+        self._name, self._backend = table.name, backend
         self._index = _text_index(table) if isinstance(table.keys, Texts) else None
         self.dtype = table.values.dtype
         self._as_integers = _Numerals(table)
         self.pooler = backend.pooler(self._index.by_position if self._index else table)
 
     def entries(self, ids: Array | Texts) -> Array:
-        """Ids as the pooler takes them."""
-        if not isinstance(ids, Texts):
-            return ids
-        return self._index.positions(ids) if self._index else self._as_integers(ids)
+        """Return a batch's ids as the pooler takes them: as integers, on the device."""
+        return self._backend.upload([self._integers(ids)])[0] if isinstance(ids, Texts) else ids
 
     def rows(self, ids: Array | Texts) -> Positions:
-        """Of the table, or UNKNOWN or PADDING, on the host."""
-        return self.pooler.rows(self.entries(ids))
+        """Return the table's row for each id, or UNKNOWN or PADDING. Both are on the host."""
+        return self.pooler.rows(self._integers(ids) if isinstance(ids, Texts) else ids)
 
-    def unknown_id_error(self, slot: Segments, ids: Array | Texts, segment: int) -> RowError:
-        """Finds which of the segment's ids it was, by pooling each on its own."""
-        positions = np.arange(slot.starts[segment], slot.ends[segment])
-        last_column_only = Reduction(("sum",), first_column=self._width - 1)
-        unknown = self.pooler.pool(
-            last_column_only, [Segments(positions, positions + 1, slot.entries)]
-        ).unknown
-        return unknown_id_error(segment, shown_id(ids, int(positions[unknown[0].argmax()])), self._name)
+    def first_unknown_error(self, ids: Ragged[Any], start: int, column: str) -> RowError:
+        """Return the error for the first unknown id from position `start` on. The ids are on the host."""
+        is_unknown = (self.rows(ids.entries) == UNKNOWN) & (True if ids.valid is None else ids.valid)
+        position = int(start + is_unknown[start:].argmax())
+        return unknown_id_error(ids.row_of(position), shown_id(ids.entries, position), self._name, column)
+
+    def _integers(self, ids: Texts) -> Array:
+        return self._index.positions(ids) if self._index else self._as_integers(ids)
 
 
 class SharedTable:
-    """A table that features look ids up in. However many do, it is read and sent to a device once."""
+    """A shared table is read once and sent to a device once, however many features look ids up in it."""
 
     counts: Counts | None = None
 
     def __init__(self, header: TableInfo) -> None:
         self.header = header
-        self._lookups: dict[tuple[str, int], DeviceTable] = {}
+        self._on_devices: dict[tuple[str, int], DeviceTable] = {}
         self._lock = threading.Lock()
 
     def load(self) -> None:
@@ -95,25 +98,25 @@ class SharedTable:
         return [needs_of(self.header)]
 
     def workload(self) -> Workload:
-        """Before it is ready."""
+        """Estimate the work of making the table, which is none unless it is propagated over a graph."""
         return Workload()
 
-    def on(self, device: Device) -> DeviceTable:
-        backend = device.for_chunks
+    def on(self, backend: Backend) -> DeviceTable:
+        """Return the table on a back end's device, and put it there if this is the first call."""
         with self._lock:
-            if (key := (backend.device, backend.threads)) not in self._lookups:
-                self._lookups[key] = DeviceTable(self._table(device.for_tables), backend)
-            return self._lookups[key]
+            if (key := (backend.device, backend.threads)) not in self._on_devices:
+                self._on_devices[key] = DeviceTable(self._table(backend.alone), backend)
+            return self._on_devices[key]
 
     def leave_device(self) -> None:
-        self._lookups.clear()
+        self._on_devices.clear()
 
     def _table(self, backend: Backend) -> EmbeddingTable:
         return self.header.loaded
 
 
 class _Numerals:
-    """Strings as integer keys, which a table in text may have had as strings itself."""
+    """This reads string ids as integers, for a table in a text file whose keys all look like integers."""
 
     def __init__(self, table: EmbeddingTable) -> None:
         self._table = table
@@ -125,6 +128,7 @@ class _Numerals:
 
     @functools.cached_property
     def _no_key(self) -> np.integer[Any]:
+        """Return an integer that is no key, to stand for the strings that are no integers."""
         keys = self._table.keys
         assert isinstance(keys, np.ndarray)
         unused = np.setdiff1d(np.arange(len(keys) + 2, dtype=keys.dtype), keys)
@@ -132,7 +136,7 @@ class _Numerals:
 
 
 def _text_index(table: EmbeddingTable) -> "CpuKeyIndex":
-    """Strings are looked up on the host, so that only row numbers travel to a GPU."""
+    """Build the index of string keys. It is on the host, so that only row numbers travel to a GPU."""
     from seqfeat.backends.cpu.key_index import CpuKeyIndex
 
     return CpuKeyIndex(table)

@@ -1,4 +1,4 @@
-"""`pool`: each row's sequence to dense vectors."""
+"""`pool` reduces each row's sequence to dense vectors."""
 
 import functools
 from collections import defaultdict
@@ -6,20 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Pooler, Reduction, Segments
-from seqfeat.data.arrays import Array, Texts, valid_mask
+from seqfeat.backends.reduction import Pooler, Reduction, Segments
+from seqfeat.data.arrays import Array, is_number, where_true
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Ragged, Values
-from seqfeat.errors import UsageError, in_column
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, Result, StartedFeature
+from seqfeat.data.ragged import Values
+from seqfeat.errors import DataError, UsageError
+from seqfeat.inputs.bound import BoundColumn, SequenceColumn
+from seqfeat.ops.feature import Counts, Feature, Result, StartedFeature
 from seqfeat.ops.lookup import DeviceTable, SharedTable
+from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import (
     IDS_NEED_TABLE,
-    Sequences,
-    check_weights,
-    entries_of,
+    entry_type,
     id_sequences,
     parallel_weights,
     value_sequences,
@@ -30,24 +31,28 @@ from seqfeat.options.pool import REDUCERS, PoolOptions
 _WITHOUT_TABLE = " Without --table, a column's own values are pooled."
 
 
-def values_of(column: BoundColumn, scope: Scope, options: PoolOptions) -> Sequences:
+def values_of(column: BoundColumn, scope: Scope, options: PoolOptions) -> SequenceColumn:
+    """Declare a column whose own numbers or vectors are pooled."""
     width = options.dim or vector_width(column, scope)
     if width == 0 and any(map(len, scope.peek(column))):
         raise UsageError(
             f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
         )
-    return value_sequences(column, width or options.least_width, cuts_lists=options.dim is not None)
+    return value_sequences(column, width or options.least_width, "--dim" if options.dim else None)
 
 
-def find_weights(options: PoolOptions, scope: Scope) -> BoundColumn | None:
+def find_weights(options: PoolOptions, scope: Scope, on_host: bool = False) -> SequenceColumn | None:
+    """Declare the column of --weights, if one is given."""
     if options.weights is None:
         return None
-    check_weights(weights := scope.as_numbers(scope.find_one(options.weights, "--weights")))
-    return weights
+    column = scope.as_numbers(scope.find_one(options.weights, "--weights"))
+    if not is_number(entry_type(column.type)):
+        raise DataError(f"--weights {column.name!r} is {column.type}, not a list of numbers.")
+    return SequenceColumn.of(column, "numbers", on_host)
 
 
 def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, columns: int) -> list[Result]:
-    """Of one of `columns` columns, by reducer and then by window."""
+    """Return the results for one of the `columns` pooled columns, by reducer and then by window."""
     if (width or 1) < options.least_width:
         raise UsageError(
             f"--cvm {options.cvm} needs vectors of at least {options.least_width} values, "
@@ -62,6 +67,7 @@ def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, c
 
 
 def reduction_of(options: PoolOptions, result_type: str) -> Reduction:
+    """Translate the options into what the kernel is told."""
     return Reduction(
         options.vector_reducers,
         result_type,
@@ -74,6 +80,8 @@ def reduction_of(options: PoolOptions, result_type: str) -> Reduction:
 
 
 class Pool(Feature):
+    """This feature pools columns whose rows hold their own sequences, with no times and no target."""
+
     def __init__(self, options: PoolOptions, scope: Scope, table: SharedTable | None) -> None:
         options.check_table(is_given=table is not None)
         self._options, self._table = options, table
@@ -83,86 +91,65 @@ class Pool(Feature):
             else values_of(scope.as_numbers(column, IDS_NEED_TABLE), scope, options)
             for column in scope.find(options.column, "--column")
         ]
-        self._columns = [sequences.column for sequences in self._sequences]
         self._weights = find_weights(options, scope)
-        self.reads = self._columns + ([self._weights] if self._weights else [])
+        self.inputs = self._sequences + ([self._weights] if self._weights else [])
+        self._dtypes = [options.result_type(each.is_float64) for each in self._sequences]
         self.results = [
             result
-            for each in self._sequences
-            for result in results_of(
-                options,
-                each.column.name,
-                each.width,
-                options.result_type(each.is_float64),
-                len(self._columns),
-            )
+            for each, dtype in zip(self._sequences, self._dtypes, strict=True)
+            for result in results_of(options, each.name, each.width, dtype, len(self._sequences))
         ]
-        self.counts = Counts(options.op, [column.name for column in self._columns])
+        self.counts = Counts(options.op, [each.name for each in self._sequences])
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
+        """Count the table values that the ids gather. Without a table, a GPU would gain nothing."""
         if not self._table:
             return Workload()
-        ids, header = sum(map(count, self._columns)), self._table.header
+        ids, header = sum(count(each.column) for each in self._sequences), self._table.header
         has_integer_keys = header.key_type is not None and not header.has_text_keys
         return Workload(ids * header.width, probed=ids * has_integer_keys)
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        lookup = self._table.on(device) if self._table else None
-        pooler = lookup.pooler if lookup else device.for_chunks.pooler(None)
-        return StartedFeature(functools.partial(self._compute, pooler, lookup, resident))
+    def start(self, backend: Backend) -> StartedFeature:
+        table = self._table.on(backend) if self._table else None
+        pooler = table.pooler if table else backend.pooler(None)
+        return StartedFeature(functools.partial(self._compute, backend, pooler, table))
 
     def _compute(
-        self, pooler: Pooler, lookup: DeviceTable | None, resident: bool, frame: Batch
+        self, backend: Backend, pooler: Pooler, table: DeviceTable | None, batch: Batch
     ) -> list[Values]:
-        options = self._options
-        weights = entries_of(self._weights, frame) if self._weights else None
-        slots, entries = zip(
-            *(self._slot(each, frame, weights, lookup) for each in self._sequences), strict=True
-        )
-
-        # Slots that the same kernel can read go to it together: with a table, that is all of them.
-        groups = defaultdict(list)
-        for index, (sequences, slot) in enumerate(zip(self._sequences, slots, strict=True)):
-            vectors = () if lookup else (slot.entries.dtype, sequences.width)
-            groups[options.result_type(sequences.is_float64), *vectors].append(index)
+        """Pool every column. Those that one kernel can read go to it together: with a table, all of them."""
+        options, slots = self._options, [self._segments(each, batch, table) for each in self._sequences]
+        launches = defaultdict(list)
+        for index, (slot, dtype) in enumerate(zip(slots, self._dtypes, strict=True)):
+            launches[dtype, *(() if table else (slot.entries.dtype, slot.entries.shape[1]))].append(index)
 
         results: dict[int, list[Array]] = {}
         counts = np.zeros_like(self.counts.totals)
-        for (result_type, *_), members in groups.items():
-            pooled = pooler.pool(
-                reduction_of(options, result_type), [slots[index] for index in members], resident
-            )
-            if lookup and options.unknown == "error" and pooled.unknown.any():
-                row, place = np.argwhere(pooled.unknown.T)[0]
-                index = members[place]
-                with in_column(self._columns[index].name):
-                    raise lookup.unknown_id_error(slots[index], entries[index], row)
-            unknown = pooled.unknown.sum(axis=1)
-            ids = pooled.counts.sum(axis=1) + (0 if options.unknown == "zero" else unknown)
-            counts[members] = np.column_stack([ids, unknown, (pooled.counts == 0).sum(axis=1)])
+        for (dtype, *_), members in launches.items():
+            pooled = pooler.pool(reduction_of(options, dtype), [slots[index] for index in members])
+            tally = backend.tally(pooled)
+            if table and options.unknown == "error" and tally.unknown.any():
+                column = self._sequences[members[tally.first_unknown_row.argmin()]]
+                ids = backend.to_host(column.read(batch))
+                start = ids.starts_of_last(options.last)[tally.first_unknown_row.min()]
+                raise table.first_unknown_error(ids, start, column.name)
+            entries = tally.pooled + (0 if options.unknown == "zero" else tally.unknown)
+            counts[members] = np.column_stack([entries, tally.unknown, tally.empty_rows])
             for place, index in enumerate(members):
                 results[index] = [pooled.results[reducer][place] for reducer in options.reduce]
                 results[index] += [pooled.counts[place]] * options.count
-        self.counts.add(frame, counts)
+        self.counts.add(batch, counts)
         return [values for index in range(len(slots)) for values in results[index]]
 
-    def _slot(
-        self, sequences: Sequences, frame: Batch, all_weights: Ragged | None, lookup: DeviceTable | None
-    ) -> tuple[Segments, Array | Texts]:
-        """The slot, and its entries as the user wrote them."""
-        with in_column(sequences.column.name):
-            ragged = sequences.of(frame)
-            weights = None
-            if all_weights and self._weights:
-                with in_column(self._weights.name):
-                    weights = parallel_weights(all_weights, ragged, sequences.column)
-            if self._options.last is not None:
-                ragged = ragged.last(self._options.last)
-            if ragged.entries.null_count:
-                wanted = valid_mask(ragged.entries)
-                ragged, weights = ragged.where(wanted), None if weights is None else weights[wanted]
-            with ragged.map_errors_to_rows():
-                entries = sequences.decode(ragged.entries)
-        for_pooler = lookup.entries(entries) if lookup else entries
-        assert not isinstance(for_pooler, Texts)
-        return Segments(ragged.starts, ragged.ends, for_pooler, weights), entries
+    def _segments(self, column: SequenceColumn, batch: Batch, table: DeviceTable | None) -> Segments:
+        """Return a segment for each row: its entries within --last, without the nulls among them."""
+        ragged, weights = column.read(batch), None
+        if self._weights:
+            weights = parallel_weights(self._weights.read(batch), ragged, (self._weights.name, column.name))
+        starts, ends = ragged.starts_of_last(self._options.last), ragged.ends
+        entries = table.entries(ragged.entries) if table else ragged.entries
+        if ragged.valid is None:
+            return Segments(starts, ends, entries, weights)
+        kept = where_true(ragged.valid)
+        weights = None if weights is None else weights[kept]
+        return Segments(np.searchsorted(kept, starts), np.searchsorted(kept, ends), entries[kept], weights)

@@ -1,68 +1,51 @@
-"""How a column of each Arrow type becomes sequences of ids or of vectors."""
+"""These functions check a column's type, and declare it as sequences of ids, numbers or vectors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Array, Texts, is_list, is_number, is_text, leaf_type, plain_type, valid_mask
-from seqfeat.data.ragged import Ragged, as_float_array, as_float_matrix, as_id_array, first_length
+from seqfeat.data.arrays import Array, first_true, is_list, is_number, is_text, leaf_type, plain_type
+from seqfeat.data.batch import Batch
+from seqfeat.data.ragged import Ragged, first_length
 from seqfeat.errors import DataError, RowError, UsageError, counted, listed
+from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.compound import without_padding
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
+from seqfeat.ops.scope import Scope
 from seqfeat.storage.limits import check_width
 
 IDS_NEED_TABLE = " Ids need --table."
 
 
-@dataclass(frozen=True)
-class Sequences:
-    column: BoundColumn
-    split: Callable[[pa.Array], Ragged]  # the column into rows of entries
-    decode: Callable[[pa.Array], Array | Texts]  # entries for a back end; vectors may not be null
-    width: int | None  # None where an entry is a plain number
-    is_float64: bool
-
-    def of(self, frame: Batch) -> Ragged:
-        return self.split(self.column.of(frame))
-
-    def vectors(self, ragged: Ragged) -> Array:
-        """Where a null cannot be skipped, as every position counts."""
-        with ragged.map_errors_to_rows():
-            if ragged.entries.null_count:
-                raise RowError(
-                    int(valid_mask(ragged.entries).argmin()), "a null stands where a value is needed."
-                )
-            vectors = self.decode(ragged.entries)
-        assert not isinstance(vectors, Texts)
-        return vectors
-
-
-def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: str = "") -> Sequences:
+def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: str = "") -> SequenceColumn:
+    """Declare a column as ids, and raise unless they suit the table's keys."""
     column = scope.as_ids(column, table.keys, remedy)
     entry = entry_type(column.type)
-    table.check_ids(scope.place_of(column), entry, _naming_a_field(column) or remedy)
+    table.check_ids(scope.place_of(column), entry, _field_advice(column) or remedy)
     if table.leading_keys:
         column = _in_compound_key(column, table, scope)
     elif column.reader and column.reader.is_untyped and is_text(column.type):
         from seqfeat.formats.text.unsplit import reject_unsplit_lists
 
         if not scope.rows.options.has_single_values:
-            column = column.through(
+            column = column.with_reader(
                 column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
             )
-    decode: Callable[[pa.Array], Array | Texts] = as_id_array
-    if pa.types.is_null(entry_type(column.type)):
-        no_ids = as_id_array(pa.nulls(0, pa.string() if table.has_text_keys else pa.int64()))
-        decode = lambda _: no_ids  # noqa: E731
-    return Sequences(column, _splitter(column.type), decode, table.width, table.dtype == "float64")
+    column = with_id_type(column, table.has_text_keys)
+    return SequenceColumn(column, "ids", is_list(column.type), table.width, table.dtype == "float64")
+
+
+def with_id_type(column: BoundColumn, are_text: bool) -> BoundColumn:
+    """Cast a column that has no type, because it holds only nulls, to strings or integers."""
+    if not column.reader or not pa.types.is_null(leaf_type(column.type)):
+        return column
+    return column.with_reader(column.reader.with_arrow_cast(pa.large_string() if are_text else pa.int64()))
 
 
 def _in_compound_key(column: BoundColumn, table: TableInfo, scope: Scope) -> BoundColumn:
-    """The key's other parts come from the row's columns of the same names."""
+    """Join each id to the key's other parts, which come from the row's columns of the same names."""
     leading: list[ColumnReader] = []
     for part in table.leading_keys:
         own = scope.as_ids(scope.find_one(part.key_name or "", "--key"), part.keys, "")
@@ -77,7 +60,7 @@ def _in_compound_key(column: BoundColumn, table: TableInfo, scope: Scope) -> Bou
 
 
 def vector_width(column: BoundColumn, scope: Scope) -> int | None:
-    """None where the column holds plain numbers, and 0 where no row holds a vector to tell by."""
+    """Return the width of a column's vectors: None for plain numbers, and 0 if no row holds a vector."""
     _check_values(column)
     entry = entry_type(column.type)
     vector = entry if is_list(entry) else column.type
@@ -92,71 +75,64 @@ def vector_width(column: BoundColumn, scope: Scope) -> int | None:
     return next(filter(None, widths), 0)
 
 
-def value_sequences(column: BoundColumn, width: int, cuts_lists: bool, called: str = "--dim") -> Sequences:
-    """`width` is that of any vectors. With `cuts_lists`, a list of numbers holds such vectors end to end."""
+def value_sequences(column: BoundColumn, width: int, cut_by: str | None) -> SequenceColumn:
+    """Declare a column as numbers, or as vectors of `width`. With `cut_by`, lists of numbers are cut up."""
     _check_values(column)
     type_, entry = column.type, entry_type(column.type)
-    is_float64 = pa.types.is_float64(entry_type(entry))
-
-    def vectors(split: Callable[[pa.Array], Ragged]) -> Sequences:
-        return Sequences(column, split, lambda entries: as_float_matrix(entries, width), width, is_float64)
-
+    vectors = SequenceColumn(column, "vectors", True, width, pa.types.is_float64(entry_type(entry)))
     if is_list(entry):
-        return vectors(Ragged.of_lists)
-    if cuts_lists and is_list(type_):
-        return vectors(lambda lists: Ragged.of_lists(lists).in_vectors_of(width, called))
-    if cuts_lists:
+        return vectors
+    if cut_by and is_list(type_):
+        return replace(vectors, cut_by=cut_by)
+    if cut_by:
         raise UsageError(f"--dim cuts lists into vectors, but column {column.name!r} is {type_}.")
     if pa.types.is_fixed_size_list(type_):
-        return vectors(Ragged.of_singles)
-    return Sequences(
-        column, _splitter(type_), lambda entries: as_float_array(entries).reshape(-1, 1), None, is_float64
-    )
+        return replace(vectors, is_list=False)
+    return replace(vectors, kind="numbers", is_list=is_list(type_), width=None)
 
 
-def check_weights(column: BoundColumn) -> None:
-    if not is_number(entry_type(column.type)):
-        raise DataError(f"--weights {column.name!r} is {column.type}, not a list of numbers.")
+def read_without_nulls(column: SequenceColumn, batch: Batch) -> Ragged[Array]:
+    """Read a column in which every position counts, so that a null is an error and cannot be skipped."""
+    ragged = column.read(batch)
+    if ragged.valid is not None:
+        row = ragged.row_of(int(ragged.valid.argmin()))
+        raise RowError(row, "a null stands where a value is needed.", column.name)
+    return ragged
 
 
-def entries_of(column: BoundColumn, frame: Batch) -> Ragged:
-    return _splitter(column.type)(column.of(frame))
+def check_parallel(others: Ragged[Any], sequences: Ragged[Any], names: tuple[str, str], noun: str) -> None:
+    """Raise unless two columns, which have `names`, hold equally many entries in every row."""
+    if (row := first_true(others.ends != sequences.ends)) is not None:
+        found, wanted = int(others.lengths[row]), int(sequences.lengths[row])
+        entries = "1 entry" if wanted == 1 else f"{wanted:,} entries"
+        raise RowError(row, f"{counted(found, noun)} for the {entries} of {names[1]!r}.", names[0])
 
 
-def check_parallel(others: Ragged, sequences: Ragged, owner: BoundColumn, noun: str) -> None:
-    if len(uneven := np.flatnonzero(others.lengths != sequences.lengths)):
-        row = uneven[0]
-        entries = "1 entry" if (length := sequences.lengths[row]) == 1 else f"{length:,} entries"
-        raise RowError(row, f"{counted(int(others.lengths[row]), noun)} for the {entries} of {owner.name!r}.")
-
-
-def parallel_weights(weights: Ragged, sequences: Ragged, owner: BoundColumn) -> Array:
-    """One for each of `sequences`' entries. A weight may be null only where its entry is."""
-    check_parallel(weights, sequences, owner, "weight")
-    if weights.entries.null_count:
-        missing = np.flatnonzero(valid_mask(sequences.entries) & ~valid_mask(weights.entries))
-        if len(missing):
-            raise RowError(weights.row_of(missing[0]), "a weight is null.")
-    return as_float_array(weights.entries).reshape(-1)
+def parallel_weights(weights: Ragged[Array], sequences: Ragged[Any], names: tuple[str, str]) -> Array:
+    """Return a weight for each entry of `sequences`. A weight may be null only where its entry is."""
+    check_parallel(weights, sequences, names, "weight")
+    if weights.valid is not None:
+        is_missing = ~weights.valid if sequences.valid is None else sequences.valid & ~weights.valid
+        if (position := first_true(is_missing)) is not None:
+            raise RowError(weights.row_of(position), "a weight is null.", names[0])
+    return weights.entries.reshape(-1)
 
 
 def entry_type(type_: pa.DataType) -> pa.DataType:
     return plain_type(type_.value_type) if is_list(type_) else type_
 
 
-def _splitter(type_: pa.DataType) -> Callable[[pa.Array], Ragged]:
-    return Ragged.of_lists if is_list(type_) else Ragged.of_singles
-
-
 def _check_values(column: BoundColumn) -> None:
+    """Raise unless a column holds numbers or vectors, in lists or not."""
     if not is_number(number := entry_type(entry_type(column.type))):
-        remedy = IDS_NEED_TABLE if is_text(number) else _naming_a_field(column)
+        remedy = IDS_NEED_TABLE if is_text(number) else _field_advice(column)
         raise DataError(
             f"column {column.name!r} is {column.type}, which cannot be pooled or computed with.{remedy}"
         )
 
 
-def _naming_a_field(column: BoundColumn) -> str:
+def _field_advice(column: BoundColumn) -> str:
+    """Return the advice to name a field, if the column holds structs."""
     if not pa.types.is_struct(struct := leaf_type(column.type)):
         return ""
     return f" Name one of its fields, as in '{column.name}.FIELD': {listed(struct.names)}."

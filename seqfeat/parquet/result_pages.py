@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from seqfeat.data.arrays import Array
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Lists, Values, numbers_of
+from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.errors import RowError
 from seqfeat.parquet import thrift
 from seqfeat.parquet.levels import ListLevels, dense_levels
@@ -52,11 +52,13 @@ class ResultPages:
     def encode(self, values: Values) -> ColumnChunk:
         column, numbers = self._column, np.ascontiguousarray(numbers_of(values))
         is_shaped = numbers.size == len(numbers) * column.values_per_row
-        if numbers.dtype != column.dtype or not is_shaped or isinstance(values, Lists) != column.is_list:
+        if numbers.dtype != column.dtype or not is_shaped or isinstance(values, Ragged) != column.is_list:
             raise TypeError(f"{numbers.dtype}{list(numbers.shape)} cannot be written as {column}")
         buffers: list[Buffer] = []
         all_places = uncompressed = 0
-        pages = self._list_pages(values, numbers) if isinstance(values, Lists) else self._dense_pages(numbers)
+        pages = (
+            self._list_pages(values, numbers) if isinstance(values, Ragged) else self._dense_pages(numbers)
+        )
         for row, places, levels, page in pages:
             body: list[Buffer] = [levels, page.data.cast("B") if page.size else b""]
             size = sum(map(len, body))
@@ -80,7 +82,7 @@ class ResultPages:
             page = numbers[start : start + page_rows]
             yield start, page.size, dense_levels(len(page), self._column.width), page
 
-    def _list_pages(self, lists: Lists, numbers: Array) -> Iterator[_Page]:
+    def _list_pages(self, lists: Ragged[Array], numbers: Array) -> Iterator[_Page]:
         """Each page holds whole rows."""
         levels = ListLevels(lists.offsets, self._column.width)
         places = levels.place_offsets

@@ -11,12 +11,12 @@ from seqfeat.inputs.open import open_dataset
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.arith import Arith
-from seqfeat.ops.columns import Scope
 from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
+from seqfeat.ops.scope import Scope
 from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
 from seqfeat.options.job import FeatureSpec, TableSpec

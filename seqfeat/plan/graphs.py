@@ -9,10 +9,10 @@ from seqfeat.inputs.tables.choice import FOR_GRAPH, choose_key, keys_beside
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
-from seqfeat.ops.columns import Scope
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad
 from seqfeat.ops.graph.sources import Sources
+from seqfeat.ops.scope import Scope
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
 from seqfeat.options.job import FeatureSpec
 from seqfeat.options.table import NO_KEY, TableOptions

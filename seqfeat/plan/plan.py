@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -105,11 +106,10 @@ class Plan:
         # Features that share events or a table name the same need.
         needs = dict.fromkeys(need for each in holders for need in each.needs())
         held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
-        passes = [self.output_pass, self.input_pass] if self.features[-1].gathers else [self.output_pass]
+        passes = [self.output_pass, self.input_pass] if self.features[-1].aggregates else [self.output_pass]
         decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
-        return Budget.of(
-            threads, options.memory, len(self.layout.schema), held, decoder, available, passes[-1].size
-        )
+        size = passes[-1].size(chain.from_iterable(passes[-1].parts))
+        return Budget.of(threads, options.memory, len(self.layout.schema), held, decoder, available, size)
 
     def _choose_kept(self) -> list[str]:
         options, names = self.options, self.rows.names

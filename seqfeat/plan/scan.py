@@ -1,23 +1,21 @@
-"""One reading of some rows, and how many bytes they and their results take."""
+"""A `Scan` is one reading of a dataset. It knows its spans, and how large they and their results are."""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 
 import numpy as np
-import pyarrow as pa
 
-from seqfeat.data.span import Span
+from seqfeat.data.span import Encoded, Span
+from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.ops.columns import BoundColumn
 from seqfeat.ops.feature import Feature, Result
-from seqfeat.plan.budget import Budget
-from seqfeat.run.chunks import Chunker, rows_in, size_with_results
 
 
 class Scan:
+    """`features` read the dataset. With `in_parts`, each of its parts has an output file of its own."""
+
     def __init__(
         self,
         rows: Dataset,
@@ -26,56 +24,58 @@ class Scan:
         in_parts: bool,
         written: Sequence[Result] = (),
     ) -> None:
-        """`features` read these rows. With `in_parts`, each part of them has its own output."""
         self._rows, self._kept, self._in_parts, self._written = rows, kept, in_parts, written
-        views = [column.reader for feature in features for column in feature.reads if column.reader]
-        reads = [name for view in views for name in view.all_stored]
-        self._columns = list(dict.fromkeys([*kept, *reads]))
-        self._results = list(
-            dict.fromkeys([*(each for feature in features for each in feature.results), *written])
+        self.inputs = list(
+            dict.fromkeys(each for feature in features for each in feature.inputs if each.column.reader)
         )
-        self._lists = [result for result in self._results if result.follows]
+        readers = filter(None, (each.column.reader for each in self.inputs))
+        self._columns = list(
+            dict.fromkeys([*kept, *(name for reader in readers for name in reader.all_stored)])
+        )
+        results = dict.fromkeys([*(each for feature in features for each in feature.results), *written])
+        self._lists = [result for result in results if result.size_estimate]
+        self._row_bytes = _row_bytes(results)
 
     @functools.cached_property
     def parts(self) -> list[list[Span]]:
-        """The spans of each part of the output."""
+        """Return the spans of each part of the output."""
         parts = self._with_lists(self._rows.spans(self._columns), self._lists)
         return parts if self._in_parts else [list(chain.from_iterable(parts))]
 
-    @property
-    def size(self) -> int:
-        """Of the rows and their results, in bytes."""
-        return size_with_results(chain.from_iterable(self.parts), _row_bytes(self._results))
+    def size(self, spans: Iterable[Span]) -> int:
+        """Estimate the bytes of some of the scan's spans, once they are decoded and have their results."""
+        return size_with_results(spans, self._row_bytes)
 
-    def expected_chunks(self, budget: Budget, parts: Sequence[Sequence[Span]]) -> int | None:
-        """Of some or all of its spans. None where only reading tells."""
-        spans = list(chain.from_iterable(parts))
-        if rows_in(spans) is None:
-            return None
-        return max(1, math.ceil(size_with_results(spans, _row_bytes(self._results)) / budget.chunk_bytes))
+    def result_bytes(self, encoded: Encoded) -> int:
+        """Estimate the bytes of the results of some fetched rows."""
+        lists = (
+            _bytes_of(each, each.size_estimate.column.count_values(encoded), encoded.rows)
+            for each in self._lists
+            if each.size_estimate
+        )
+        return encoded.rows * self._row_bytes + sum(lists)
 
-    def chunker(self, budget: Budget, parts: Sequence[Sequence[Span]]) -> Chunker:
-        """For some or all of its spans."""
-        row_bytes, positions = _row_bytes(self._results), self._positions
-        return Chunker(parts, row_bytes, self._list_bytes, lambda span: positions[id(span)], budget)
+    def position_of(self, span: Span) -> int:
+        """Return the number of rows before a span. It is right only if all spans know their rows."""
+        return self._positions[id(span)]
 
     @functools.cached_property
     def _positions(self) -> dict[int, int]:
         spans = list(chain.from_iterable(self.parts))
-        return dict(
-            zip(map(id, spans), accumulate((span.rows or 0 for span in spans), initial=0), strict=False)
-        )
+        rows_before = accumulate((span.rows or 0 for span in spans), initial=0)
+        return dict(zip(map(id, spans), rows_before, strict=False))
 
     def written_size(self) -> tuple[int, int] | None:
-        """Rows, and about how many bytes before compression. None where only reading tells."""
+        """Return the output's rows and about its bytes before compression, or None if only reading tells."""
         spans = list(chain.from_iterable(self._with_lists(self._rows.spans(self._kept), self._written)))
         rows = rows_in(spans)
         return None if rows is None else (rows, size_with_results(spans, _row_bytes(self._written)))
 
     def _with_lists(self, parts: list[list[Span]], results: Sequence[Result]) -> list[list[Span]]:
+        """Add the size of the results that hold lists to each span's own."""
         for result in results:
-            if result.follows:
-                followed = self._rows.spans([result.follows.column.stored])
+            if result.size_estimate:
+                followed = self._rows.spans([result.size_estimate.column.stored])
                 parts = [
                     [
                         replace(span, size=span.size + _bytes_of(result, other.values, span.rows or 0))
@@ -85,26 +85,29 @@ class Scan:
                 ]
         return parts
 
-    def _list_bytes(self, batch: pa.RecordBatch) -> int:
-        return sum(
-            _bytes_of(result, result.follows.column.count_values(batch), batch.num_rows)
-            for result in self._lists
-            if result.follows
-        )
+
+def rows_in(spans: Iterable[Span]) -> int | None:
+    """Return the number of rows in the spans, or None if only reading tells."""
+    counts = [span.rows for span in spans]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def size_with_results(spans: Iterable[Span], result_row_bytes: int) -> int:
+    return sum(span.size + (span.rows or 0) * result_row_bytes for span in spans)
 
 
 def count_values(rows: Dataset, column: BoundColumn) -> float:
-    """About how many the column holds in all."""
+    """Estimate how many values a column holds in all."""
     if not (size := column.size):
         return 0
     spans = chain.from_iterable(rows.spans([size.column.stored]))
     return sum(size.values(span.values, span.rows or 0) for span in spans)
 
 
-def _row_bytes(results: Sequence[Result]) -> int:
-    return sum(result.column.row_bytes for result in results if not result.follows)
+def _row_bytes(results: Iterable[Result]) -> int:
+    return sum(result.column.row_bytes for result in results if not result.size_estimate)
 
 
 def _bytes_of(result: Result, input_values: int, rows: int) -> int:
-    assert result.follows
-    return int(result.follows.values(input_values, rows)) * np.dtype(result.column.dtype).itemsize
+    assert result.size_estimate
+    return int(result.size_estimate.values(input_values, rows)) * np.dtype(result.column.dtype).itemsize

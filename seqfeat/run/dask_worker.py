@@ -71,15 +71,15 @@ class _Session:
         threads = self._order.threads or min(worker.state.nthreads, available_threads())
         with self.lock, arrow_threads(threads), RunContext(threads).active() as context:
             self._stop_if_cancelled()
-            plan, runner = self._started = self._started or self._start(portions, worker, threads)
+            plan, executor = self._started = self._started or self._start(portions, worker, threads)
             portions, options = _as_seen_here(plan, portions), plan.options
             assert options.output
             before = [each.numbers.copy() for each in plan.counts]
             staging = Staging(file_at(options.output), portions, options.fsync)
             with Output(options.output, plan.layout, options.compression, staging) as output:
-                rows = runner.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
+                rows = executor.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
             counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
-            outcome, self.last_used = runner.outcome(rows), time.monotonic()
+            outcome, self.last_used = executor.outcome(rows), time.monotonic()
             return TaskResult(
                 str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts, context.warnings
             )
@@ -101,7 +101,7 @@ class _Session:
         if not (file_at(job.run.output) / FOLDER).exists():
             raise SeqfeatError(f"{file_at(job.run.output)} is not on a disk or store that the workers share.")
         gpu = order.ranks.get(worker.name, 0) % max(1, devices.gpu_count() if job.run.device != "cpu" else 0)
-        starter = Placement(job.run, threads, self._clock, gpu)
+        placement = Placement(job.run, threads, self._clock, gpu)
         try:
             with self._clock.stage("plan"):
                 plan = Plan(job, ResourceCache())
@@ -109,15 +109,15 @@ class _Session:
                     raise DataError(
                         "a table, edge list or event log differs from the one that the job began with."
                     )
-            runner = Executor(
-                plan, starter, threads, self._clock, order.memory or worker.memory_manager.memory_limit
+            executor = Executor(
+                plan, placement, threads, self._clock, order.memory or worker.memory_manager.memory_limit
             )
-            runner.start(outputs.spans_of(plan, _as_seen_here(plan, portions)))
-            _ = runner.engine
+            executor.start(outputs.spans_of(plan, _as_seen_here(plan, portions)))
+            _ = executor.features
         finally:
-            starter.close()
+            placement.close()
         self._counts_at_start = [each.numbers.copy() for each in plan.counts]
-        return plan, runner
+        return plan, executor
 
 
 _sessions: dict[str, _Session] = {}

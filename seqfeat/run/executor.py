@@ -1,37 +1,39 @@
-"""Streams a plan's rows through its device, in this process."""
+"""The `Executor` streams a plan's rows through a device. `Executor._stream` shows the way of the data."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
+from seqfeat.backends.base import Gpu
 from seqfeat.data.arrays import bare_rows
-from seqfeat.data.ragged import concat_results
+from seqfeat.data.batch import Batch
 from seqfeat.data.span import Span
 from seqfeat.errors import RowError
-from seqfeat.ops.columns import Batch
 from seqfeat.output.memory import MemorySink
 from seqfeat.output.output import Output
 from seqfeat.plan.plan import Plan
+from seqfeat.plan.scan import rows_in
+from seqfeat.run.chain import FeatureChain
 from seqfeat.run.chunks import Chunk, Chunker
-from seqfeat.run.engine import Engine
-from seqfeat.run.pipeline import Pipeline
+from seqfeat.run.pipeline import Pipeline, Task
 from seqfeat.run.placement import Placement
 from seqfeat.run.report import Outcome, Stopwatch
 from seqfeat.run.retry import OomRetry
 
 OnProgress = Callable[[int, int | None], None]  # rows done, and rows in all where that is known
 Parts = Sequence[Sequence[Span]]
-Result = TypeVar("Result")
+Encode = Callable[[Batch], tuple[Any, int]]  # returns what to append, and how many bytes that holds
 
 
 @contextmanager
 def arrow_threads(threads: int) -> Iterator[None]:
+    """Limit pyarrow's own thread pool, which is the whole process's, during the block."""
     before = pa.cpu_count()
     pa.set_cpu_count(threads)
     try:
@@ -41,148 +43,151 @@ def arrow_threads(threads: int) -> Iterator[None]:
 
 
 class Executor:
-    """Tables are loaded once, however often it writes."""
+    """An executor runs a plan in this process. It loads the tables once, however often it writes."""
 
     def __init__(
-        self, plan: Plan, starter: Placement, threads: int, clock: Stopwatch, available: int | None = None
+        self, plan: Plan, placement: Placement, threads: int, clock: Stopwatch, available: int | None = None
     ) -> None:
-        """`available` is this process's share of the machine's memory."""
-        self._plan, self._starter, self._clock = plan, starter, clock
-        self._workers = 1 if plan.is_in_memory else threads
-        self._ready: Future[Engine] | None = None
-        self._shrinker = OomRetry(threads, self._free_gpu_memory)
+        """`available` is how much of the machine's memory this process may use."""
+        self._plan, self._placement, self._clock = plan, placement, clock
+        self._workers, self._threads_per_chunk = 1 if plan.is_in_memory else threads, 1
+        self._retry = OomRetry(threads, placement.free_gpu_memory)
         with clock.stage("plan"):
-            self._budget = plan.budget(threads, starter.choose(plan), available)
+            self._budget = plan.budget(threads, placement.choose(plan), available)
 
     @property
-    def engine(self) -> Engine:
-        assert self._ready
-        return self._ready.result()
+    def features(self) -> FeatureChain:
+        """Return the started features, and wait if the device is still starting."""
+        return self._started.result()
 
     def start(self, parts: Parts) -> None:
-        """`parts` are the first that it will write."""
+        """Load the tables, and begin to start the device. `parts` are the first that will be written."""
         with self._clock.stage("read"):
             self._plan.load()
-        # With nothing to decode, or fewer chunks than threads, the spare threads help inside each chunk.
-        expected, threads = self._plan.output_pass.expected_chunks(self._budget, parts), self._budget.threads
-        at_once = threads if expected is None else min(self._workers, expected)
-        self._ready = self._starter.start(self._plan, threads // at_once)
+        # With fewer chunks than threads, the spare threads help inside each chunk.
+        spans, threads = list(chain.from_iterable(parts)), self._budget.threads
+        if rows_in(spans) is not None:
+            chunks = math.ceil(self._plan.output_pass.size(spans) / self._budget.chunk_bytes)
+            self._threads_per_chunk = threads // min(self._workers, max(1, chunks))
+        self._started = self._placement.start(self._plan, self._threads_per_chunk)
 
     def write(self, parts: Parts, output: Output | MemorySink, on_progress: OnProgress) -> int:
-        """Each of `parts` to the output's part of the same number. Gives the rows."""
+        """Write each of `parts` to the output's part of the same number. Return the number of rows."""
 
-        def process(frame: Batch) -> tuple[Any, int]:
-            results = list(map(concat_results, zip(*self._compute(self.engine.written, frame), strict=True)))
-            with self._clock.stage("encode"):
-                kept = frame.rows.select(self._plan.kept).rename_columns(self._plan.layout.kept_names)
-                encoded = output.encode(kept, results)
-            return encoded, sum(values.nbytes for values in results) + kept.get_total_buffer_size()
+        def encode(batch: Batch) -> tuple[Any, int]:
+            results = [batch.columns[name] for name in self.features.written]
+            kept = batch.arrow.select(self._plan.kept).rename_columns(self._plan.layout.kept_names)
+            size = sum(values.nbytes for values in results) + kept.get_total_buffer_size()
+            return output.encode(kept, results), size
 
-        if self._plan.features[-1].gathers:
-            self._gather(on_progress)
-        chunker = self._plan.output_pass.chunker(self._budget, parts)
-        append, finish = partial(self._append, output), partial(self._finish, output)
-        rows = self._stream(chunker, process, append, finish, on_progress)
-        _ = self.engine  # a bad device or table fails a run with no rows too
+        if self._plan.features[-1].aggregates:
+            self._aggregate(on_progress)
+        chunker = Chunker(self._plan.output_pass, parts, self._budget)
+        rows = self._stream(chunker, encode, output.append, output.finish, on_progress)
+        _ = self.features  # a bad device or table also fails a run that has no rows
         return rows
 
     def write_side_values(self, outputs: Sequence[Output]) -> None:
-        for output, resident in zip(outputs, self.engine.side_values, strict=True):
+        """Write each second output, such as that of --edge-grad, a chunk's size at a time."""
+        for output, on_device in zip(outputs, self.features.side_values, strict=True):
             with self._clock.stage("compute"):
-                values = self.engine.backend.to_host(resident)
+                values = self.features.backend.to_host(on_device)
             step = max(1, self._budget.chunk_bytes // max(1, values[:1].nbytes))
-            for start in range(0, len(values), step):
-                piece = values[start : start + step]
+            for some in (values[start : start + step] for start in range(0, len(values), step)):
                 with self._clock.stage("encode"):
-                    encoded = output.encode(pa.table(bare_rows(len(piece))), [piece])
-                self._append(output, 0, encoded)
-            self._finish(output, 0)
+                    encoded = output.encode(pa.table(bare_rows(len(some))), [some])
+                with self._clock.stage("write"):
+                    output.append(0, encoded)
+            with self._clock.stage("write"):
+                output.finish(0)
 
     def outcome(self, rows: int) -> Outcome:
-        backend = self.engine.backend
-        self.engine.warn_of_overflow()
-        is_offloaded = self._plan.opened.is_offloaded and self._starter.gpu() is not None
+        backend = self.features.backend
+        self.features.warn_of_overflow()
+        is_offloaded = backend.device != backend.array_device
         return Outcome(rows, backend.device, backend.model, self._budget.threads, is_offloaded)
 
-    def _append(self, output: Output | MemorySink, part: int, encoded: Any) -> None:
-        with self._clock.stage("write"):
-            output.append(part, encoded)
+    def _aggregate(self, on_progress: OnProgress) -> None:
+        """Stream the whole input into the last feature's aggregator, which takes the place of an output."""
+        aggregator, backend, budget, scan = (
+            self.features.aggregator,
+            self.features.backend,
+            self._budget,
+            self._plan.input_pass,
+        )
+        assert aggregator
 
-    def _finish(self, output: Output | MemorySink, part: int) -> None:
-        with self._clock.stage("write"):
-            output.finish(part)
-
-    def _gather(self, on_progress: OnProgress) -> None:
-        engine, budget, reading = self.engine, self._budget, self._plan.input_pass
-
-        def prepare(frame: Batch) -> tuple[Any, int]:
-            prepared, sizes = zip(*self._compute(engine.prepare, frame), strict=True)
-            return prepared, sum(sizes)
-
-        def absorb(part: int, prepared: Sequence[Any]) -> None:
-            assert engine.gatherer
-            with self._clock.stage("compute"), engine.backend.active():
-                for each in prepared:
-                    engine.gatherer.absorb(each)
-
-        if (gpu := self._starter.gpu()) and not self._plan.opened.is_offloaded:
-            budget = budget.within(gpu.free_bytes() // 8)  # what is prepared waits its turn on the card
-        self._stream(reading.chunker(budget, reading.parts), prepare, absorb, lambda part: None, on_progress)
-
-    def _compute(self, work: Callable[[Batch], Result], frame: Batch) -> list[Result]:
-        """Of the frame's rows, in as many runs as the device has room for."""
-
-        backend = self.engine.backend
-
-        def on_some(first: int, count: int) -> Result:
-            rows = frame.rows if count == len(frame) else frame.rows.slice(first, count)
+        def merge(part: int, prepared: Any) -> None:
             with backend.active():
-                return work(Batch(rows, frame.position + first))
+                aggregator.merge(prepared)
 
-        with self._clock.stage("compute"):
-            return self._shrinker.run(on_some, len(frame))
-
-    def _free_gpu_memory(self) -> None:
-        if gpu := self._starter.gpu():
-            gpu.free_memory()
+        if isinstance(backend, Gpu):
+            budget = budget.within(backend.free_bytes() // 8)  # what is prepared waits its turn on the GPU
+        chunker = Chunker(scan, scan.parts, budget)
+        self._stream(chunker, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True)
 
     def _stream(
         self,
         chunker: Chunker,
-        process: Callable[[Batch], tuple[Any, int]],
-        write: Callable[[int, Any], None],
+        encode: Encode,
+        append: Callable[[int, Any], None],
         finish: Callable[[int], None],
         on_progress: OnProgress,
+        is_aggregating: bool = False,
     ) -> int:
+        """Take every chunk through the five steps, on all threads. Return the number of rows."""
+        stage, inputs, threads = self._clock.stage, chunker.scan.inputs, self._threads_per_chunk
+        encoding, writing = ("compute", "compute") if is_aggregating else ("encode", "write")
         rows, lock = 0, threading.Lock()
 
-        def process_chunk(chunk: Chunk) -> tuple[tuple[Any, int], int]:
-            frame = Batch(chunk.table(), chunk.position)
-            try:
-                processed, size = process(frame)
-            except RowError as error:
-                raise chunk.locate(error) from error
-            return (processed, len(frame)), size
+        def fetch(chunks: Iterator[Chunk]) -> Chunk | None:
+            with stage("read"):
+                return next(chunks, None)  # 1. Fetch pages, or Arrow. This needs no device.
 
-        def write_chunk(part: int, result: tuple[Any, int]) -> None:
+        def process_rows(chunk: Chunk, first: int, count: int) -> tuple[Any, int]:
+            features, backend = self.features, self.features.backend
+            with backend.active():  # on a GPU, the chunk has a stream of its own inside this
+                with stage("read"):  # 2. Decode them into a batch on the device.
+                    batch = backend.decode(chunk.rows(first, count), inputs, chunk.position + first, threads)
+                with stage("compute"):  # 3. Compute the results there, and download those that are written.
+                    batch = features.compute(batch, is_aggregating)
+                    batch = batch if is_aggregating else features.download(batch)
+                with stage(encoding):  # 4. Encode them in the output's format.
+                    encoded = encode(batch)
+                features.finish(batch)
+                return encoded
+
+        def append_in_order(part: int, processed: tuple[Sequence[Any], int]) -> None:
             nonlocal rows
-            write(part, result[0])
+            with stage(writing):
+                for encoded in processed[0]:
+                    append(part, encoded)  # 5. Append them to the part's file. Their buffers are then reused.
             with lock:
-                rows += result[1]
+                rows += processed[1]
                 on_progress(rows, chunker.rows)
 
+        def finish_part(part: int) -> None:
+            with stage(writing):
+                finish(part)
+
         on_progress(0, chunker.rows)
-        tasks = [replace(task, chunks=self._timed(task.chunks)) for task in chunker.tasks()]
-        budget = chunker.budget
-        pipeline = Pipeline(
-            tasks, process_chunk, write_chunk, finish, budget.memory, budget.chunk_bytes, budget.decoders
-        )
-        pipeline.run(self._workers)
+        tasks = [Task(task.part, iter(partial(fetch, task.chunks), None)) for task in chunker.fetch()]
+        process, budget = partial(self._with_retry, process_rows), chunker.budget
+        Pipeline(
+            tasks, process, append_in_order, finish_part, budget.memory, budget.chunk_bytes, budget.decoders
+        ).run(self._workers)
         return rows
 
-    def _timed(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        def read() -> Chunk | None:
+    def _with_retry(
+        self, process_rows: Callable[[Chunk, int, int], tuple[Any, int]], chunk: Chunk
+    ) -> tuple[tuple[Sequence[Any], int], int]:
+        """Process a chunk, in several goes if GPU memory runs out. Return the results and their size."""
+        if not self._started.done():
             with self._clock.stage("read"):
-                return next(chunks, None)
-
-        return iter(read, None)
+                chunk.decode_on_host(self._threads_per_chunk)  # which beats waiting for the device
+        _ = self.features  # its errors are not about this chunk
+        try:
+            encoded, sizes = zip(*self._retry.run(partial(process_rows, chunk), len(chunk)), strict=True)
+        except RowError as error:
+            raise chunk.locate(error) from error
+        return (encoded, len(chunk)), sum(sizes)

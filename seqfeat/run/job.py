@@ -33,7 +33,7 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
         stack.enter_context(arrow_threads(threads))
         stack.enter_context(context.active())
         own = replace(options, device="cpu") if options.cluster else options
-        starter = stack.enter_context(closing(Placement(own, threads, clock)))
+        placement = stack.enter_context(closing(Placement(own, threads, clock)))
         with clock.stage("plan"):
             plan, cluster = Plan(job, ResourceCache()), None
             if options.cluster:
@@ -53,7 +53,9 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
             elif cluster and folder:
                 outcome = cluster.run(folder.pending, on_progress)
             else:
-                outcome = _run_here(Executor(plan, starter, threads, clock), plan, output, sides, on_progress)
+                outcome = _run_here(
+                    Executor(plan, placement, threads, clock), plan, output, sides, on_progress
+                )
             with clock.stage("write"):
                 for each in (*sides, output):
                     each.commit()
@@ -74,26 +76,27 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
 
 def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
     clock, threads, started = Stopwatch(), job.run.threads or available_threads(), time.perf_counter()
-    with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as starter:
+    with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as placement:
         plan = Plan(job, opened, rows)
-        runner, collector = Executor(plan, starter, threads, clock), MemorySink(plan.layout)
-        runner.start(plan.output_pass.parts)
-        outcome = runner.outcome(runner.write(plan.output_pass.parts, collector, lambda done, total: None))
+        executor = Executor(plan, placement, threads, clock)
+        executor.start(plan.output_pass.parts)
+        sink = MemorySink(plan.layout, is_on_gpu=executor.features.backend.array_device != "cpu")
+        outcome = executor.outcome(executor.write(plan.output_pass.parts, sink, lambda done, total: None))
         report = describe(plan, outcome, clock, time.perf_counter() - started)
-    return collector.table(), replace(report, warnings=context.warnings)
+    return sink.table(), replace(report, warnings=context.warnings)
 
 
 def _run_here(
-    runner: Executor, plan: Plan, output: Output, sides: Sequence[Output], on_progress: OnProgress
+    executor: Executor, plan: Plan, output: Output, sides: Sequence[Output], on_progress: OnProgress
 ) -> Outcome:
     target = output.target
     parts = (
         outputs.spans_of(plan, target.pending) if isinstance(target, FolderSink) else plan.output_pass.parts
     )
-    runner.start(parts)
-    rows = runner.write(parts, output, on_progress)
-    runner.write_side_values(sides)
-    return runner.outcome(rows)
+    executor.start(parts)
+    rows = executor.write(parts, output, on_progress)
+    executor.write_side_values(sides)
+    return executor.outcome(rows)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqfeat.backends.cpu import backend, key_index, ordering, reduce
-from seqfeat.backends.interface import Segments
+from seqfeat.backends.cpu import backend, key_index, reduce
+from seqfeat.backends.grouping import stable_order
+from seqfeat.backends.reduction import Segments
 from seqfeat.data.arrays import Texts
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.jit import loader
@@ -44,6 +45,6 @@ def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3), max_size=200), st.integers(1, 6))
 def test_the_sort_is_stable(keys, threads):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ordering, "STEP", 4)
-        order = ordering.stable_order(threads, np.array(keys, np.int64), None)
+        patch.setattr(backend, "STEP", 4)
+        order = stable_order(backend.CpuBackend(threads), np.array(keys, np.int64))
     assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)

@@ -3,18 +3,21 @@
 import importlib.util
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import seqfeat
 from seqfeat.backends import devices
 from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.interface import PIECE, Decay, Reduction, Segments
 from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.reduction import PIECE, Decay, Reduction, Segments
 from seqfeat.bundled import bundled
-from seqfeat.data.arrays import BFLOAT16
+from seqfeat.data.arrays import BFLOAT16, is_on_host
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import SeqfeatError
 from seqfeat.options.pool import REDUCERS
@@ -77,20 +80,26 @@ def with_slot(reduction, dtype, **fields):
     ],
 )
 def test_the_pooling_kernels_compile(compile_source, described, architecture):
-    binary = compile_source("pool.cu", tuning.definitions(described), architecture)
+    binary = compile_source("pool/pool.cu", tuning.definitions(described), architecture)
     assert binary.startswith(b"\x7fELF")
     assert kernels_in(binary) >= KERNELS
 
 
 def test_the_other_kernels_compile(compile_source):
-    assert {path.name for path in bundled("kernels").glob("*.cu")} == {
-        "pool.cu",
-        "key_index.cu",
+    assert {str(path.relative_to(bundled("kernels"))) for path in bundled("kernels").rglob("*.cu")} == {
+        "pool/segments.cu",
+        "pool/pool.cu",
+        "keys/key_index.cu",
         "combine.cu",
         "compare.cu",
     }
-    assert kernels_in(compile_source("key_index.cu", {}, 90)) >= {"insert_keys", "find_keys"}
-
+    assert kernels_in(compile_source("keys/key_index.cu", {}, 90)) >= {"insert_keys", "find_keys"}
+    for architecture in (75, 90):
+        assert kernels_in(compile_source("pool/segments.cu", {}, architecture)) >= {
+            "stack_bounds",
+            "cut_long_segments",
+            "tally",
+        }
     from seqfeat.backends.cuda.combine import definitions
 
     for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
@@ -107,13 +116,13 @@ def test_the_comparing_kernel_compiles(compile_source, values):
 
 
 def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):
-    assert b".entry insert_keys" in compile_source("key_index.cu", {}, 990)
+    assert b".entry insert_keys" in compile_source("keys/key_index.cu", {}, 990)
 
 
 def test_records_that_differ_from_the_launchers_do_not_compile(compile_source):
     definitions = tuning.definitions(call(Reduction(("sum",)), 32)) | {"SLOT_BYTES": 8}
     with pytest.raises(SeqfeatError, match="records differ"):
-        compile_source("pool.cu", definitions, 90)
+        compile_source("pool/pool.cu", definitions, 90)
 
 
 @pytest.mark.parametrize(
@@ -133,19 +142,32 @@ def test_loads_are_as_wide_as_alignment_allows(width, dtype, first_column, pack)
 
 def test_only_a_tiny_table_that_is_read_often_is_staged():
     def is_staged(**shape):
-        return tuning.is_worth_staging(call(Reduction(("sum",)), 16, **shape))
+        return tuning.is_worth_staging(
+            call(Reduction(("sum",)), 16, **shape), shape["rows"] * shape["length"]
+        )
 
     assert is_staged(rows=100_000, length=20)
     assert not is_staged(rows=2, length=20)
     assert not is_staged(rows=100_000, length=20, table_rows=10_000)
 
 
+@pytest.mark.gpu
 def test_long_segments_are_cut_from_their_own_start():
+    from seqfeat.backends.cuda.device import cuda_device
+    from seqfeat.backends.cuda.segments import DeviceSegments
+
     slot = Segments(np.array([0, 7]), np.array([PIECE, 2 * PIECE + 10]), np.zeros((1000, 1), np.float32))
-    segments, pieces = tuning.split_long_segments(PoolLaunch(Reduction(("sum",)), [slot, slot], None))
-    assert segments.tolist() == [[1, 0, 3], [3, 3, 3]]
+    gpu, launch = cuda_device(0, None), PoolLaunch(Reduction(("sum",)), [slot, slot], None)
+    with gpu.active():
+        cut = DeviceSegments(
+            gpu, launch, gpu.upload([slot.starts, slot.ends] * 2), launch.slot_records(id, 0)
+        )
+        segments, pieces = cut.long_segments.tolist(), cut.pieces.tolist()
     one_slot = [[7, PIECE], [7 + PIECE, PIECE], [7 + 2 * PIECE, 3]]
-    assert pieces.tolist() == [[segment, *piece] for segment in (1, 3) for piece in one_slot]
+    assert {segment: pieces[first : first + count] for segment, first, count in segments} == {
+        segment: [[segment, *piece] for piece in one_slot] for segment in (1, 3)
+    }
+    assert (len(segments), len(pieces), cut.max_pieces, cut.entry_count) == (2, 6, 3, 6 * PIECE + 6)
 
 
 @pytest.mark.gpu
@@ -159,14 +181,14 @@ def test_shared_memory_gives_the_same_bits(monkeypatch, width, dtype):
         ends - lengths, ends, rng.integers(0, 7, ends[-1]), rng.standard_normal(ends[-1], np.float32)
     )
     reduction, pooler = Reduction(("mean", "max", "std")), devices.start_cuda("cuda").pooler(table)
-    assert tuning.is_worth_staging(PoolLaunch(reduction, [slot], table))
+    assert tuning.is_worth_staging(PoolLaunch(reduction, [slot], table), ends[-1])
 
     staged = pooler.pool(reduction, [slot])
     monkeypatch.setattr(tuning, "STAGED_BYTES", 0)
     plain = pooler.pool(reduction, [slot])
 
     for reducer in reduction.reducers:
-        assert staged.results[reducer].tobytes() == plain.results[reducer].tobytes()
+        assert staged.results[reducer].get().tobytes() == plain.results[reducer].get().tobytes()
 
 
 @pytest.mark.gpu
@@ -184,16 +206,16 @@ def recording(function, calls):
 
 @pytest.fixture
 def downloads(monkeypatch):
-    """The shapes of the float arrays that come back from the card."""
-    from seqfeat.backends.cuda.transfer import Channel, Channels
+    """Returns a function that lists the shapes of the arrays of one kind that have left the GPU."""
+    from seqfeat.backends.cuda.device import CudaDevice
 
-    received, fetched = [], []
-    monkeypatch.setattr(Channel, "receive", recording(Channel.receive, received))
-    monkeypatch.setattr(Channels, "download", recording(Channels.download, fetched))
+    together, apart = [], []
+    monkeypatch.setattr(CudaDevice, "download", recording(CudaDevice.download, together))
+    monkeypatch.setattr(CudaDevice, "to_host", recording(CudaDevice.to_host, apart))
 
-    def shapes():
-        arrays = [array for _, blocks in received for _, array in blocks] + [array for *_, array in fetched]
-        return [array.shape for array in arrays if array.dtype.kind == "f"]
+    def shapes(kind="f"):
+        arrays = [array for _, arrays in together for array in arrays] + [array for _, array in apart]
+        return [array.shape for array in arrays if array.dtype.kind == kind and not is_on_host(array)]
 
     return shapes
 
@@ -201,16 +223,68 @@ def downloads(monkeypatch):
 @pytest.mark.gpu
 def test_only_what_is_written_leaves_the_card(on_cpu, downloads):
     on_cpu.ok(bundled("samples") / "job.toml", "-o", "job.parquet", "--device", "cuda", command="run")
-    assert downloads() == [(1, 1, 200, 4), (2, 1, 200, 4)]
+    assert downloads() == [(200, 4)] * 3
+
+
+@pytest.mark.gpu
+def test_only_the_totals_of_the_counts_leave_the_gpu(on_cpu, downloads):
+    np.save("table.npy", np.ones((3, 2), np.float32))
+    on_cpu.device = "cuda"
+    on_cpu.pool({"x": [[0, 9], [], [1] * 300] * 100}, "-c", "x", "--table", "table.npy")
+    assert on_cpu.counts() == (30_200, 100, 100)
+    assert (downloads(), downloads("i")) == ([(300, 2)], [(5,), (1, 4)])
+
+
+@pytest.mark.gpu
+def test_chunks_that_run_at_once_have_streams_of_their_own():
+    import cupy
+
+    def stream_in_use(_):
+        with backend.active():
+            outer = cupy.cuda.get_current_stream().ptr
+            all_active.wait()
+            with backend.active():
+                return outer, cupy.cuda.get_current_stream().ptr
+
+    backend, all_active = devices.start_cuda("cuda"), threading.Barrier(12)
+    with ThreadPoolExecutor(12) as threads:
+        outer, inner = zip(*threads.map(stream_in_use, range(12)), strict=True)
+    assert (len(set(outer) - {0}), inner) == (12, outer)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [0, 7, 100_000])
+def test_arrays_of_any_layout_travel_together(rows):
+    backend, rng = devices.start_cuda("cuda"), np.random.default_rng(0)
+    matrix = rng.random((3, rows, 5)).astype(np.float16)
+    arrays = [matrix, rng.random(rows) < 0.5, np.arange(2 * rows)[::2], np.zeros((0, 4))]
+    with backend.active():
+        there = backend.upload(arrays)
+        back = backend.download(
+            [*there[1:], there[0][2], there[0][0], there[0][1], there[0][2, :, 1], matrix]
+        )
+    expected = [*arrays[1:], matrix[2], matrix[0], matrix[1], matrix[2, :, 1], matrix]
+    assert [(a.dtype, a.shape, a.tobytes()) for a in back] == [
+        (a.dtype, a.shape, a.tobytes()) for a in expected
+    ]
+
+
+@pytest.mark.gpu
+def test_transform_returns_no_pinned_memory():
+    from cupy.cuda import runtime
+
+    job = seqfeat.Job({"device": "cuda", "features": [{"op": "pool", "column": "x"}]})
+    (sums,) = job.transform(pa.table({"x": [[[1.0] * 8]] * 50_000}))["x_sum"].chunks
+    assert sums.values.to_numpy().tolist() == [1.0] * 400_000
+    assert runtime.pointerGetAttributes(sums.values.buffers()[1].address).type != runtime.memoryTypeHost
 
 
 @pytest.mark.gpu
 def test_events_go_to_the_card_once(on_cpu, monkeypatch):
-    from seqfeat.backends.cuda.transfer import Channel, Channels
+    from seqfeat.backends.cuda.stream import ChunkStream
 
-    staged, uploaded, count = [], [], 12_345
-    monkeypatch.setattr(Channel, "stage", recording(Channel.stage, staged))
-    monkeypatch.setattr(Channels, "upload", recording(Channels.upload, uploaded))
+    sent, count = [], 12_345
+    monkeypatch.setattr(ChunkStream, "send", recording(ChunkStream.send, sent))
     events = save("events.parquet", {"u": np.arange(count) % 7, "t": np.arange(count), "x": np.ones(count)})
     on_cpu.device = "cuda"
     flags = (
@@ -228,9 +302,9 @@ def test_events_go_to_the_card_once(on_cpu, monkeypatch):
         "s",
     )
     on_cpu.pool({"u": [1] * 999, "t": range(999)}, *flags, "--memory", "16KB")
-    from_host = [call[1] for call in staged + uploaded if isinstance(call[1], np.ndarray)]
-    assert len(staged) > 50
-    assert sum(len(array) == count for array in from_host) == 2  # the values and their times
+    from_host = [array for _, arrays, *_ in sent for array in arrays]
+    assert len(from_host) > 50
+    assert sum(array.nbytes == 8 * count for array in from_host) == 2  # the values and their times
 
 
 @pytest.mark.gpu

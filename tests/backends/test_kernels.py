@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 from seqfeat.backends import devices
-from seqfeat.backends.interface import PIECE, Decay, Reduction, Segments
-from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.reduction import PIECE, Decay, Reduction, Segments
 from seqfeat.data.arrays import BFLOAT16
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.options.pool import REDUCERS
 from tests.support import reference
-from tests.support.kernels import every_16_bit_value
+from tests.support.kernels import every_16_bit_value, on_host, pool
 
 LENGTHS = [
     0,
@@ -65,7 +64,7 @@ def check(backend, width, dtype="float32", reducers=REDUCERS, weighted=False, ta
     values = rng.integers(0 if options.get("cvm") else -9, 10, (table_rows, width))
     slots = [random_slot(rng, rng.permutation(LENGTHS), table_rows, weighted) for _ in range(3)]
     reduction = Reduction(reducers, **options)
-    pooled = backend.pooler(EmbeddingTable("table", stored_as(values, dtype))).pool(reduction, slots)
+    pooled = pool(backend, EmbeddingTable("table", stored_as(values, dtype)), reduction, slots)
     tolerance = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-13}[reduction.result_type]
     for reducer in reducers:
         assert pooled.results[reducer].dtype == reduction.result_type
@@ -91,7 +90,7 @@ def test_every_width_to_1433(backend):
         rng = np.random.default_rng(width)
         values = rng.integers(-9, 10, (7, width)).astype(np.float32)
         slot = random_slot(rng, np.array([5, 0, PIECE + 1]), len(values))
-        pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",)), [slot])
+        pooled = pool(backend, EmbeddingTable("table", values), Reduction(("sum",)), [slot])
         np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values), str(width))
 
 
@@ -137,9 +136,11 @@ def test_random_specialisations_with_an_operator_on_the_gpu(seed):
     ids = rng.integers(len(values), size=ends[-1])
     operands = rng.choice([-4, -1, 2, 8], (len(ids), *choose.choice([(), (width,)]))).astype(dtype)
 
-    pooler = devices.start_cuda("cuda").pooler(EmbeddingTable("table", values))
-    pooled = pooler.pool(
-        Reduction(reducers, dtype, operator=operator), [Segments(ends - lengths, ends, ids, operands)]
+    pooled = pool(
+        devices.start_cuda("cuda"),
+        EmbeddingTable("table", values),
+        Reduction(reducers, dtype, operator=operator),
+        [Segments(ends - lengths, ends, ids, operands)],
     )
 
     edges = list(zip(ids, np.repeat(np.arange(len(lengths)), lengths), operands, strict=True))
@@ -159,7 +160,7 @@ def test_carried_sums_go_on_entry_by_entry(backend, width, dtype):
     )
     ends, order = np.cumsum(lengths), rng.permutation(len(values))
     slot = Segments(ends - lengths, ends, order, carried=before)
-    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",), "float64"), [slot])
+    pooled = pool(backend, EmbeddingTable("table", values), Reduction(("sum",), "float64"), [slot])
     np.add.at(before, np.repeat(np.arange(len(lengths)), lengths), values[order])
     assert pooled.results["sum"].tobytes() == before.tobytes()
 
@@ -198,7 +199,7 @@ def test_a_row_of_a_million_ids(backend):
     # All positive: one running float32 sum would be off in the fourth digit.
     values = rng.random((1000, 11), np.float32) + 0.1
     slot = random_slot(rng, np.array([3, 1_000_000, 0, 2]), len(values))
-    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(REDUCERS), [slot])
+    pooled = pool(backend, EmbeddingTable("table", values), Reduction(REDUCERS), [slot])
     for reducer in REDUCERS:
         np.testing.assert_allclose(pooled.results[reducer][0], expected(reducer, slot, values), rtol=1e-6)
 
@@ -206,7 +207,7 @@ def test_a_row_of_a_million_ids(backend):
 def test_segments_may_overlap_and_come_in_any_order(backend):
     values = np.arange(2000, dtype=np.float32).reshape(-1, 2)
     slot = Segments(np.array([990, 0, 5, 0]), np.array([1000, 1000, 700, 0]), np.arange(1000))
-    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",)), [slot])
+    pooled = pool(backend, EmbeddingTable("table", values), Reduction(("sum",)), [slot])
     np.testing.assert_array_equal(pooled.results["sum"][0], expected("sum", slot, values))
 
 
@@ -216,15 +217,16 @@ def test_many_keys_and_many_threads(backend):
     values = rng.integers(-9, 10, (len(keys), 11)).astype(np.float32)
     pooler = backend.pooler(EmbeddingTable("table", values, keys))
 
-    def pool(seed):
+    def check_some(seed):
         slot = random_slot(np.random.default_rng(seed), np.full(50 * (seed + 1), 20), len(keys))
         known = (slot.entries >= 0) & (slot.entries < len(keys))
         ids = keys[slot.entries % len(keys)] + ~known
-        got = pooler.pool(Reduction(("sum",)), [Segments(slot.starts, slot.ends, ids)]).results["sum"][0]
+        pooled = pooler.pool(Reduction(("sum",)), [Segments(slot.starts, slot.ends, ids)])
+        got = backend.to_host(pooled.results["sum"][0])
         np.testing.assert_array_equal(got, expected("sum", slot, values))
 
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(pool, range(24)))
+        list(threads.map(check_some, range(24)))
 
 
 @pytest.mark.parametrize(
@@ -233,15 +235,55 @@ def test_many_keys_and_many_threads(backend):
         Segments(np.array([0]), np.array([3]), np.array([0, 0])),
         Segments(np.array([-1]), np.array([1]), np.array([0, 0])),
         Segments(np.array([2]), np.array([1]), np.array([0, 0])),
+        Segments(np.array([0], np.int32), np.array([3], np.int32), np.array([0, 0])),
+        Segments(np.array([0, 0]), np.array([1]), np.array([0, 0])),
         Segments(np.array([0]), np.array([2]), np.array([0, 0], np.int32)),
         Segments(np.array([0]), np.array([2]), np.array([0, 0]), np.ones(1, np.float32)),
         Segments(np.array([0]), np.array([2]), np.array([0, 0]), np.ones((2, 2), np.float32)),
         Segments(np.array([0]), np.array([2]), np.array([0, 0]), carried=np.ones((1, 1))),
     ],
 )
-def test_a_call_that_would_read_out_of_bounds_is_refused(slot):
+def test_a_call_that_would_read_out_of_bounds_is_refused(backend, slot):
     with pytest.raises((TypeError, ValueError)):
-        PoolLaunch(Reduction(("sum",)), [slot], EmbeddingTable("table", np.ones((1, 2), np.float32)))
+        pool(backend, EmbeddingTable("table", np.ones((1, 2), np.float32)), Reduction(("sum",)), [slot])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 33, 1000])
+def test_offsets_and_counts_may_stay_on_the_device(backend, rows):
+    rng, values = np.random.default_rng(rows), np.arange(40, dtype=np.float32).reshape(-1, 2)
+    slots, on_device = [], []
+    for dtype, highest_id in [(np.int32, 20), (np.int64, 21), (np.int32, 25)]:
+        offsets = np.cumsum(
+            [0, *rng.choice([0, 1, 2, PIECE + 1], rows, p=[0.3, 0.4, 0.29, 0.01])], dtype=dtype
+        )
+        ids = rng.integers(highest_id, size=offsets[-1])
+        slots.append(Segments(offsets[:-1], offsets[1:], ids))
+        offsets, ids = map(backend.to_device, (offsets, ids))
+        on_device.append(Segments(offsets[:-1], offsets[1:], ids))
+
+    pooled = backend.pooler(EmbeddingTable("table", values)).pool(Reduction(("sum",)), on_device)
+    tally = backend.tally(pooled)
+
+    for index, slot in enumerate(slots):
+        lists = [slot.entries[start:end] for start, end in zip(slot.starts, slot.ends, strict=True)]
+        first_unknown = next((row for row, ids in enumerate(lists) if (ids >= 20).any()), rows)
+        empty_rows, known = sum((ids >= 20).all() for ids in lists), (slot.entries < 20).sum()
+        assert [each[index] for each in tally] == [
+            known,
+            len(slot.entries) - known,
+            empty_rows,
+            first_unknown,
+        ]
+        assert (
+            backend.to_host(pooled.results["sum"][index]).tolist() == expected("sum", slot, values).tolist()
+        )
+
+
+def test_subnormal_weights_survive_widening_on_the_device(backend):
+    weights, values = np.array([1e-40, 3e-45], np.float32), np.ones((2, 1))
+    slot = Segments(np.array([0, 1]), np.array([1, 2]), values, backend.to_device(weights))
+    sums = pool(backend, None, Reduction(("sum",), "float64"), [slot]).results["sum"]
+    assert sums.ravel().tolist() == weights.tolist()
 
 
 def check_history(backend, width, dtype, reducers, weighted, decayed):
@@ -256,7 +298,7 @@ def check_history(backend, width, dtype, reducers, weighted, decayed):
     slot = Segments(starts, starts + lengths, rows, weights, decay=decay if decayed else None)
     pooler = backend.pooler(EmbeddingTable("table", stored_as(values, dtype), start_index=7)).by_row()
     pooled, compared = (
-        pooler.pool(Reduction(reducers, unknown_as_zero=True), [slot]),
+        on_host(backend, pooler.pool(Reduction(reducers, unknown_as_zero=True), [slot])),
         pooler.compare(slot, targets),
     )
     for segment, (start, end, target) in enumerate(zip(starts, slot.ends, targets, strict=True)):

@@ -11,21 +11,24 @@ import pyarrow as pa
 import pytest
 
 from seqfeat.backends import devices
+from seqfeat.backends.base import Backend, Gpu
 from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.cpu.reduce import CpuPooler
 from seqfeat.backends.offload.reduce import OffloadPooler
 from seqfeat.errors import GpuMemoryError
 from tests.support.files import save, vectors, write
+from tests.support.separate_memory import SeparateMemory
 
 BUDGET = 4 << 20
 WIDTH = 64
 NODES = 4 * BUDGET // (WIDTH * 4)
 
 
-class SmallGpu(CpuBackend):
+class SmallGpu(CpuBackend, Gpu):
     """Stands in for a card: it counts the tables that it holds, and what one call takes."""
 
     device = "cuda:0"
+    alone = property(lambda self: self)
 
     def __init__(self, name, budget):
         super().__init__()
@@ -63,8 +66,8 @@ class SmallPooler(CpuPooler):
         super().__init__(table, 1)
         gpu.tables.add(self)
 
-    def pool(self, reduction, slots, resident=False):
-        pooled = super().pool(reduction, slots, resident)
+    def pool(self, reduction, slots):
+        pooled = super().pool(reduction, slots)
         self.gpu.take(
             sum(each.nbytes for each in (*pooled.results.values(), *(own.entries for own in slots)))
         )
@@ -161,13 +164,50 @@ def test_a_table_of_four_times_the_budget(on_gpu, data, job):
     assert (limited["served_from_host"], "served_from_host" in unlimited) == (True, False)
 
 
+@pytest.mark.parametrize("job", JOBS)
+def test_no_array_is_used_where_it_is_not(on_cpu, data, job, monkeypatch):
+    expected, report = output(on_cpu, data, job)
+    monkeypatch.setattr(devices, "require_cuda", SeparateMemory)
+    on_cpu.device = "cuda"
+    found, own_report = output(on_cpu, data, job)
+    assert (found.equals(expected), own_report["features"]) == (True, report["features"])
+
+
+def test_ids_offsets_and_counts_never_come_back(on_cpu, data, monkeypatch):
+    gpu = SeparateMemory()
+    monkeypatch.setattr(devices, "require_cuda", lambda *_: gpu)
+    on_cpu.device = "cuda"
+    output(on_cpu, data, "run job.toml")
+    assert [array.shape for array in gpu.downloads] == [(3000, WIDTH)] * 2  # the sums and the product
+    assert sum(array.shape == (3001,) for array in gpu.uploads) == 2  # the offsets of the two stored columns
+
+
+def test_running_out_of_memory_while_decoding_is_retried(on_cpu, data, decoder, monkeypatch):
+    def decode(self, fetched, *rest):
+        sizes.append(sum(each.rows for each in fetched))
+        if sizes[-1] > 1000:
+            raise GpuMemoryError("out of memory.")
+        return Backend.decode(self, fetched, *rest)
+
+    sizes, (expected, report) = [], output(on_cpu, data, JOBS[0])
+    monkeypatch.setattr(devices, "require_cuda", SeparateMemory)
+    monkeypatch.setattr(SeparateMemory, "decode", decode)
+    on_cpu.device = "cuda"
+    found, own_report = output(on_cpu, data, JOBS[0])
+    assert (found.equals(expected), own_report["features"], sizes[:3]) == (
+        True,
+        report["features"],
+        [3000, 1500, 750],
+    )
+
+
 def test_a_graph_goes_through_in_slices_of_columns(on_gpu, data, monkeypatch):
-    def on_card(self, values, original=OffloadPooler._on_card):
+    def recording(self, values, original=OffloadPooler._on_gpu):
         shapes.append(values.shape)
         return original(self, values)
 
     shapes = []
-    monkeypatch.setattr(OffloadPooler, "_on_card", on_card)
+    monkeypatch.setattr(OffloadPooler, "_on_gpu", recording)
     output(on_gpu, data, "graph table.npy --edges edges.parquet", "--gpu-memory", BUDGET)
     assert ({rows for rows, _ in shapes}, sum(width for _, width in shapes)) == ({NODES}, WIDTH)
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 pytestmark = pytest.mark.gpu
@@ -74,3 +75,15 @@ def test_a_forked_child_does_not_share_a_buffer():
     if not (child := os.fork()):
         os._exit(is_mapped())
     assert (is_mapped(), os.waitpid(child, 0)[1]) == (True, 0)
+
+
+def test_a_lent_buffer_is_reused_only_once_its_last_view_goes():
+    from seqfeat.backends.cuda.pinned import PinnedPool
+
+    pool = PinnedPool()
+    view = pa.py_buffer(np.frombuffer(pool.lend(LARGE), np.float32, 100).reshape(10, 10)[:5])
+    address = view.address
+    other = pool.lend(LARGE)
+    assert other.ctypes.data != address
+    del view
+    assert pool.lend(LARGE + 1000).ctypes.data == address

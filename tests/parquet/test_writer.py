@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.data.layout import Layout, ResultColumn
-from seqfeat.data.ragged import Lists
+from seqfeat.data.ragged import Ragged
 from seqfeat.errors import SeqfeatError
 from seqfeat.parquet import result_pages as pages
 from seqfeat.parquet import thrift
@@ -93,7 +93,7 @@ def test_lists_across_pages(path, read, width, compression, monkeypatch):
     for lengths in groups:
         offsets = np.cumsum([0, *lengths])
         values = np.random.default_rng(0).standard_normal((offsets[-1], width or 1), np.float32)
-        chunks.append((pa.table({}), [Lists(offsets, values)]))
+        chunks.append((pa.table({}), [Ragged(offsets, values)]))
         expected += [row.tolist() for row in np.split(values if width else values[:, 0], offsets[1:-1])]
     write(path, [ResultColumn("v", "float32", width, is_list=True)], chunks, compression=compression)
     assert read(path)["v"].to_pylist() == expected

@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfeat.backends.interface import Operand, work_type
+from seqfeat.backends.reduction import Operand, work_type
 from seqfeat.data.arrays import Array
-
-BLOCK_VALUES = 1 << 17
 
 
 def _divide(left: Array, right: Array) -> Array:

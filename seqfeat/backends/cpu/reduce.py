@@ -11,8 +11,8 @@ from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cpu import kernels
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.interface import Compared, Pooled, Reduction, Segments
 from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.reduction import Compared, Pooled, Reduction, Segments
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
 from seqfeat.data.table import EmbeddingTable
@@ -30,28 +30,29 @@ class CpuPooler:
         self._table = self._index.by_position if self._index else table
         self._threads = threads
 
-    def pool(self, reduction: Reduction, slots: Sequence[Segments], resident: bool = False) -> Pooled:
+    def pool(self, reduction: Reduction, slots: Sequence[Segments]) -> Pooled:
+        """Run the pooling kernel, on as many threads as the work repays."""
         if self._index:
             slots = [replace(slot, entries=self._index.positions(slot.entries)) for slot in slots]
         call = PoolLaunch(reduction, slots, self._table)
-        variant, has_halves = call.variant, loader.has_half_instructions()
-        if variant.result_type == "float16" and not (has_halves and variant.sum_type == "float32"):
+        starts, ends = _stack_bounds(call)
+        config, has_halves = call.config, loader.has_half_instructions()
+        if config.result_type == "float16" and not (has_halves and config.sum_type == "float32"):
             # NumPy rounds where the processor cannot.
-            variant = replace(variant, result_type=variant.sum_type)
-        results, tallies = (
-            allocate(call.result_shape, variant.result_type),
-            allocate(call.tally_shape, np.int64),
+            config = replace(config, result_type=config.sum_type)
+        results, counts = (
+            allocate(call.result_shape, config.result_type),
+            allocate(call.counts_shape, np.int64),
         )
-        launch = call.describe(address, address(self._table.values) if self._table else 0)
-        call.direct_output(launch, address(results), address(tallies))
-
-        lanes = tile_lanes(call.width, variant.sum_type)
-        kernel = kernels.kernel("pool_segments", "build", variant, lanes, has_halves)
-        if call.starts.size:
-            runs = list(pairwise(thread_cuts(call.lengths, call.width, self._threads)))
+        slot_records = call.slot_records(address, address(self._table.values) if self._table else 0)
+        launch = call.record(address, slot_records, starts, ends, results, counts)
+        lanes = tile_lanes(call.width, config.sum_type)
+        kernel = kernels.kernel("pool_segments", "build", config, lanes, has_halves)
+        if starts.size:
+            runs = list(pairwise(thread_cuts(ends - starts, call.width, self._threads)))
             parallel_map(lambda run: kernel(address(launch), *run), runs, self._threads)
         with np.errstate(over="ignore"):
-            return call.pooled(results.astype(reduction.result_type, copy=False), tallies)
+            return call.pooled(results.astype(reduction.result_type, copy=False), counts)
 
     def rows(self, ids: Array) -> Positions:
         assert self._table
@@ -62,13 +63,29 @@ class CpuPooler:
 
     def compare(self, slot: Segments, targets: Positions) -> Compared:
         call = Comparison(slot, targets, self._table)
-        record = call.describe(address, address(self._table.values) if self._table else 0)
         results = allocate(call.result_shape, np.float64)
-        record["results"] = address(results)
-        kernel = kernels.kernel("compare", "build", call.variant, call.width, loader.has_half_instructions())
+        record = call.record(address, address(self._table.values) if self._table else 0, results)
+        kernel = kernels.kernel("compare", "build", call.config, call.width, loader.has_half_instructions())
         runs = list(pairwise(thread_cuts(call.ends - call.starts, max(1, call.width), self._threads)))
         parallel_map(lambda run: kernel(address(record), *run), runs, self._threads)
         return Compared(*results)
+
+
+def _stack_bounds(call: PoolLaunch) -> tuple[Positions, Positions]:
+    """Return all slots' starts and ends as int64 matrices, and raise unless they lie within the entries."""
+    rows = [slot.starts for slot in call.slots] + [slot.ends for slot in call.slots]
+    if all(row.flags.c_contiguous and row.dtype == rows[0].dtype for row in rows):
+        # `np.stack` gives up the interpreter lock for each row, and among many threads is slow to regain it.
+        joined = np.frombuffer(b"".join(row.data for row in rows), rows[0].dtype)
+        bounds = joined.reshape(len(rows), call.rows).astype(np.int64, copy=False)
+    else:
+        bounds = np.stack(rows, dtype=np.int64)
+    starts, ends = bounds[: len(call.slots)], bounds[len(call.slots) :]
+    highest = bounds.view(np.uint64).max(axis=1, initial=0)  # as unsigned, a negative number is huge
+    sizes = np.array([len(slot.entries) for slot in call.slots] * 2, np.uint64)
+    longest = (ends - starts).max(initial=0) if call.config.carried else 0
+    call.check_bounds(bool((highest > sizes).any() or (ends < starts).any()), longest > call.config.piece)
+    return starts, ends
 
 
 def tile_lanes(width: int, sum_type: str) -> int:

@@ -1,10 +1,12 @@
-"""One GPU: its memory, its channels and its loaded kernels."""
+"""A `CudaDevice` has one GPU's memory, streams and loaded kernels, for all the runs of a process."""
 
 import functools
 import gc
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import compress
 from typing import Any
 
 import cupy
@@ -13,79 +15,43 @@ from cupy.cuda import runtime
 from numpy.typing import DTypeLike
 
 from seqfeat.backends.cuda.compiler import Definitions, load_module
-from seqfeat.backends.cuda.transfer import Channels, address_of
+from seqfeat.backends.cuda.pinned import PinnedPool
+from seqfeat.backends.cuda.stream import ChunkStream, address_of, as_bytes, cupy_type
 from seqfeat.backends.cuda.tuning import Grid
-from seqfeat.data.arrays import BFLOAT16, Array, allocate, contiguous, is_on_host
+from seqfeat.context import parallel_map
+from seqfeat.data.arrays import Array, allocate, contiguous, is_on_host
 from seqfeat.errors import GpuMemoryError, SeqfeatError
 from seqfeat.jit.cache import Loaded
 
 Kernels = Callable[[str], cupy.cuda.Function]  # a compiled source's, by name
+MAX_PINNED_BYTES = 64 << 20  # a larger array travels in steps, because pinning it whole would take longer
+COPY_STEP, COPYING_THREADS = 16 << 20, 8
 _OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver
 
 
 class CudaDevice:
+    """With a `limit`, it has a memory pool of its own, so that a caller's CuPy arrays do not count."""
+
     def __init__(self, number: int, limit: int | None) -> None:
-        """With a `limit` it has a pool of its own, so that a caller's CuPy arrays are not held to it."""
         properties = runtime.getDeviceProperties(number)
         self.number = number
         self.model: str = properties["name"].decode()
-        self.channels = Channels(number)
         self._architecture = properties["major"] * 10 + properties["minor"]
         self._modules: Loaded[Kernels] = Loaded()
+        self._buffers, self._thread = PinnedPool(), threading.local()
+        self._idle_streams: list[ChunkStream] = []
         self._limit = limit
         self._pool = cupy.cuda.MemoryPool() if limit else cupy.get_default_memory_pool()
         if limit:
             with cupy.cuda.Device(number):
                 self._pool.set_limit(size=limit)
 
-    def free_bytes(self) -> int:
-        with self.active():
-            on_card = int(runtime.memGetInfo()[0] + self._pool.free_bytes())
-            return min(on_card, self._limit - int(self._pool.used_bytes())) if self._limit else on_card
-
-    def free_memory(self) -> None:
-        gc.collect()  # the traceback of a failed allocation holds arrays
-        with self.active():
-            self.channels.free_idle()
-            self._pool.free_all_blocks()
-
-    def kernels(self, source: str, definitions: Definitions) -> Kernels:
-        def load() -> Kernels:
-            with cupy.cuda.Device(self.number):
-                return functools.cache(load_module(source, definitions, self._architecture).get_function)
-
-        return self._modules.get((source, *definitions.items()), load)
-
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        with self.active():
-            resident: Array = cupy.empty(shape, np.uint16 if dtype == BFLOAT16 else dtype)
-        return resident
-
-    def to_device(self, array: Array) -> Array:
-        """bfloat16, which CuPy lacks, arrives as uint16."""
-        with self.active():
-            array = contiguous(array)
-            if not is_on_host(array):
-                load_bytes = math.gcd(16, math.prod(array.shape[1:]) * array.itemsize)
-                return array.copy() if address_of(array) % load_bytes else array
-            resident = self.empty(array.shape, array.dtype)
-            self.channels.upload(array, address_of(resident))
-            return resident
-
-    def to_host(self, array: Array) -> Array:
-        if is_on_host(array):
-            return array
-        with self.active():
-            resident, fetched = contiguous(array), allocate(array.shape, array.dtype)
-            self.channels.download(address_of(resident), fetched)
-        return fetched
-
     @contextmanager
-    def active(self) -> Iterator[None]:
-        allocator = cupy.cuda.using_allocator(self._pool.malloc) if self._limit else nullcontext()
+    def active(self) -> Iterator[ChunkStream]:
+        """Give the calling thread a stream, unless it has one, and turn CUDA's errors into ours."""
         try:
-            with cupy.cuda.Device(self.number), cupy.cuda.Stream.null, allocator:
-                yield
+            with nullcontext() if hasattr(self._thread, "stream") else self._own_stream():
+                yield self.stream
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise self._out_of_memory(error) from error
         except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
@@ -94,6 +60,138 @@ class CudaDevice:
             raise SeqfeatError(
                 f"cuda:{self.number} ({self.model}) failed with {error}. --device cpu runs without it."
             ) from error
+
+    @property
+    def stream(self) -> ChunkStream:
+        """Return the calling thread's stream. This and the methods that do not call `active` need one."""
+        stream: ChunkStream = self._thread.stream
+        return stream
+
+    def free_bytes(self) -> int:
+        with self.active():
+            on_gpu = int(runtime.memGetInfo()[0] + self._pool.free_bytes())
+            return min(on_gpu, self._limit - int(self._pool.used_bytes())) if self._limit else on_gpu
+
+    def free_memory(self) -> None:
+        gc.collect()  # the traceback of a failed allocation holds arrays
+        with self.active():
+            self._pool.free_all_blocks()
+
+    def kernels(self, source: str, definitions: Definitions) -> Kernels:
+        """Return the kernels of a source file, which is compiled or loaded at the first call."""
+
+        def load() -> Kernels:
+            with cupy.cuda.Device(self.number):
+                return functools.cache(load_module(source, definitions, self._architecture).get_function)
+
+        return self._modules.get((source, *definitions.items()), load)
+
+    def launch(
+        self,
+        kernel: Any,
+        layout: tuple[Grid, Grid],
+        arguments: Sequence[Any],
+        stream: Any = None,
+        shared_bytes: int = 0,
+    ) -> None:
+        """Queue a kernel, unless its grid is empty.
+
+        Integers are passed as int64, arrays on the GPU and None as pointers, and NumPy records by value.
+        """
+        numbers = (each if isinstance(each, int | np.ndarray) else address_of(each) for each in arguments)
+        values = tuple(np.int64(each) if isinstance(each, int) else each for each in numbers)
+        if all(layout[0]):
+            kernel(*layout, values, shared_mem=shared_bytes, stream=stream or self.stream.cuda)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        array: Array = cupy.empty(shape, cupy_type(dtype))
+        return array
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        array: Array = cupy.zeros(shape, dtype)
+        return array
+
+    def upload(self, arrays: Sequence[Array]) -> list[Array]:
+        """Return arrays on the GPU, for the current stream. Those of a chunk's size share one copy."""
+        with self.active() as stream:
+            is_small = [is_on_host(array) and array.nbytes <= MAX_PINNED_BYTES for array in arrays]
+            copies = iter(stream.upload(list(map(contiguous, compress(arrays, is_small)))))
+            return [
+                next(copies) if small else self.to_device(each)
+                for each, small in zip(arrays, is_small, strict=True)
+            ]
+
+    def place(self, arrays: Sequence[Array]) -> tuple[list[Array], Callable[[Array], int]]:
+        """Upload arrays. Also return a function that finds each copy's address, and keeps it alive."""
+        copies = self.upload(arrays)
+        # The originals are held too, or another array could take the id of one.
+        pairs = {id(array): (array, copy) for array, copy in zip(arrays, copies, strict=True)}
+        return copies, lambda array: address_of(pairs[id(array)][1] if id(array) in pairs else array)
+
+    def download(self, arrays: Sequence[Array]) -> list[Array]:
+        """Return arrays on the host. Those that were on the GPU lie in one lent buffer."""
+        with self.active() as stream:
+            copies = iter(stream.download([contiguous(each) for each in arrays if not is_on_host(each)]))
+        return [each if is_on_host(each) else next(copies) for each in arrays]
+
+    def to_device(self, array: Array) -> Array:
+        """Return an array of any size on the GPU, contiguous and aligned for the kernels' widest loads."""
+        if not is_on_host(array):
+            load_bytes = math.gcd(16, math.prod(array.shape[1:]) * array.itemsize)
+            if array.flags.c_contiguous and address_of(array) % load_bytes == 0:
+                return array
+        with self.active():
+            if not is_on_host(array):
+                return array.copy()
+            source, copy = as_bytes(contiguous(array)), self.empty(array.shape, array.dtype)
+            self._in_steps(
+                len(source),
+                lambda stream, step: stream.send([source[step]], [0], address_of(copy) + step.start),
+            )
+            return copy
+
+    def to_host(self, array: Array) -> Array:
+        """Return an array of any size in the host's ordinary memory."""
+        if is_on_host(array):
+            return array
+        with self.active():
+            copy, source = allocate(array.shape, array.dtype), as_bytes(contiguous(array))
+            self._in_steps(
+                len(source),
+                lambda stream, step: np.copyto(as_bytes(copy)[step], stream.download([source[step]])[0]),
+            )
+        return copy
+
+    def _in_steps(self, size: int, copy: Callable[[ChunkStream, slice], object]) -> None:
+        """Copy `size` bytes a step at a time, on several threads if there are many steps, and wait."""
+
+        def copy_step(start: int) -> None:
+            with self.active() as stream:
+                copy(stream, slice(start, start + COPY_STEP))
+                stream.wait()
+
+        starts = range(0, size, COPY_STEP)
+        if len(starts) > COPYING_THREADS:
+            self.stream.wait()  # the other threads' streams must not overtake this one
+        parallel_map(copy_step, starts, COPYING_THREADS if len(starts) > COPYING_THREADS else 1)
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        """Make an idle stream the thread's own, and CuPy's current one. Wait for its work at the end."""
+        allocator = cupy.cuda.using_allocator(self._pool.malloc) if self._limit else nullcontext()
+        with cupy.cuda.Device(self.number), allocator:
+            try:
+                stream = self._idle_streams.pop()  # CuPy caches memory by stream, so the latest has most
+            except IndexError:
+                stream = ChunkStream(self._buffers)
+            self._thread.stream = stream
+            try:
+                with stream.cuda:
+                    yield
+            finally:
+                del self._thread.stream
+                stream.wait()
+                self._idle_streams.append(stream)
 
     def _out_of_memory(self, error: Exception) -> GpuMemoryError:
         remedy = (
@@ -105,15 +203,3 @@ class CudaDevice:
 @functools.cache
 def cuda_device(number: int, limit: int | None) -> CudaDevice:
     return CudaDevice(number, limit)
-
-
-def launch(
-    stream: cupy.cuda.Stream,
-    kernel: cupy.cuda.Function,
-    layout: tuple[Grid, Grid],
-    arguments: Sequence[Any],
-    shared_bytes: int = 0,
-) -> None:
-    """Arguments are addresses and counts, all passed as 64 bits, or one-record arrays, passed by value."""
-    values = tuple(value if isinstance(value, np.ndarray) else np.int64(value) for value in arguments)
-    kernel(*layout, values, shared_mem=shared_bytes, stream=stream)

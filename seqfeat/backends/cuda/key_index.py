@@ -1,51 +1,41 @@
-"""A table's key index on the card."""
+"""This module launches kernels/keys/key_index.cu, which finds ids among a table's keys."""
 
 import numpy as np
-from cupy.cuda import runtime
 
-from seqfeat.backends.cuda.device import CudaDevice, launch
-from seqfeat.backends.cuda.transfer import address_of
-from seqfeat.backends.cuda.tuning import Grid
+from seqfeat.backends.cuda import tuning
+from seqfeat.backends.cuda.device import CudaDevice
+from seqfeat.backends.cuda.stream import address_of
 from seqfeat.backends.ids import BUCKET_BYTES, IdRule, bucket_count
 from seqfeat.data.arrays import Array
 from seqfeat.data.table import EmbeddingTable
 
 _RECORD = np.dtype([("buckets", "i8"), ("mask", "i8")])
-_BLOCK_THREADS = 256
-
 NO_INDEX = np.zeros(1, _RECORD)
 
 
 class CudaKeyIndex:
-    """`record` is the `KeyIndex` of kernels/key_index.cuh."""
+    """This is a hash index on the GPU. Its `record` is the `KeyIndex` that kernels take."""
 
-    def __init__(self, card: CudaDevice, table: EmbeddingTable) -> None:
+    def __init__(self, gpu: CudaDevice, table: EmbeddingTable) -> None:
         assert isinstance(table.keys, np.ndarray)
         count, buckets = len(table.keys), bucket_count(len(table.keys))
-        self._card, self._table = card, table
-        keys = card.to_device(table.keys)
-        self._kernels = card.kernels("key_index.cu", {})
-        any_repeated = np.zeros(1, np.int64)
-        self._buckets = card.empty((buckets * BUCKET_BYTES,), np.uint8)
-        with card.active(), card.channels.borrow() as channel:
+        self._gpu, self._table = gpu, table
+        self._kernels = gpu.kernels("keys/key_index.cu", {})
+        with gpu.active():
+            keys, any_repeated = gpu.to_device(table.keys), gpu.zeros((1,), np.int64)
+            self._buckets = gpu.zeros((buckets * BUCKET_BYTES,), np.uint8)
             self.record = np.array([(address_of(self._buckets), buckets - 1)], _RECORD)
-            runtime.memsetAsync(address_of(self._buckets), 0, self._buckets.nbytes, channel.stream.ptr)
-            channel.reset(1024, 1024)
-            flag = channel.stage(any_repeated)
-            channel.send()
-            arguments = [self.record, address_of(keys), count, flag]
-            launch(channel.stream, self._kernels("insert_keys"), _thread_each(count), arguments)
-            channel.receive([(flag, any_repeated)])
-        if any_repeated[0]:
-            raise table.repeated_key_error()
+            arguments = [self.record, keys, count, any_repeated]
+            gpu.launch(self._kernels("insert_keys"), tuning.thread_each(count), arguments)
+            if gpu.to_host(any_repeated)[0]:
+                raise table.repeated_key_error()
 
     def positions(self, ids: Array) -> Array:
-        ids, rows = self._card.to_device(ids), self._card.empty(ids.shape, np.int64)
-        with self._card.channels.borrow() as channel:
-            arguments = [self.record, address_of(ids), len(ids), address_of(rows)]
-            launch(channel.stream, self._kernels("find_keys"), _thread_each(len(ids)), arguments)
-        return IdRule.of(self._table, ids).correct(rows, ids)
-
-
-def _thread_each(count: int) -> tuple[Grid, Grid]:
-    return (count // _BLOCK_THREADS + 1, 1, 1), (_BLOCK_THREADS, 1, 1)
+        """Return the table's row for each id, or UNKNOWN or PADDING, on the GPU."""
+        gpu = self._gpu
+        with gpu.active():
+            (ids,), rows = gpu.upload([ids]), gpu.empty(ids.shape, np.int64)
+            gpu.launch(
+                self._kernels("find_keys"), tuning.thread_each(len(ids)), [self.record, ids, len(ids), rows]
+            )
+            return IdRule.of(self._table, ids).correct(rows, ids)

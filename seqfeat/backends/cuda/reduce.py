@@ -1,53 +1,47 @@
-"""Launches kernels/pool.cu."""
+"""This module launches the pooling and comparing kernels."""
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-import cupy
 import numpy as np
 
 from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.cuda.compare import compare
-from seqfeat.backends.cuda.device import CudaDevice, launch
+from seqfeat.backends.cuda.combine import cast_floats
+from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import NO_INDEX, CudaKeyIndex
-from seqfeat.backends.cuda.transfer import Channel, address_of, room_for
+from seqfeat.backends.cuda.segments import DeviceSegments
+from seqfeat.backends.cuda.stream import address_of
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.interface import Compared, Pooled, Reduction, Segments
-from seqfeat.backends.launch import SLOT, PoolLaunch
-from seqfeat.data.arrays import Array, Positions, allocate, is_on_host
+from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.reduction import Compared, Pooled, Reduction, Segments
+from seqfeat.data.arrays import Array, Offsets, Positions, contiguous, is_on_host
 from seqfeat.data.table import EmbeddingTable
-
-MAX_PINNED_BYTES = 64 << 20  # a larger array travels in steps, as pinning it whole would take longer
 
 
 class CudaPooler:
-    def __init__(self, card: CudaDevice, table: EmbeddingTable | None) -> None:
-        self._card, self._table = card, table
-        with card.active():
-            self._values = card.to_device(table.values) if table else None
-            self._index = CudaKeyIndex(card, table) if table and table.keys is not None else None
+    """This pooler keeps its table, and any index of the table's keys, on a GPU."""
 
-    def pool(self, reduction: Reduction, slots: Sequence[Segments], resident: bool = False) -> Pooled:
-        card = self._card
-        with card.active():
-            call = PoolLaunch(reduction, [self._sent_ahead(slot) for slot in slots], self._table)
-            results = (card.empty if resident else allocate)(call.result_shape, reduction.result_type)
-            outputs = [results, allocate(call.tally_shape, np.int64)]
-            if call.starts.size:
-                with card.channels.borrow() as channel:
-                    run_kernels, awaited = self.send(channel, call, outputs)
-                    run_kernels()
-                    channel.receive(awaited)
-            return call.pooled(*outputs)
+    def __init__(self, gpu: CudaDevice, table: EmbeddingTable | None) -> None:
+        self._gpu, self._table = gpu, table
+        with gpu.active() as stream:
+            self._values = gpu.to_device(table.values) if table else None
+            self._index = CudaKeyIndex(gpu, table) if table and table.keys is not None else None
+            stream.wait()  # other streams will read the table
+
+    def pool(self, reduction: Reduction, slots: Sequence[Segments]) -> Pooled:
+        with self._gpu.active():
+            pooled, run_kernels = self.prepare(reduction, slots)
+            run_kernels()
+            return pooled
 
     def rows(self, ids: Array) -> Positions:
+        """Find keys on the GPU. Positions need no index, so the host works them out."""
         assert self._table
         if not self._index:
             return IdRule.of(self._table, ids).positions(ids)
-        with self._card.active():
-            return self._card.to_host(self._index.positions(ids))
+        with self._gpu.active():
+            return self._gpu.to_host(self._index.positions(ids))
 
     def by_row(self) -> "CudaPooler":
         twin = copy.copy(self)
@@ -55,72 +49,71 @@ class CudaPooler:
         return twin
 
     def compare(self, slot: Segments, targets: Positions) -> Compared:
-        with self._card.active():
-            call = Comparison(self._sent_ahead(slot), targets, self._table)
-            return compare(self._card, call, 0 if self._values is None else address_of(self._values))
+        """Launch kernels/compare.cu, and download its results."""
+        gpu = self._gpu
+        with gpu.active():
+            call = Comparison(slot, targets, self._table)
+            _, address = gpu.place([array for array in call.arrays if array is not None])
+            results = gpu.empty(call.result_shape, np.float64)
+            record = call.record(address, address_of(self._values), results)
+            kernel = gpu.kernels("compare.cu", tuning.comparison_definitions(call))("compare")
+            gpu.launch(kernel, tuning.grid_and_block(len(targets), tuning.WARP), [record])
+            return Compared(*gpu.download([results])[0])
 
-    def _sent_ahead(self, slot: Segments) -> Segments:
-        """Entries that are on the card already may still need aligning."""
-        is_staged = is_on_host(slot.entries) and slot.entries.nbytes <= MAX_PINNED_BYTES
-        return slot if is_staged else replace(slot, entries=self._card.to_device(slot.entries))
-
-    def send(
-        self, channel: Channel, call: PoolLaunch, outputs: list[Array]
-    ) -> tuple[Callable[[], None], list[tuple[int, Array]]]:
-        """Uploads the call. Gives what launches its kernels, and which `outputs` to receive from where."""
-        kernels = self._card.kernels("pool.cu", tuning.definitions(call))
-        shape = tuning.shape_of(call)
-        slots, rows = call.starts.shape
-        long_segments, pieces = tuning.split_long_segments(call)
-        partial_bytes = len(pieces) * shape.lanes * shape.partial_bytes
-
-        inputs = filter(is_on_host, [long_segments, pieces, *call.arrays])
-        input_bytes = room_for([slots * SLOT.itemsize, *(array.nbytes for array in inputs)])
-        output_bytes = room_for(array.nbytes for array in outputs if is_on_host(array))
-        channel.reset(max(input_bytes, output_bytes), input_bytes + output_bytes + room_for([partial_bytes]))
-
-        long_address, pieces_address = channel.stage(long_segments), channel.stage(pieces)
-        record = call.describe(channel.stage, 0 if self._values is None else address_of(self._values))
-        channel.send()
-        addresses = [channel.scratch(out.nbytes) if is_on_host(out) else address_of(out) for out in outputs]
-        call.direct_output(record, *addresses)
-        partials = channel.scratch(partial_bytes)
-        index = self._index.record if self._index else NO_INDEX
-        is_staged = tuning.is_worth_staging(call)
-        block_rows = tuning.rows_per_block(call, is_staged)
-
-        aside = channel.urgent_stream if tuning.has_slow_join(long_segments) else channel.stream
-
-        def pool_long_segments() -> None:
-            arguments = [record, index, pieces_address, len(pieces), partials]
-            launch(aside, kernels("pool_pieces"), tuning.grid_and_block(len(pieces), shape.lanes), arguments)
-            layout = tuning.grid_and_block(len(long_segments), shape.lanes)
-            launch(
-                aside, kernels("join_pieces"), layout, [record, long_address, len(long_segments), partials]
-            )
-
-        def pool_short_segments() -> None:
-            layout, arguments = (
-                tuning.grid_and_block(rows, shape.lanes, slots, block_rows),
-                [record, index, block_rows],
-            )
-            if is_staged and self._table:
-                table = self._table.values
-                arguments.append(table.size - call.reduction.first_column)
-                launch(channel.stream, kernels("pool_segments_staged"), layout, arguments, table.nbytes)
-            else:
-                launch(channel.stream, kernels("pool_segments"), layout, arguments)
+    def prepare(self, reduction: Reduction, slots: Sequence[Segments]) -> tuple[Pooled, Callable[[], None]]:
+        """Do all but the pooling itself. Return the empty results, and the function that fills them."""
+        gpu, call = self._gpu, PoolLaunch(reduction, slots, self._table, self._cast)
+        bounds = [array for slot in slots for array in _of_one_type(slot.starts, slot.ends)]
+        on_gpu, address = gpu.place([*bounds, *call.entries, *call.weights, *call.carried, *call.decay])
+        segments = DeviceSegments(
+            gpu, call, on_gpu[: len(bounds)], call.slot_records(address, address_of(self._values))
+        )
+        results, counts = (
+            gpu.empty(call.result_shape, reduction.result_type),
+            gpu.empty(call.counts_shape, np.int64),
+        )
 
         def run_kernels() -> None:
-            _follow(aside, channel.stream)
-            if len(pieces):
-                pool_long_segments()
-            pool_short_segments()
-            _follow(channel.stream, aside)
+            record = call.record(address, segments.slots, segments.starts, segments.ends, results, counts)
+            self._launch(call, record, segments)
 
-        return run_kernels, [pair for pair in zip(addresses, outputs, strict=True) if is_on_host(pair[1])]
+        return call.pooled(results, counts), run_kernels
+
+    def _cast(self, numbers: Array, dtype: str) -> Array:
+        """Convert weights. On the GPU our own kernel does it, because CuPy would flush subnormals to zero."""
+        if is_on_host(numbers) or numbers.dtype == dtype:
+            return contiguous(numbers, dtype)
+        return cast_floats(self._gpu, numbers, dtype)
+
+    def _launch(self, call: PoolLaunch, record: Array, segments: DeviceSegments) -> None:
+        """Launch the kernels of kernels/pool/pool.cu: two for any long segments, and one for the others."""
+        gpu, shape = self._gpu, tuning.shape_of(call)
+        kernels = gpu.kernels("pool/pool.cu", tuning.definitions(call))
+        index = self._index.record if self._index else NO_INDEX
+        pieces, long_segments = segments.pieces, segments.long_segments
+        partials = gpu.empty((len(pieces), shape.lanes * shape.partial_bytes), np.uint8)
+
+        # A long segment's pieces are joined one after another, which would leave most of the GPU idle.
+        with gpu.stream.fork(segments.max_pieces >= tuning.SLOW_JOIN_PIECES) as aside:
+            layout = tuning.grid_and_block(len(pieces), shape.lanes)
+            gpu.launch(kernels("pool_pieces"), layout, [record, index, pieces, len(pieces), partials], aside)
+            layout = tuning.grid_and_block(len(long_segments), shape.lanes)
+            gpu.launch(
+                kernels("join_pieces"), layout, [record, long_segments, len(long_segments), partials], aside
+            )
+
+            is_staged = tuning.is_worth_staging(call, segments.entry_count)
+            block_rows = tuning.rows_per_block(call, is_staged)
+            layout = tuning.grid_and_block(call.rows, shape.lanes, len(call.slots), block_rows)
+            if is_staged and self._table:
+                table = self._table.values
+                arguments = [record, index, block_rows, table.size - call.reduction.first_column]
+                gpu.launch(kernels("pool_segments_staged"), layout, arguments, shared_bytes=table.nbytes)
+            else:
+                gpu.launch(kernels("pool_segments"), layout, [record, index, block_rows])
 
 
-def _follow(stream: cupy.cuda.Stream, leader: cupy.cuda.Stream) -> None:
-    if stream is not leader:
-        stream.wait_event(leader.record())
+def _of_one_type(starts: Offsets, ends: Offsets) -> tuple[Offsets, Offsets]:
+    """Return starts and ends that are both int32 or both int64."""
+    dtype = np.int32 if starts.dtype == ends.dtype == np.int32 else np.int64
+    return contiguous(starts, dtype), contiguous(ends, dtype)

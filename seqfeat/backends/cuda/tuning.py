@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqfeat.backends.comparison import COMPARISON, Comparison
-from seqfeat.backends.interface import PIECE
 from seqfeat.backends.launch import LAUNCH, SLOT, PoolLaunch
-from seqfeat.data.arrays import Positions
 from seqfeat.options.pool import REDUCERS
 
 BLOCK_THREADS = 128
@@ -18,7 +16,7 @@ ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough 
 MAX_ROUNDS = 8  # rows that each thread takes in turn
 STAGED_BYTES = 12 << 10  # a larger table is read faster through the L1 cache
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
-SLOW_JOIN_PIECES = 32  # a segment's pieces are joined one after another
+SLOW_JOIN_PIECES = 32  # from which long segments run beside the short ones
 
 Grid = tuple[int, int, int]
 
@@ -35,36 +33,36 @@ def shape_of(call: PoolLaunch) -> Shape:
     """The widest load, up to 16 bytes, that is aligned in every row."""
     pack = math.gcd(16 // call.value_bytes, call.width, call.stride)
     columns = max(pack, MIN_COLUMNS if call.width > 2 else 2)
-    arrays = len(call.variant.reducers) + ("std" in call.variant.reducers)
+    arrays = len(call.config.reducers) + ("std" in call.config.reducers)
     return Shape(pack, columns, math.ceil(call.width / columns), 8 * (arrays * columns + 11))
 
 
 def definitions(call: PoolLaunch) -> dict[str, str | int]:
-    variant, shape = call.variant, shape_of(call)
-    has_weights = variant.weighted or variant.operator is not None
+    config, shape = call.config, shape_of(call)
+    has_weights = config.weighted or config.operator is not None
     # Accumulators take registers, and so do weights in flight. Wide rows gain more from further warps.
-    is_short_of_registers = len(variant.reducers) > 1 or (has_weights and shape.lanes >= WARP)
+    is_short_of_registers = len(config.reducers) > 1 or (has_weights and shape.lanes >= WARP)
     return {
-        "Value": variant.value_type,
-        "Sum": variant.sum_type,
-        "Wide": variant.wide_type,
-        "Result": variant.result_type,
+        "Value": config.value_type,
+        "Sum": config.sum_type,
+        "Wide": config.wide_type,
+        "Result": config.result_type,
         "LOOKUP": "DIRECT" if call.table is None else "POSITIONAL" if call.table.keys is None else "KEYED",
         "HAS_WEIGHTS": int(has_weights),
-        "WEIGHTED": int(variant.weighted or variant.decayed),
-        "DECAYED": int(variant.decayed),
-        "OPERATOR": (variant.operator or "none").upper(),
-        "VECTOR_WEIGHTS": int(variant.vector_weights),
-        "CARRIED": int(variant.carried),
-        "CVM": int(variant.cvm),
-        **{f"PLANE_{name.upper()}": variant.plane(name) for name in REDUCERS},
+        "WEIGHTED": int(config.weighted or config.decayed),
+        "DECAYED": int(config.decayed),
+        "OPERATOR": (config.operator or "none").upper(),
+        "VECTOR_WEIGHTS": int(config.vector_weights),
+        "CARRIED": int(config.carried),
+        "CVM": int(config.cvm),
+        **{f"PLANE_{name.upper()}": config.plane(name) for name in REDUCERS},
         "PACK": shape.pack,
         "COLUMNS": shape.columns,
         "IN_FLIGHT": 4 if is_short_of_registers else 8,
-        "JOINS_IN_FLIGHT": max(1, 16 // len(variant.reducers) ** 2),
+        "JOINS_IN_FLIGHT": max(1, 16 // len(config.reducers) ** 2),
         "MAX_ROWS_PER_BLOCK": BLOCK_THREADS * MAX_ROUNDS,
         "BLOCK_THREADS": BLOCK_THREADS,
-        "PIECE": variant.piece,
+        "PIECE": config.piece,
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
         "LAUNCH_BYTES": LAUNCH.itemsize,
@@ -72,7 +70,7 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
 
 
 def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
-    value_type, weight_type, decayed = comparison.variant
+    value_type, weight_type, decayed = comparison.config
     value_bytes = 2 if value_type == "bfloat16" else np.dtype(value_type or "float32").itemsize
     return {
         "Value": value_type or "float32",
@@ -99,33 +97,21 @@ def grid_and_block(
     return (math.ceil(items / (items_per_block or down)), math.ceil(lanes / across), slots), block
 
 
+def thread_each(items: int, slots: int = 1) -> tuple[Grid, Grid]:
+    """Lay out one thread for each item of each slot."""
+    return (math.ceil(items / BLOCK_THREADS), slots, 1), (BLOCK_THREADS, 1, 1)
+
+
 def rows_per_block(call: PoolLaunch, is_staged: bool) -> int:
     """A block that copies the table takes as many rows as it may."""
     down = block_of(shape_of(call).lanes)[1]
     return down * (MAX_ROUNDS if is_staged else min(MAX_ROUNDS, math.ceil(ROWS_PER_BLOCK / down)))
 
 
-def is_worth_staging(call: PoolLaunch) -> bool:
+def is_worth_staging(call: PoolLaunch, entries: int) -> bool:
     """Whether each block should copy the table to shared memory."""
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
-    rows = min(rows_per_block(call, is_staged=True), call.starts.shape[1])
-    reads_per_block = rows * call.lengths.mean()
-    return bool(reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values))
-
-
-def has_slow_join(long_segments: Positions) -> bool:
-    """Whether the long segments should run beside the short ones, so that their join leaves no core idle."""
-    return bool(len(long_segments) and long_segments[:, 2].max() >= SLOW_JOIN_PIECES)
-
-
-def split_long_segments(call: PoolLaunch) -> tuple[Positions, Positions]:
-    """The `LongSegment` and `Piece` records of kernels/pool.cu."""
-    starts, ends = call.starts.ravel(), call.ends.ravel()
-    segments = np.flatnonzero(call.lengths > call.variant.piece)
-    counts = (ends[segments] - starts[segments] + PIECE - 1) // PIECE
-    firsts = np.cumsum(counts) - counts
-    owners = np.repeat(segments, counts)
-    piece_starts = starts[owners] + (np.arange(len(owners)) - np.repeat(firsts, counts)) * PIECE
-    pieces = [owners, piece_starts, np.minimum(ends[owners] - piece_starts, PIECE)]
-    return np.column_stack([segments, firsts, counts]), np.column_stack(pieces)
+    rows = min(rows_per_block(call, is_staged=True), call.rows)
+    reads_per_block = rows * entries / max(1, call.rows * len(call.slots))
+    return reads_per_block >= STAGED_READS_PER_ROW * len(call.table.values)

@@ -1,50 +1,37 @@
-"""The host's arrays with a GPU's kernels, as a back end."""
+"""This back end keeps its arrays on the host, and runs a GPU's kernels on them a step at a time."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from contextlib import AbstractContextManager
 
 import numpy as np
 
-from seqfeat.backends.interface import Backend, Operand
+from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.offload.budget import TransferBudget
 from seqfeat.backends.offload.reduce import OffloadPooler
+from seqfeat.backends.reduction import Operand
 from seqfeat.data.arrays import Array, allocate
 from seqfeat.data.table import EmbeddingTable
 
 
-class OffloadBackend:
-    xp: ModuleType = np
+class OffloadBackend(CpuBackend):
+    """Only pooling and combining go to the GPU. Decoding, sorting and finding keys stay on the host."""
 
-    def __init__(self, steps: TransferBudget, host: Backend, is_alone: bool) -> None:
-        """One that `is_alone` on the card may fill it for a call."""
-        self._steps, self._gpu, self._host, self._is_alone = steps, steps.gpu, host, is_alone
-        self.device, self.model, self.threads = steps.gpu.device, steps.gpu.model, host.threads
+    def __init__(self, steps: TransferBudget, all_threads: int, is_alone: bool = False) -> None:
+        super().__init__(all_threads if is_alone else 1, all_threads)
+        self._steps, self._gpu, self._is_alone = steps, steps.gpu, is_alone
+        self.device, self.model = steps.gpu.device, steps.gpu.model
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._gpu.active(), self._host.active():
-            yield
+    @property
+    def alone(self) -> "OffloadBackend":
+        return OffloadBackend(self._steps, self._all_threads, is_alone=True)
 
-    def to_device(self, array: Array) -> Array:
-        return self._host.to_device(array)
-
-    def to_host(self, array: Array) -> Array:
-        return array
-
-    def where_true(self, mask: Array) -> Array:
-        return self._host.where_true(mask)
-
-    def sort(self, values: Array) -> None:
-        self._host.sort(values)
-
-    def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
-        return self._host.key_finder(table)
+    def active(self) -> AbstractContextManager[object]:
+        return self._gpu.active()
 
     def pooler(self, table: EmbeddingTable | None) -> OffloadPooler:
-        return OffloadPooler(self._steps, self._host, table, self._is_alone)
+        return OffloadPooler(self._steps, super().pooler(table), table, self._is_alone)
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        """Combine on the GPU, a few rows at a time."""
         results = allocate((left.length, left.values.shape[1]), result_type)
 
         def fill(step: int) -> None:
@@ -59,7 +46,7 @@ class OffloadBackend:
 
 
 def _taken(operand: Operand, some: slice) -> Operand:
-    """With no values but those that it reads."""
+    """Return some rows of an operand, with no values but those that the rows read."""
     if operand.rows is None:
         return Operand(operand.values[some])
     rows = operand.rows[some]

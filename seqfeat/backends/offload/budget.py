@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.backends.interface import Gpu
+from seqfeat.backends.base import Gpu
 from seqfeat.data.arrays import Positions
 from seqfeat.errors import GpuMemoryError
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from seqfeat.backends.ids import PADDING
-from seqfeat.backends.interface import Backend, Compared, Pooled, Pooler, Reduction, Segments
 from seqfeat.backends.offload.budget import TransferBudget, runs
-from seqfeat.data.arrays import Array, Positions, allocate, contiguous
-from seqfeat.data.ragged import Decoded, Ragged
+from seqfeat.backends.reduction import Compared, Pooled, Pooler, Reduction, Segments
+from seqfeat.data.arrays import Array, Positions, allocate, contiguous, offsets_of
+from seqfeat.data.ragged import compact
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import GpuMemoryError
 
@@ -21,15 +21,15 @@ _ALL = slice(None)
 
 class OffloadPooler:
     def __init__(
-        self, steps: TransferBudget, host: Backend, table: EmbeddingTable | None, is_alone: bool
+        self, steps: TransferBudget, finder: Pooler, table: EmbeddingTable | None, is_alone: bool
     ) -> None:
         """One that `is_alone` on the card may fill it for a call."""
         self._steps, self._table, self._is_alone = steps, table, is_alone
-        self._finder = host.pooler(table)
+        self._finder = finder
         self._whole: Pooler | None = None
         if table and table.values.nbytes <= steps.spare_bytes():
             with contextlib.suppress(GpuMemoryError):
-                self._whole = self._on_card(table.values)
+                self._whole = self._on_gpu(table.values)
 
     def rows(self, ids: Array) -> Positions:
         return self._finder.rows(ids)
@@ -39,7 +39,7 @@ class OffloadPooler:
         twin._finder = self._finder.by_row()
         return twin
 
-    def pool(self, reduction: Reduction, slots: Sequence[Segments], resident: bool = False) -> Pooled:
+    def pool(self, reduction: Reduction, slots: Sequence[Segments]) -> Pooled:
         stride = self._table.width if self._table else slots[0].entries.shape[1]
         shape, width = (len(slots), len(slots[0].starts)), stride - reduction.first_column
         results = {name: allocate((*shape, width), reduction.result_type) for name in reduction.reducers}
@@ -54,7 +54,7 @@ class OffloadPooler:
             for some in (slice(first, first + columns) for first in range(0, width, columns)):
                 values = self._table.values[:, some]
                 self._fill(
-                    pooled, reduction, slots, step, self._on_card(values) if of_every_row else None, some
+                    pooled, reduction, slots, step, self._on_gpu(values) if of_every_row else None, some
                 )
 
         self._steps.run(fill)
@@ -67,7 +67,7 @@ class OffloadPooler:
             sizes = (slot.ends - slot.starts + 2) * self._entry_bytes(slot, self._whole, _ALL)
             for some in runs(sizes, step):
                 with self._steps.turn:
-                    results[:, some] = self._compare(_packed(slot, some, _ALL), targets[some])
+                    results[:, some] = self._compare(_compacted(slot, some, _ALL), targets[some])
 
         self._steps.run(fill)
         return Compared(*results)
@@ -110,9 +110,14 @@ class OffloadPooler:
             row_bytes = 64 + 8 * width * (len(reduction.reducers) + (slot.carried is not None))
             for some in runs((slot.ends - slot.starts).astype(np.int64) * entry_bytes + row_bytes, step):
                 with self._steps.turn:
-                    own = self._pool(reduction, _packed(slot, some, columns), pooler, columns)
-                into.counts[index, some], into.unknown[index, some] = own.counts[0], own.unknown[0]
-                for name, values in own.results.items():
+                    own = self._pool(reduction, _compacted(slot, some, columns), pooler, columns)
+                    counts, unknown, *results = self._steps.gpu.download(
+                        [own.counts, own.unknown, *own.results.values()]
+                    )
+                    names = list(own.results)
+                    del own  # so that the GPU has room for the next step
+                into.counts[index, some], into.unknown[index, some] = counts[0], unknown[0]
+                for name, values in zip(names, results, strict=True):
                     into.results[name][index, some, columns] = values[0]
 
     def _pool(self, reduction: Reduction, slot: Segments, pooler: Pooler | None, columns: slice) -> Pooled:
@@ -134,9 +139,9 @@ class OffloadPooler:
         distinct, places = np.unique(rows, return_inverse=True)
         negatives = int(np.searchsorted(distinct, 0))
         values = self._table.values[distinct[negatives:], columns]
-        return self._on_card(values), np.where(rows < 0, rows, places - negatives)
+        return self._on_gpu(values), np.where(rows < 0, rows, places - negatives)
 
-    def _on_card(self, values: Array) -> Pooler:
+    def _on_gpu(self, values: Array) -> Pooler:
         return self._steps.gpu.pooler(EmbeddingTable("a step", contiguous(values), padding_id=PADDING))
 
 
@@ -148,14 +153,14 @@ def _columns_of(weights: Array, columns: slice) -> Array:
     return weights[:, columns] if weights.ndim == 2 else weights
 
 
-def _packed(slot: Segments, rows: slice, columns: slice) -> Segments:
+def _compacted(slot: Segments, rows: slice, columns: slice) -> Segments:
     """Those rows, with no entries but their own."""
     own = slot.rows(rows)
-    ragged = Ragged(own.starts, own.ends, Decoded(slot.entries))
-    offsets = ragged.packed_offsets
     places: slice | Positions = slice(int(own.starts[0]), int(own.ends[-1]))
-    if not np.array_equal(own.starts[1:], own.ends[:-1]):
-        places = ragged.positions(offsets)
+    if np.array_equal(own.starts[1:], own.ends[:-1]):
+        offsets = offsets_of(own.ends - own.starts)
+    else:
+        offsets, places = compact(own.starts, own.ends)
     return Segments(
         offsets[:-1],
         offsets[1:],

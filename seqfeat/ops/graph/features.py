@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Backend
-from seqfeat.data.arrays import Array
+from seqfeat.data.arrays import Array, where_true
+from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Values
 from seqfeat.errors import DataError, RowError
+from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.columns import Batch, BoundColumn
-from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, Result, StartedFeature, cast
+from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
 from seqfeat.ops.graph.gradient import Gradient
 from seqfeat.ops.graph.hops import propagate
 from seqfeat.ops.graph.network import EdgeList
@@ -36,8 +37,8 @@ class _OnGraph(Feature):
     def load(self) -> None:
         self.sources.load()
 
-    def _hand_out(self, backend: Backend, wholes: Sequence[Array], frame: Batch) -> list[Values]:
-        rows = slice(frame.position, frame.position + len(frame))
+    def _hand_out(self, backend: Backend, wholes: Sequence[Array], batch: Batch) -> list[Values]:
+        rows = slice(batch.position, batch.position + len(batch))
         return [
             narrowed(backend, whole[rows], result.column)
             for whole, result in zip(wholes, self.results, strict=True)
@@ -66,10 +67,8 @@ class Graph(_OnGraph):
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        return StartedFeature(
-            functools.partial(self._hand_out, device.for_chunks, self.compute(device.for_tables))
-        )
+    def start(self, backend: Backend) -> StartedFeature:
+        return StartedFeature(functools.partial(self._hand_out, backend, self.compute(backend.alone)))
 
     def compute(self, backend: Backend) -> list[Array]:
         options, network = self._options, EdgeList(self.sources, backend, self._work_type)
@@ -107,19 +106,19 @@ class GraphGrad(_OnGraph):
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        backend, dtype, edges = device.for_tables, self._work_type, self.sources.edges
-        network = EdgeList(self.sources, backend, dtype, tracks_origins=self.side_output is not None)
-        features = on_device(backend, self.sources.nodes.loaded.values, dtype)
-        gradient = Gradient(network, features, self._grad_by_receiver(backend), self._options.reduce)
+    def start(self, backend: Backend) -> StartedFeature:
+        alone, dtype, edges = backend.alone, self._work_type, self.sources.edges
+        network = EdgeList(self.sources, alone, dtype, tracks_origins=self.side_output is not None)
+        features = on_device(alone, self.sources.nodes.loaded.values, dtype)
+        gradient = Gradient(network, features, self._grad_by_receiver(alone), self._options.reduce)
         self.counts.totals[0] = network.counts
         of_edges = None
         if self.side_output:
             try:
-                of_edges = narrowed(backend, gradient.of_edge_values(edges.length), self.side_output[1])
+                of_edges = narrowed(alone, gradient.of_edge_values(edges.length), self.side_output[1])
             except RowError as error:
                 raise error.located(*edges.locate(error.row)) from error
-        hand_out = functools.partial(self._hand_out, device.for_chunks, [gradient.of_features()])
+        hand_out = functools.partial(self._hand_out, backend, [gradient.of_features()])
         return StartedFeature(hand_out, side_values=of_edges)
 
     def _check_shape(self) -> None:
@@ -154,7 +153,7 @@ class GraphGrad(_OnGraph):
 def narrowed(backend: Backend, values: Array, column: ResultColumn) -> Array:
     if column.dtype == "int32":
         limits = np.iinfo(np.int32)
-        beyond = backend.where_true((values < limits.min) | (values > limits.max))
+        beyond = where_true((values < limits.min) | (values > limits.max))
         if len(beyond):
             row, place = divmod(int(beyond[0]), values.shape[1])
             raise RowError(
@@ -162,4 +161,4 @@ def narrowed(backend: Backend, values: Array, column: ResultColumn) -> Array:
                 f"{column.name!r} comes to {int(values[row, place])}, which int32 cannot hold. "
                 "Store the features as int64, or use --dtype float64.",
             )
-    return cast(backend, values, column.dtype)
+    return backend.cast(values, column.dtype)

@@ -4,11 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.backends.interface import Operand, Reduction, Segments
+from seqfeat.backends.reduction import Operand, Reduction, Segments
 from seqfeat.data.arrays import Array
 from seqfeat.ops.graph.hops import Csr, magnitude, refuse_beyond_int64
 from seqfeat.ops.graph.network import EdgeList, reciprocal
-from seqfeat.ops.grouping import Groups
 
 BLOCK_VALUES = 1 << 24  # of a matrix with a row for each edge, which is made a block at a time
 
@@ -36,9 +35,12 @@ class Gradient:
             ]
         self._refuse_overflow(factors, 1)
         sums: Array = self._backend.xp.zeros_like(self._features)
-        marks = np.arange(0, len(network), self._block_edges)
-        for first, stop in pairwise(sorted({*np.searchsorted(groups.offsets, marks).tolist(), len(sums)})):
-            offsets = groups.offsets[first : stop + 1]
+        marks, all_offsets = (
+            np.arange(0, len(network), self._block_edges),
+            self._backend.to_host(groups.offsets),
+        )
+        for first, stop in pairwise(sorted({*np.searchsorted(all_offsets, marks).tolist(), len(sums)})):
+            offsets = all_offsets[first : stop + 1]
             edges = groups.order[offsets[0] : offsets[-1]]
             terms = Operand(self._shares.values, network.receivers[edges])
             if factors is not None:
@@ -60,7 +62,7 @@ class Gradient:
             own[start : start + len(edges)] = terms
         if network.degrees:
             own = self._through_norm(own.astype(np.float64))
-        return Groups.of(backend, network.origins, input_edges + 1).sums(backend, own)[:-1]
+        return backend.group_by(network.origins, input_edges + 1).sums(backend, own)[:-1]
 
     def _edge_terms(self, edges: Array) -> Operand:
         network = self._network
@@ -102,7 +104,7 @@ class Gradient:
         if self._dtype == "int64":
             refuse_beyond_int64(magnitude(terms) * int(np.diff(offsets).max()))
         slot, reduction = Segments(offsets[:-1], offsets[1:], terms), Reduction(("sum",), self._dtype)
-        sums: Array = self._backend.pooler(None).pool(reduction, [slot], resident=True).results["sum"][0]
+        sums: Array = self._backend.pooler(None).pool(reduction, [slot]).results["sum"][0]
         return sums
 
     def _refuse_overflow(self, factors: Array | None, terms: int) -> None:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.interface import Backend, Reduction, Segments
+from seqfeat.backends.base import Backend
+from seqfeat.backends.grouping import Groups
+from seqfeat.backends.reduction import Reduction, Segments
 from seqfeat.data.arrays import Array
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
 from seqfeat.ops.graph.network import EdgeList
-from seqfeat.ops.grouping import Groups
 
 
 class Csr(NamedTuple):
@@ -39,9 +40,7 @@ class Csr(NamedTuple):
 
     def _reduce(self, vectors: Array, reducers: Sequence[str], dtype: str) -> dict[str, Array]:
         reduction = Reduction(tuple(reducers), dtype, operator=self.operator)
-        pooled = self.backend.pooler(EmbeddingTable("nodes", vectors)).pool(
-            reduction, [self.slot], resident=True
-        )
+        pooled = self.backend.pooler(EmbeddingTable("nodes", vectors)).pool(reduction, [self.slot])
         return {reducer: values[0] for reducer, values in pooled.results.items()}
 
     def _refuse_overflow(self, vectors: Array, reducers: Sequence[str]) -> None:
@@ -50,7 +49,7 @@ class Csr(NamedTuple):
             other = magnitude(self.slot.weights)
             largest = largest * other if self.operator == "mul" else largest + other
             refuse_beyond_int64(largest)
-        most_edges = int((self.slot.ends - self.slot.starts).max(initial=0))
+        most_edges = magnitude(self.slot.ends - self.slot.starts)
         if largest * most_edges >= 2**63 and {"sum", "mean"}.intersection(reducers):
             # A sum that wrapped around is off by 2^64, and one in float64 only by rounding.
             exact, rough = (self._reduce(vectors, ["sum"], dtype)["sum"] for dtype in ("int64", "float64"))

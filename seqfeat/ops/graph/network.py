@@ -5,14 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
+from seqfeat.backends.grouping import Groups, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
-from seqfeat.backends.interface import Backend
-from seqfeat.data.arrays import Array
+from seqfeat.data.arrays import Array, where_true
 from seqfeat.errors import DataError, RowError
 from seqfeat.inputs.edges.open import Endpoints
-from seqfeat.ops.feature import cast
 from seqfeat.ops.graph.sources import Sources, on_device
-from seqfeat.ops.grouping import Groups, stable_sort
 from seqfeat.ops.lookup import RowFinder, row_finder, shown_id
 
 
@@ -47,15 +46,15 @@ class EdgeList:
 
     @functools.cached_property
     def by_receiver(self) -> Groups:
-        return Groups.of(self.backend, self.receivers, self._sources.receivers.length)
+        return self.backend.group_by(self.receivers, self._sources.receivers.length)
 
     @functools.cached_property
     def by_sender(self) -> Groups:
-        return Groups.of(self.backend, self.senders, self._sources.nodes.length)
+        return self.backend.group_by(self.senders, self._sources.nodes.length)
 
     @property
     def counts(self) -> list[int]:
-        return [len(self) + self.skipped, self.skipped, (self.by_receiver.sizes == 0).sum()]
+        return [len(self) + self.skipped, self.skipped, int((self.by_receiver.sizes == 0).sum())]
 
     def scales(self) -> Array:
         """What `--norm sym` multiplies each edge's weight by."""
@@ -75,10 +74,10 @@ class EdgeList:
         is_whole = (self.senders | self.receivers) >= 0
         if is_whole.all():
             return 0
-        unknown = self.backend.where_true((self.senders == UNKNOWN) | (self.receivers == UNKNOWN))
+        unknown = where_true((self.senders == UNKNOWN) | (self.receivers == UNKNOWN))
         if len(unknown) and self._sources.options.unknown == "error":
             raise self._unknown_edge_error(int(unknown[0]), len(unknown))
-        self._keep(self.backend.where_true(is_whole))
+        self._keep(where_true(is_whole))
         return len(unknown)
 
     def _unknown_edge_error(self, edge: int, count: int) -> DataError:
@@ -94,25 +93,24 @@ class EdgeList:
         return error.located(*sources.edges.locate(edge))
 
     def _add_reverses(self) -> None:
-        edges = self.backend.where_true(self.senders != self.receivers)
+        edges = where_true(self.senders != self.receivers)
         self._append(
             self.receivers[edges], self.senders[edges], lambda own: own[edges], lambda own: own[edges]
         )
 
     def _drop_repeats(self) -> None:
-        _, order = stable_sort(self.backend, self.senders, self._sources.nodes.length)
-        receivers, again = stable_sort(self.backend, self.receivers[order], self._sources.receivers.length)
-        order = order[again]
+        _, order = sort_by_key(self.backend, self.senders, self._sources.nodes.length)
+        receivers, order = sort_by_key(self.backend, self.receivers, self._sources.receivers.length, order)
         senders = self.senders[order]
         is_first = self._xp.ones(len(self), np.bool_)
         is_first[order[1:]] = (senders[1:] != senders[:-1]) | (receivers[1:] != receivers[:-1])
-        self._keep(self.backend.where_true(is_first))
+        self._keep(where_true(is_first))
 
     def _add_self_loops(self) -> None:
         xp = self._xp
         lacks_loop = xp.ones(self._sources.nodes.length, np.bool_)
-        lacks_loop[self.senders[self.backend.where_true(self.senders == self.receivers)]] = False
-        nodes = self.backend.where_true(lacks_loop)
+        lacks_loop[self.senders[where_true(self.senders == self.receivers)]] = False
+        nodes = where_true(lacks_loop)
         unchanging = 1 if self.operator in ("mul", "div") else 0
         self._append(
             nodes,
@@ -124,8 +122,8 @@ class EdgeList:
     def _normalize(self, dtype: str) -> None:
         if self.values is None:
             out = self._xp.bincount(self.senders).astype(np.float64)
-            self.degrees = out, self.backend.to_device(self.by_receiver.sizes.astype(np.float64))
-            self.values = cast(self.backend, self.scales(), dtype)
+            self.degrees = out, self.by_receiver.sizes.astype(np.float64)
+            self.values = self.backend.cast(self.scales(), dtype)
             return
         out, into = (
             groups.sums(self.backend, self.values)[:, 0] for groups in (self.by_sender, self.by_receiver)
@@ -138,7 +136,7 @@ class EdgeList:
                     "to less than 0, and --norm sym takes the root of that."
                 )
         self.degrees = out, into
-        self.values = cast(self.backend, self.values * self.scales(), dtype)
+        self.values = self.backend.cast(self.values * self.scales(), dtype)
 
     def _keep(self, edges: Array) -> None:
         self.senders, self.receivers = self.senders[edges], self.receivers[edges]

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Backend, work_type
+from seqfeat.backends.reduction import work_type
 from seqfeat.data.arrays import Array, contiguous, widen_bfloat16
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.table import EmbeddingTable

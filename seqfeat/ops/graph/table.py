@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.interface import Backend
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.inputs.tables.choice import FOR_GRAPH
 from seqfeat.inputs.tables.open import open_table
 from seqfeat.inputs.tables.source import TableSource
-from seqfeat.ops.feature import Counts, MemoryEstimate, cast
+from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.ops.lookup import SharedTable
@@ -53,5 +53,5 @@ class PropagatedTable(SharedTable):
     def _table(self, backend: Backend) -> EmbeddingTable:
         (values,) = self._graph.compute(backend)
         return replace(
-            self.header.loaded, values=cast(backend, values, self.header.dtype), padding_id=self._padding_id
+            self.header.loaded, values=backend.cast(values, self.header.dtype), padding_id=self._padding_id
         )

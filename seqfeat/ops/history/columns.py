@@ -7,25 +7,26 @@ import pyarrow as pa
 
 from seqfeat.data.arrays import is_list, is_text, leaf_type
 from seqfeat.errors import DataError, UsageError
+from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.reader import KeyKind
 from seqfeat.inputs.columns.times import Ticks, as_times
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.columns import BoundColumn, Scope
-from seqfeat.ops.sequences import IDS_NEED_TABLE, entry_type, id_sequences
+from seqfeat.ops.scope import Scope
+from seqfeat.ops.sequences import IDS_NEED_TABLE, entry_type, id_sequences, with_id_type
 from seqfeat.options.pool import PoolOptions
 
 
 class HistoryColumn(NamedTuple):
     """One column, as ids, as values, or as both."""
 
-    name: str
-    ids: BoundColumn | None
+    column: BoundColumn  # as it was named
+    ids: SequenceColumn | None
     values: BoundColumn | None
-    target: BoundColumn | None  # in a form that can be compared with these ids
+    target: SequenceColumn | None  # in a form that can be compared with these ids
 
     @property
-    def columns(self) -> list[BoundColumn]:
-        return [column for column in (self.ids, self.values) if column]
+    def name(self) -> str:
+        return self.column.name
 
 
 def read_of(
@@ -33,20 +34,24 @@ def read_of(
 ) -> HistoryColumn:
     """`source` has the column, and `rows` have any target."""
     target = None if options.target is None else single(rows.find_one(options.target, "--target"), rows)
-    if table:
-        are_text = table.has_text_keys
-        target = target and _typed(single(id_sequences(target, table, rows).column, rows), are_text)
-        return HistoryColumn(
-            column.name, _typed(id_sequences(column, table, source).column, are_text), None, target
-        )
     ids = values = None
-    if target:
+    if table:
+        ids = id_sequences(column, table, source).column
+        target = target and single(id_sequences(target, table, rows).column, rows)
+    elif target:
         (ids, target), _ = comparable([(column, source), (target, rows)], "--target")
-    if options.vector_reducers or not (ids or is_text(leaf_type(column.type))):
+    if not table and (options.vector_reducers or not (ids or is_text(leaf_type(column.type)))):
         values = source.as_numbers(column, IDS_NEED_TABLE)
     elif not ids:  # only their times and number are wanted
         ids = source.as_ids(column, KeyKind(are_text=True), "")
-    return HistoryColumn(column.name, ids, values, target)
+    return HistoryColumn(
+        column, ids_on_host(ids) if ids else None, values, ids_on_host(target) if target else None
+    )
+
+
+def ids_on_host(column: BoundColumn) -> SequenceColumn:
+    """Declare ids, keys or times. Histories are sorted and searched on the host, so they stay there."""
+    return SequenceColumn.of(column, "ids", on_host=True)
 
 
 def comparable(sides: Sequence[tuple[BoundColumn, Scope]], flag: str) -> tuple[list[BoundColumn], bool]:
@@ -63,15 +68,7 @@ def comparable(sides: Sequence[tuple[BoundColumn, Scope]], flag: str) -> tuple[l
         if not (pa.types.is_null(entry) or (is_text(entry) if are_text else pa.types.is_integer(entry))):
             both = " and ".join(f"{scope.place_of(each)} is {each.type}" for each, scope in sides)
             raise DataError(f"{flag} needs integers on both sides, or strings on both, but {both}.")
-    return [_typed(column, are_text) for column in columns], are_text
-
-
-def _typed(column: BoundColumn, are_text: bool) -> BoundColumn:
-    """A column of only nulls may have no type."""
-    if not column.reader or not pa.types.is_null(leaf_type(column.type)):
-        return column
-    type_ = pa.large_string() if are_text else pa.int64()
-    return column.through(column.reader.with_arrow_cast(type_))
+    return [with_id_type(column, are_text) for column in columns], are_text
 
 
 def single(column: BoundColumn, scope: Scope) -> BoundColumn:
@@ -104,4 +101,4 @@ def times_of(column: BoundColumn, scope: Scope, are_lists: bool = False) -> Time
     view, ticks = as_times(scope.rows, view, are_lists)
     if is_list(entry_type(view.type)):
         raise DataError(f"{scope.place_of(column)} is {column.type}, not a list of times.")
-    return Times(column.through(view), ticks, scope)
+    return Times(column.with_reader(view), ticks, scope)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfeat.backends.cpu.ordering import in_steps, taken
+from seqfeat.backends.base import Backend
+from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.interface import Backend, work_type
-from seqfeat.data.arrays import Array, Positions, Texts, allocate, is_on_host, type_name
+from seqfeat.backends.reduction import work_type
+from seqfeat.data.arrays import Array, Positions, Texts, allocate, offsets_of, type_name
 from seqfeat.ops.history.codes import KeyCodes
 from seqfeat.ops.lookup import DeviceTable, shown_id
 
@@ -37,27 +38,25 @@ class Entries:
         times: Array | None,
         rules: EntryOptions,
         backend: Backend,
-        threads: int = 1,
+        host: CpuBackend,
     ) -> None:
         """`order` gives the cells in order of time, and `times` are in that order."""
-        self.codes = KeyCodes(cells.ids, threads) if cells.ids is not None and not rules.lookup else None
-        rows = _rows(cells, rules.lookup, self.codes, threads)
-        rows = rows if order is None else taken(threads, rows, order)
+        self.codes = KeyCodes(cells.ids, host) if cells.ids is not None and not rules.lookup else None
+        rows = _rows(cells, rules.lookup, self.codes, host)
+        rows = rows if order is None else host.take(rows, order)
         self._unknown_before = self._kept_before = self._last_weighted = None
         self._name_id: Callable[[int], str] | None = None
         if rows.min(initial=0) < 0:
-            self._unknown_before = _before(rows == UNKNOWN)
+            self._unknown_before = offsets_of(rows == UNKNOWN)
             is_kept = rows != PADDING if rules.unknown == "zero" else rows >= 0
             if rules.unknown == "error":
                 self._name_id = _namer(cells.ids, order)
-            self._kept_before, kept = _before(is_kept), np.flatnonzero(is_kept)
-            rows, times = taken(threads, rows, kept), None if times is None else taken(threads, times, kept)
-            order = kept if order is None else taken(threads, order, kept)
+            self._kept_before, kept = offsets_of(is_kept), np.flatnonzero(is_kept)
+            rows, times = host.take(rows, kept), None if times is None else host.take(times, kept)
+            order = kept if order is None else host.take(order, kept)
 
         def in_order(values: Array) -> Array:
-            if order is None:
-                return values
-            return taken(threads, values, order) if is_on_host(values) else values[backend.to_device(order)]
+            return values if order is None else host.take(values, order)
 
         self.times = times
         self.times_on_device = backend.to_device(times) if rules.has_decay and times is not None else None
@@ -68,7 +67,7 @@ class Entries:
             values = rules.lookup.dtype if rules.lookup else cells.weights.dtype
             values = values if cells.vectors is None else cells.vectors.dtype
             sum_type = work_type(type_name(values), cells.weights.dtype.name, rules.result_type)
-            weights = backend.to_host(in_order(cells.weights)).astype(sum_type, copy=False)
+            weights = in_order(cells.weights).astype(sum_type, copy=False)
             self.weights = backend.to_device(weights)
             if rules.has_decay and not weights.all():
                 self._last_weighted = np.maximum.accumulate(np.arange(len(weights)) * (weights != 0))
@@ -102,12 +101,12 @@ class Entries:
         ]
 
 
-def _rows(cells: Cells, lookup: DeviceTable | None, codes: KeyCodes | None, threads: int) -> Positions:
+def _rows(cells: Cells, lookup: DeviceTable | None, codes: KeyCodes | None, host: CpuBackend) -> Positions:
     """Of the table, or the ids' codes; UNKNOWN; or PADDING, which a null is too."""
     ids = cells.ids
     if lookup and ids is not None:
         rows = allocate((len(ids),), np.int64)
-        in_steps(threads, len(ids), lambda step: np.copyto(rows[step], lookup.rows(_part(ids, step))))
+        host.in_steps(len(ids), lambda step: np.copyto(rows[step], lookup.rows(_part(ids, step))))
     else:
         rows = (
             codes.of_keys if codes else np.zeros(0 if cells.vectors is None else len(cells.vectors), np.int64)
@@ -119,12 +118,6 @@ def _rows(cells: Cells, lookup: DeviceTable | None, codes: KeyCodes | None, thre
 
 def _part(ids: Array | Texts, step: slice) -> Array | Texts:
     return Texts(ids.offsets[step.start : step.stop + 1], ids.data) if isinstance(ids, Texts) else ids[step]
-
-
-def _before(marks: Array) -> Positions:
-    counts = np.zeros(len(marks) + 1, np.int64)
-    np.cumsum(marks, out=counts[1:])
-    return counts
 
 
 def _namer(ids: Array | Texts | None, order: Positions | None) -> Callable[[int], str]:

@@ -6,20 +6,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
+from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.context import thread_count
 from seqfeat.data.arrays import Array, is_list, is_number, leaf_type
+from seqfeat.data.batch import Batch
 from seqfeat.errors import DataError, RowError, UsageError
+from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
-from seqfeat.ops.feature import Counts, Device, MemoryEstimate
-from seqfeat.ops.history.columns import HistoryColumn, comparable, read_of, single, times_of
+from seqfeat.ops.feature import Counts, MemoryEstimate
+from seqfeat.ops.history.columns import HistoryColumn, comparable, ids_on_host, read_of, single, times_of
 from seqfeat.ops.history.entries import Cells, Entries, EntryOptions
 from seqfeat.ops.history.log import EventLog
 from seqfeat.ops.history.source import Histories, Source, Timeline
 from seqfeat.ops.pool import find_weights
+from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import IDS_NEED_TABLE
 from seqfeat.options.pool import PoolOptions
 
@@ -55,12 +59,12 @@ class EventHistories(Source):
             )
             for name, own in zip(options.by, own_names, strict=True)
         ]
-        self._key, key = (_compound([columns[side] for columns, _ in pairs]) for side in (0, 1))
+        row_key, key = (_compound([columns[side] for columns, _ in pairs]) for side in (0, 1))
         flag = "--time" if options.event_time is None else "--event-time"
         self.times = times_of(
             scope.find_one(options.event_time or options.time or "", flag, "--event-time"), scope
         )
-        time, self.reads = self.times.column, [self._key]
+        time, self.inputs = self.times.column, [ids_on_host(row_key)]
         log_key = (own_names, tuple(are_text for _, are_text in pairs), time.name)
         self._log = events.once(log_key, lambda: EventLog(events.rows, _view(key), _view(time)))
 
@@ -69,9 +73,9 @@ class EventHistories(Source):
         ]
         self._weights = find_weights(options, scope)
         for column in filter(None, [self._weights, *(read.ids for read in self.columns)]):
-            single(column, scope)
+            single(column.column, scope)
         self.widths = [table.width if table else self._width(read, options, scope) for read in self.columns]
-        types = tuple(read.ids and read.ids.type for read in self.columns)
+        types = tuple(read.ids and read.ids.column.type for read in self.columns)
         identity = (
             log_key,
             options.column,
@@ -100,11 +104,11 @@ class EventHistories(Source):
         times = self._log.sorted.times
         return times[:: 1 + len(times) // 1000]
 
-    def start(self, device: Device, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
-        log, backend = self._log.sorted, device.for_tables
+    def start(self, backend: Backend, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
+        log, backend = self._log.sorted, backend.alone
         if (key := (*rules, backend.device)) not in self._prepared:
             self._prepared[key] = [
-                Entries(cells, log.order, log.times, own, backend, thread_count())
+                Entries(cells, log.order, log.times, own, backend, CpuBackend(thread_count()))
                 for cells, own in zip(self._cells, rules, strict=True)
             ]
             del self._cells
@@ -114,8 +118,8 @@ class EventHistories(Source):
     def leave_device(self) -> None:
         self._prepared.clear()
 
-    def _histories(self, entries: list[Entries], frame: Batch) -> list[tuple[Timeline, Entries]]:
-        timeline = self._log.sorted.timeline(self._key.of(frame))
+    def _histories(self, entries: list[Entries], batch: Batch) -> list[tuple[Timeline, Entries]]:
+        timeline = self._log.sorted.timeline(self.inputs[0].read(batch))
         return [(timeline, each) for each in entries]
 
     def _width(self, read: HistoryColumn, options: PoolOptions, scope: Scope) -> int | None:
@@ -137,9 +141,12 @@ class EventHistories(Source):
     @functools.cached_property
     def _cells(self) -> list[Cells]:
         rows = self._events.rows
-        ids = [IdColumn(rows, _view(read.ids), if_null=None) if read.ids else None for read in self.columns]
+        ids = [
+            IdColumn(rows, _view(read.ids.column), if_null=None) if read.ids else None
+            for read in self.columns
+        ]
         values = [self._numbers(read.values) if read.values else None for read in self.columns]
-        weights = self._numbers(self._weights) if self._weights else None
+        weights = self._numbers(self._weights.column) if self._weights else None
         read_whole(rows, [column for column in (*ids, *values, weights) if column])
         return [self._cells_of(own_ids, own, weights) for own_ids, own in zip(ids, values, strict=True)]
 

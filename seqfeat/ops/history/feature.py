@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.cpu.ordering import first_above
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.interface import Backend, Decay, Pooler, Segments
+from seqfeat.backends.reduction import Decay, Pooler, Segments
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, Positions, as_numpy, leaf_type, valid_mask
-from seqfeat.data.ragged import Values, as_id_array
-from seqfeat.errors import in_column
-from seqfeat.ops.columns import Batch, BoundColumn, Scope
-from seqfeat.ops.feature import Counts, Device, Feature, MemoryEstimate, StartedFeature
+from seqfeat.data.arrays import Array, Positions, first_true, leaf_type
+from seqfeat.data.batch import Batch
+from seqfeat.data.ragged import Values
+from seqfeat.inputs.bound import BoundColumn
+from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, StartedFeature
 from seqfeat.ops.history.clock import Clock
-from seqfeat.ops.history.columns import HistoryColumn, times_of
+from seqfeat.ops.history.columns import HistoryColumn, ids_on_host, times_of
 from seqfeat.ops.history.entries import Entries, EntryOptions
 from seqfeat.ops.history.events import EventHistories, Events
 from seqfeat.ops.history.source import Histories, Timeline
@@ -27,6 +28,7 @@ from seqfeat.ops.history.stored import StoredHistories
 from seqfeat.ops.history.warnings import doubts, first_times
 from seqfeat.ops.lookup import DeviceTable, SharedTable, shown_id, unknown_id_error
 from seqfeat.ops.pool import reduction_of, results_of
+from seqfeat.ops.scope import Scope
 from seqfeat.options.pool import COSINE_REDUCERS, TARGET_REDUCERS, PoolOptions
 from seqfeat.options.time import nanoseconds
 
@@ -41,7 +43,6 @@ class _OnDevice(NamedTuple):
     lookup: DeviceTable | None
     pooler: Pooler  # of rows of the table, or of the vectors themselves
     histories: Histories
-    resident: bool
 
 
 class HistoryPool(Feature):
@@ -59,8 +60,11 @@ class HistoryPool(Feature):
         self._times, self._time, self._clock = None, None, None
         if source.times and options.time is not None:
             self._times = times_of(scope.find_one(options.time, "--time"), scope)
-            self._time, self._clock = self._times.column, Clock(options, self._times, source.times)
-        self.reads = [*source.reads, *filter(None, [self._time, *(read.target for read in source.columns)])]
+            self._time, self._clock = (
+                ids_on_host(self._times.column),
+                Clock(options, self._times, source.times),
+            )
+        self.inputs = [*source.inputs, *filter(None, [self._time, *(read.target for read in source.columns)])]
         self._dtypes = [options.result_type(self._is_float64(read)) for read in source.columns]
         self.results = [
             result
@@ -88,43 +92,43 @@ class HistoryPool(Feature):
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         options, columns = self._options, self._source.columns
         if options.events and self._time:
-            entries = count(self._time) * (options.last or _USUAL_HISTORY) * len(columns)
+            entries = count(self._time.column) * (options.last or _USUAL_HISTORY) * len(columns)
         else:
-            entries = sum(count(read.columns[0]) for read in columns)
+            entries = sum(
+                count(read.ids.column if read.ids else read.values or read.column) for read in columns
+            )
         passes = bool(options.vector_reducers) + 2 * any(name in COSINE_REDUCERS for name in options.reduce)
         return Workload(entries * passes * (len(options.window) or 1) * (self._source.widths[0] or 1))
 
-    def start(self, device: Device, resident: bool) -> StartedFeature:
-        options, backend = self._options, device.for_chunks
-        lookup = self._table.on(device) if self._table else None
+    def start(self, backend: Backend) -> StartedFeature:
+        options = self._options
+        lookup = self._table.on(backend) if self._table else None
         rules = [
             EntryOptions(lookup, options.unknown, dtype, options.half_life is not None)
             for dtype in self._dtypes
         ]
         pooler = lookup.pooler.by_row() if lookup else backend.pooler(None)
-        histories = self._source.start(device, rules, self.counts)
-        return StartedFeature(
-            functools.partial(self._compute, _OnDevice(backend, lookup, pooler, histories, resident))
-        )
+        histories = self._source.start(backend, rules, self.counts)
+        return StartedFeature(functools.partial(self._compute, _OnDevice(backend, lookup, pooler, histories)))
 
     def _is_float64(self, read: HistoryColumn) -> bool:
         if self._table:
             return self._table.header.dtype == "float64"
         return bool(read.values and pa.types.is_float64(leaf_type(read.values.type)))
 
-    def _compute(self, on: _OnDevice, frame: Batch) -> list[Values]:
-        options, now, has_time = self._options, np.zeros(0, np.int64), np.ones(len(frame), np.bool_)
+    def _compute(self, on: _OnDevice, batch: Batch) -> list[Values]:
+        options, now, has_time = self._options, np.zeros(0, np.int64), np.ones(len(batch), np.bool_)
         if self._time and self._clock:
-            times = self._time.of(frame)
-            has_time = valid_mask(times)
-            now = self._clock.moments(np.where(has_time, as_numpy(times), 0))
+            times = self._time.read(batch)
+            has_time = has_time if times.valid is None else times.valid
+            now = self._clock.moments(np.where(has_time, times.entries, 0))
         results: list[Values] = []
         counts, windows, last_timeline = np.zeros_like(self.counts.totals), [], None
-        for index, (timeline, entries) in enumerate(on.histories(frame)):
+        for index, (timeline, entries) in enumerate(on.histories(batch)):
             if timeline is not last_timeline:
                 windows, last_timeline = self._windows(timeline, now, has_time), timeline
             read = self._source.columns[index]
-            targets = self._targets(on, read, entries, frame, is_counted=index == 0) if read.target else None
+            targets = self._targets(on, read, entries, batch, is_counted=index == 0) if read.target else None
             counts[index] = self._count(read, entries, windows[self._widest])
             by_window = [
                 self._reduce(on, index, entries, entries.pooled(*each), now, targets) for each in windows
@@ -132,7 +136,7 @@ class HistoryPool(Feature):
             results += [
                 own[name] for name in (*options.reduce, *["count"] * options.count) for own in by_window
             ]
-        self.counts.add(frame, counts)
+        self.counts.add(batch, counts)
         return results
 
     def _windows(self, timeline: Timeline, now: Array, has_time: Array) -> list[_Ranges]:
@@ -152,29 +156,35 @@ class HistoryPool(Feature):
         unknown, (starts, ends) = entries.count_unknown(*ranges), entries.pooled(*ranges)
         if self._table and self._options.unknown == "error" and unknown.any():
             row = int((unknown > 0).argmax())
-            with in_column(read.name):
-                raise unknown_id_error(row, entries.first_unknown(ranges[0][row]), self._table.header.name)
+            raise unknown_id_error(
+                row, entries.first_unknown(ranges[0][row]), self._table.header.name, read.name
+            )
         skipped = 0 if self._options.unknown == "zero" else unknown.sum()
         return [(ends - starts).sum() + skipped, unknown.sum(), (ends == starts).sum()]
 
     def _targets(
-        self, on: _OnDevice, read: HistoryColumn, entries: Entries, frame: Batch, is_counted: bool
+        self, on: _OnDevice, read: HistoryColumn, entries: Entries, batch: Batch, is_counted: bool
     ) -> Positions:
         """Rows of the table, or codes. Negative where there is nothing to compare with."""
         assert read.target
-        targets = read.target.of(frame)
+        targets = read.target.read(batch)
+        is_null = np.zeros(len(targets), np.bool_) if targets.valid is None else ~targets.valid
         if entries.codes:
             rows = entries.codes.find(targets)
-        elif on.lookup and targets.null_count < len(targets):
-            rows = on.lookup.rows(as_id_array(targets))
+        elif on.lookup and not is_null.all():
+            rows = on.lookup.rows(targets.entries)
         else:
             rows = np.zeros(len(targets), np.int64)
-        rows[~valid_mask(targets)] = PADDING
-        if self._table and self._options.unknown == "error" and (rows == UNKNOWN).any():
-            row = int((rows == UNKNOWN).argmax())
-            with in_column(read.target.name):
-                raise unknown_id_error(row, shown_id(as_id_array(targets), row), self._table.header.name)
-        self.counts.add_skipped(frame, targets=int((rows < 0).sum()) if is_counted else 0)
+        rows[is_null] = PADDING
+        if (
+            self._table
+            and self._options.unknown == "error"
+            and (row := first_true(rows == UNKNOWN)) is not None
+        ):
+            raise unknown_id_error(
+                row, shown_id(targets.entries, row), self._table.header.name, read.target.name
+            )
+        self.counts.add_skipped(batch, targets=int((rows < 0).sum()) if is_counted else 0)
         return rows
 
     def _reduce(
@@ -226,10 +236,7 @@ class HistoryPool(Feature):
     def _pool(self, on: _OnDevice, slot: Segments, dtype: str, width: int) -> dict[str, Array]:
         reduction, calls = reduction_of(self._options, dtype), np.cumsum(slot.ends - slot.starts) * width
         cuts = [0, *(np.flatnonzero(np.diff(calls // _MAX_VALUES_PER_CALL)) + 1), len(calls)]
-        pieces = [
-            on.pooler.pool(reduction, [slot.rows(slice(*own))], on.resident).results for own in pairwise(cuts)
-        ]
+        pieces = [on.pooler.pool(reduction, [slot.rows(slice(*own))]).results for own in pairwise(cuts)]
         if len(pieces) == 1:
             return {name: values[0] for name, values in pieces[0].items()}
-        join = (on.backend.xp if on.resident else np).concatenate
-        return {name: join([piece[name][0] for piece in pieces]) for name in reduction.reducers}
+        return {name: np.concatenate([piece[name][0] for piece in pieces]) for name in reduction.reducers}

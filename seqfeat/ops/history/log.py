@@ -1,14 +1,15 @@
 """A log of events, sorted once by key and time, so that a history is only a start and an end."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from seqfeat.backends.cpu.ordering import in_steps, is_rising, stable_order, taken
+from seqfeat.backends.cpu.backend import CpuBackend
+from seqfeat.backends.grouping import stable_order
 from seqfeat.context import thread_count
-from seqfeat.data.arrays import Array, Positions, allocate, valid_mask
+from seqfeat.data.arrays import Array, Positions
+from seqfeat.data.ragged import Ragged
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.load import IdColumn, read_whole
@@ -22,10 +23,8 @@ class SortedEvents(NamedTuple):
     codes: KeyCodes
     offsets: Positions  # of each code's events, and of none for a key that has no code
 
-    def timeline(self, keys: pa.Array) -> Timeline:
+    def timeline(self, keys: Ragged[Any]) -> Timeline:
         codes = self.codes.find(keys)
-        if keys.null_count:
-            codes[~valid_mask(keys)] = self.codes.count
         return Timeline(self.times, self.offsets[codes], self.offsets[codes + 1])
 
 
@@ -35,24 +34,26 @@ class EventLog:
 
     @functools.cached_property
     def sorted(self) -> SortedEvents:
-        threads = thread_count()
+        host = CpuBackend(thread_count())  # also for a GPU, because this is done by the time CUDA has started
         keys, times = (IdColumn(self.rows, view, if_null=None) for view in (self._keys, self._times))
         read_whole(self.rows, [keys, times])
-        codes, ticks, order = KeyCodes(keys.ids(), threads), times.ids(), None
+        codes, ticks, order = KeyCodes(keys.ids(), host), times.ids(), None
         assert isinstance(ticks, np.ndarray)
         if nulls := [*keys.nulls, *times.nulls]:
             is_whole = np.ones(len(ticks), np.bool_)
             is_whole[np.concatenate(nulls)] = False
             order = np.flatnonzero(is_whole)
         del keys
-        if not is_rising(threads, ticks if order is None else taken(threads, ticks, order)):
-            order = stable_order(threads, ticks, order)
-        order = stable_order(threads, codes.of_keys, order)
-        in_order, offsets = taken(threads, codes.of_keys, order), allocate((codes.count + 2,), np.int64)
+        if not is_rising(host, ticks if order is None else host.take(ticks, order)):
+            order = stable_order(host, ticks, order)
+        order, offsets, _ = host.group_by(codes.of_keys, codes.count + 1, order)
         codes.of_keys = np.zeros(0, np.int64)
+        return SortedEvents(order, host.take(ticks, order), codes, offsets)
 
-        def find_offsets(step: slice) -> None:
-            offsets[step] = np.searchsorted(in_order, np.arange(step.start, step.stop))
 
-        in_steps(threads, len(offsets), find_offsets)
-        return SortedEvents(order, taken(threads, ticks, order), codes, offsets)
+def is_rising(host: CpuBackend, values: Array) -> bool:
+    """Return whether no value is below the one before it."""
+    falls: list[bool] = []
+    before, after = values[:-1], values[1:]
+    host.in_steps(len(after), lambda step: falls.append(bool((after[step] < before[step]).any())))
+    return not any(falls)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from seqfeat.backends.base import Backend
 from seqfeat.data.arrays import Array, Positions
-from seqfeat.ops.columns import Batch, BoundColumn
-from seqfeat.ops.feature import Counts, Device, MemoryEstimate
+from seqfeat.data.batch import Batch
+from seqfeat.inputs.bound import SequenceColumn
+from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.history.columns import HistoryColumn, Times
 from seqfeat.ops.history.entries import Entries, EntryOptions
 from seqfeat.ops.history.warnings import first_times
@@ -26,7 +28,7 @@ Histories = Callable[[Batch], list[tuple[Timeline, Entries]]]  # for each column
 class Source:
     columns: list[HistoryColumn]
     widths: list[int | None]  # of each one's vectors; None for plain numbers
-    reads: list[BoundColumn]  # of the input's
+    inputs: list[SequenceColumn]  # of the rows, and not of the events
     times: Times | None = None
     files: Sequence[File] = ()
 
@@ -44,5 +46,5 @@ class Source:
         assert self.times
         return first_times(self.times)
 
-    def start(self, device: Device, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
+    def start(self, backend: Backend, rules: Sequence[EntryOptions], counts: Counts) -> Histories:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from seqfeat.backends.comparison import COMPARISON, ComparisonVariant
+from seqfeat.backends.comparison import COMPARISON, ComparisonConfig
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, total
@@ -17,15 +17,15 @@ _PREFETCH_DISTANCE = 12  # in entries
 _PREFETCHED_BYTES = 256  # of a row; the processor follows on by itself
 
 
-def build(variant: ComparisonVariant, width: int, half_instructions: bool) -> Any:
+def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
     has_cosines, weighted, decayed = (
-        variant.value_type is not None,
-        bool(variant.weight_type),
-        variant.decayed,
+        config.value_type is not None,
+        bool(config.weight_type),
+        config.decayed,
     )
-    weight_type = getattr(np, variant.weight_type or "float32")
-    products = _multiplier(variant.value_type or "float32", width, half_instructions)
-    row_bytes = width * BYTES[variant.value_type or "float32"]
+    weight_type = getattr(np, config.weight_type or "float32")
+    products = _multiplier(config.value_type or "float32", width, half_instructions)
+    row_bytes = width * BYTES[config.value_type or "float32"]
     prefetch = prefetcher(min(max(1, row_bytes), _PREFETCHED_BYTES))
 
     def compare(address: int, first: int, stop: int) -> None:

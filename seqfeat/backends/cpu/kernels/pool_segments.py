@@ -31,8 +31,8 @@ from seqfeat.jit.memory import (
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
-def build(variant: KernelConfig, lanes: int, half_instructions: bool) -> Any:
-    reduce_tile = _tile_reducer(variant, lanes, half_instructions)
+def build(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
+    reduce_tile = _tile_reducer(config, lanes, half_instructions)
 
     def pool_segments(launch_address: int, first: int, stop: int) -> None:
         launch = numba.carray(untyped(launch_address), 1, LAUNCH)[0]
@@ -48,13 +48,13 @@ def build(variant: KernelConfig, lanes: int, half_instructions: bool) -> Any:
     return pool_segments
 
 
-def _combiner(variant: KernelConfig, lanes: int) -> Any:
+def _combiner(config: KernelConfig, lanes: int) -> Any:
     """What makes the vector that is reduced of an entry's row and weight."""
-    if variant.operator is None:
+    if config.operator is None:
         return inlined(lambda vector, weights, position, width, column: vector)
-    apply, size = _OPERATORS[variant.operator], BYTES[variant.sum_type]
-    weight_type = getattr(np, variant.sum_type)
-    load = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions=False)
+    apply, size = _OPERATORS[config.operator], BYTES[config.sum_type]
+    weight_type = getattr(np, config.sum_type)
+    load = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions=False)
 
     def with_vector(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
         return apply(vector, load(weights + (position * width + column) * size))
@@ -62,26 +62,26 @@ def _combiner(variant: KernelConfig, lanes: int) -> Any:
     def with_number(vector: Any, weights: int, position: int, width: int, column: int) -> Any:
         return apply(vector, pointer(weights, weight_type)[position])
 
-    return inlined(with_vector if variant.vector_weights else with_number)
+    return inlined(with_vector if config.vector_weights else with_number)
 
 
-def _tile_reducer(variant: KernelConfig, lanes: int, half_instructions: bool) -> Any:
+def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
     """Whatever is not wanted is constant here, and LLVM removes it."""
-    has_weights, decayed, weighted = variant.weighted, variant.decayed, variant.weighted or variant.decayed
-    cvm, carried, PIECE = variant.cvm, variant.carried, variant.piece
-    LEAST, MOST = (-(2**63), 2**63 - 1) if variant.sum_type == "int64" else (-np.inf, np.inf)
-    SUM, MEAN, SQRT, STD = map(variant.plane, ("sum", "mean", "sqrt", "std"))
-    MAX, MIN, FIRST, LAST = map(variant.plane, ("max", "min", "first", "last"))
-    value_bytes, result_bytes = BYTES[variant.value_type], BYTES[variant.result_type]
-    weight_type = getattr(np, variant.sum_type)
-    narrow = simd.maker(Vector(variant.sum_type, lanes))
-    wide = simd.maker(Vector(variant.wide_type, lanes))
+    has_weights, decayed, weighted = config.weighted, config.decayed, config.weighted or config.decayed
+    cvm, carried, PIECE = config.cvm, config.carried, config.piece
+    LEAST, MOST = (-(2**63), 2**63 - 1) if config.sum_type == "int64" else (-np.inf, np.inf)
+    SUM, MEAN, SQRT, STD = map(config.plane, ("sum", "mean", "sqrt", "std"))
+    MAX, MIN, FIRST, LAST = map(config.plane, ("max", "min", "first", "last"))
+    value_bytes, result_bytes = BYTES[config.value_type], BYTES[config.result_type]
+    weight_type = getattr(np, config.sum_type)
+    narrow = simd.maker(Vector(config.sum_type, lanes))
+    wide = simd.maker(Vector(config.wide_type, lanes))
     real = simd.maker(Vector("float64", lanes))
-    load = simd.loader(variant.value_type, Vector(variant.sum_type, lanes), half_instructions)
-    load_sums = simd.loader(variant.sum_type, Vector(variant.sum_type, lanes), half_instructions)
-    sum_bytes = BYTES[variant.sum_type]
-    combine = _combiner(variant, lanes)
-    store, store_one = simd.storer(variant.result_type, lanes), simd.storer(variant.result_type, 1)
+    load = simd.loader(config.value_type, Vector(config.sum_type, lanes), half_instructions)
+    load_sums = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions)
+    sum_bytes = BYTES[config.sum_type]
+    combine = _combiner(config, lanes)
+    store, store_one = simd.storer(config.result_type, lanes), simd.storer(config.result_type, 1)
     prefetch = prefetcher(lanes * value_bytes)
 
     def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:

@@ -3,8 +3,8 @@
 // The launcher defines Value, Sum, Wide and Result (the types that are stored, added, joined and written),
 // COLUMNS, WEIGHTED, DECAYED, CVM, and for each reducer a PLANE_*: its place in the results, or -1 if unwanted.
 #pragma once
-#include "launch.cuh"
-#include "numbers.cuh"
+#include "pool/launch.cuh"
+#include "common/numbers.cuh"
 
 #define EACH_COLUMN(c) _Pragma("unroll") for (int c = 0; c < COLUMNS; ++c)
 

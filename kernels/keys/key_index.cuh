@@ -1,6 +1,6 @@
 // An open-addressing hash index from 64-bit keys to table rows.
 #pragma once
-#include "launch.cuh"
+#include "pool/launch.cuh"
 
 struct alignas(16) Bucket {
     i64 key;

@@ -1,5 +1,5 @@
 // Fills a zeroed key index, and searches it: one thread per key.
-#include "key_index.cuh"
+#include "keys/key_index.cuh"
 
 extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 count, i64* any_repeated) {
     const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;

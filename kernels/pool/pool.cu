@@ -8,20 +8,12 @@
 //
 // No thread needs another's values, so the order of additions depends on nothing but the segment itself.
 // A segment of more than PIECE entries is left to `pool_pieces`, and then `join_pieces`.
-#include "by_length.cuh"
-#include "gather.cuh"
-#include "results.cuh"
+#include "pool/by_length.cuh"
+#include "pool/gather.cuh"
+#include "pool/results.cuh"
 
 // Without a stated number of blocks, ptxas saves registers by waiting for each row before it loads the next.
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 1) void
-
-struct Piece {
-    i64 segment, start, length;
-};
-
-struct LongSegment {
-    i64 segment, first_piece, pieces;
-};
 
 static_assert(sizeof(Slot) == SLOT_BYTES && sizeof(Launch) == LAUNCH_BYTES, "the launcher's records differ");
 static_assert(sizeof(OnePiece) <= PARTIAL_BYTES, "the launcher allots too little for each piece");

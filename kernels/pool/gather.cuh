@@ -3,10 +3,10 @@
 // The launcher defines LOOKUP, HAS_WEIGHTS, PACK (values per load) and IN_FLIGHT (rows loaded before one is used).
 // With an OPERATOR, each row is first combined with its entry's weight: a number, or with VECTOR_WEIGHTS a row.
 #pragma once
-#include "accumulator.cuh"
-#include "decay.cuh"
-#include "key_index.cuh"
-#include "operators.cuh"
+#include "pool/accumulator.cuh"
+#include "common/decay.cuh"
+#include "keys/key_index.cuh"
+#include "common/operators.cuh"
 
 #define EACH_IN_FLIGHT(k) _Pragma("unroll") for (int k = 0; k < IN_FLIGHT; ++k)
 #define EACH_PACK(p) _Pragma("unroll") for (int p = 0; p < COLUMNS / PACK; ++p)

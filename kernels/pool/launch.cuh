@@ -41,3 +41,12 @@ struct Launch {
     double pad_value;
     double half_lives_per_tick;
 };
+
+// A segment of more than PIECE entries is cut into pieces, which lie next to each other and in order.
+struct Piece {
+    i64 segment, start, length;
+};
+
+struct LongSegment {
+    i64 segment, first_piece, pieces;
+};

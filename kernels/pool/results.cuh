@@ -1,6 +1,6 @@
 // Turns a finished accumulator into each wanted reducer's result, and stores it.
 #pragma once
-#include "accumulator.cuh"
+#include "pool/accumulator.cuh"
 
 // `result(c)` is column `column + c`. Where nothing was pooled the empty value stands in.
 template <class Function>

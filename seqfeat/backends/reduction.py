@@ -1,0 +1,131 @@
+"""These records describe the one primitive that every operation is made of, a reduction over segments:
+
+    out[r] = finish(reduce over k in [starts[r], ends[r]) of weights[k] * vector(entries[k]))
+
+Its arrays may be given on the host or on the device, and its results stay on the device.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from seqfeat.data.arrays import Array, Offsets, Positions
+from seqfeat.options.pool import REDUCERS as REDUCERS
+
+# Sums restart every PIECE entries from a segment's start, and the pieces add up in order in 64 bits. This
+# bounds the rounding error and lets a GPU share out a long segment. Changing it changes the last bits.
+PIECE = 256
+
+
+def work_type(*types: str) -> str:
+    """Return the type to compute in, for values and results of `types`."""
+    if set(types) == {"int64"}:
+        return "int64"
+    return "float32" if set(types) <= {"float16", "bfloat16", "float32"} else "float64"
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A reduction says what to compute for each segment, and in which type."""
+
+    reducers: tuple[str, ...]
+    result_type: str = "float32"
+    empty: float = 0.0
+    pad_value: float | None = None
+    unknown_as_zero: bool = False
+    cvm: bool = False  # take the logarithms of the sum's show and click counts
+    first_column: int = 0  # columns before this one are never read
+    # add, sub, mul or div: every reducer takes `vector OPERATOR weight`, and each entry counts as one.
+    operator: str | None = None
+
+
+class Decay(NamedTuple):
+    """An entry's weight is halved for each half-life that its time lies before its segment's anchor.
+
+    Means are then the same as if ages counted from any later time, and cannot underflow.
+    """
+
+    times: Array  # int64, parallel to the entries
+    anchors: Positions  # for each segment
+    scales: Array  # for each segment: what its sum is multiplied by
+    half_lives_per_tick: float
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Segments are ranges of one column's entries, which hold no nulls. They may overlap.
+
+    One launch takes several columns, called slots, if they share their rows, width and number types.
+    """
+
+    starts: Offsets
+    ends: Offsets
+    entries: Array  # int64 or uint64 ids, or without a table the vectors themselves
+    weights: Array | None = None  # a number for each entry or, with an operator, a vector
+    # [rows, width]: sums that go on entry by entry, as if never interrupted. No segment may then be empty.
+    carried: Array | None = None
+    decay: Decay | None = None  # only in a call of one slot
+
+    def rows(self, some: slice) -> "Segments":
+        """Return some of the segments, over the same entries."""
+        decay = self.decay
+        decay = decay and decay._replace(anchors=decay.anchors[some], scales=decay.scales[some])
+        return Segments(self.starts[some], self.ends[some], self.entries, self.weights, decay=decay)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """This is what a reduction returns, on the device."""
+
+    results: dict[str, Array]  # by reducer: [slots, rows, width]
+    counts: Positions  # entries pooled: [slots, rows]
+    unknown: Positions  # ids that the table lacks: [slots, rows]
+
+
+class Tally(NamedTuple):
+    """A tally sums up each slot's counts over its rows. It is on the host."""
+
+    pooled: Positions
+    unknown: Positions
+    empty_rows: Positions
+    first_unknown_row: Positions  # the number of rows, if no id is unknown
+
+
+class Compared(NamedTuple):
+    """This compares each segment with its target, in float64 on the host, before any decay's scale."""
+
+    largest_cosine: Array  # -1 where nothing was compared
+    cosines: Array  # their weighted sum
+    weights: Array  # the sum of their sizes
+    matches: Array  # the sum of the weights of the entries that equal the target
+
+
+class Operand(NamedTuple):
+    """An operand is one side of `Backend.combine`."""
+
+    values: Array  # a matrix
+    rows: Array | None = None  # int64: which of its rows to take, if not each in turn
+
+    @property
+    def length(self) -> int:
+        return len(self.values if self.rows is None else self.rows)
+
+
+class Pooler(Protocol):
+    """A pooler reduces segments of ids in one table, or segments of vectors if it has no table."""
+
+    def pool(self, reduction: Reduction, slots: Sequence[Segments]) -> Pooled:
+        """Reduce every segment of every slot."""
+
+    def rows(self, ids: Array) -> Positions:
+        """Return the table's row for each id, or UNKNOWN or PADDING. Both are on the host."""
+
+    def by_row(self) -> "Pooler":
+        """Return a pooler over the same vectors whose ids are row numbers. A negative one is unknown."""
+
+    def compare(self, slot: Segments, targets: Positions) -> Compared:
+        """Compare each segment's entries with its target. Both are row numbers; bounds are on the host.
+
+        Nothing is compared with a negative target. A negative entry is a vector of zeros, and so is every
+        entry if there is no table.
+        """

@@ -1,0 +1,73 @@
+"""A `FeatureChain` is a job's features, started on one device and computed in turn for each batch."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqfeat.backends.base import Backend, move
+from seqfeat.context import warn
+from seqfeat.data.arrays import Array
+from seqfeat.data.batch import Batch
+from seqfeat.data.ragged import numbers_of
+from seqfeat.errors import listed
+from seqfeat.plan.features import PlannedFeature
+
+
+class FeatureChain:
+    """Any number of threads may use a chain, each inside `backend.active()`."""
+
+    def __init__(self, planned: Sequence[PlannedFeature], backend: Backend) -> None:
+        self.backend = backend
+        self._features = [(each, each.feature.start(backend)) for each in planned]
+        self.aggregator = self._features[-1][1].aggregator
+        self.side_values = [each.side_values for _, each in self._features if each.side_values is not None]
+        results = [(each, result) for each in planned for result in each.feature.results]
+        self.written = [result.column.name for each, result in results if each.is_written]
+        self._halves = {
+            each.column.name: each.source for _, each in results if each.column.dtype == "float16"
+        }
+        self._overflowed: set[str] = set()
+        self._lock = threading.Lock()
+
+    def compute(self, batch: Batch, is_aggregating: bool = False) -> Batch:
+        """Add the features' results to a batch, each under its name.
+
+        An aggregating feature splits the job in two. The features before it are computed on the input's
+        rows, and the feature itself on the output's.
+        """
+        features = self._features[:-1] if is_aggregating else self._features[-1 if self.aggregator else 0 :]
+        for planned, started in features:
+            results = started.compute(batch)
+            if planned.is_read_later:
+                results = move(results, self.backend.upload)
+            batch = batch.with_columns(
+                zip((each.column.name for each in planned.feature.results), results, strict=True)
+            )
+        return batch
+
+    def download(self, batch: Batch) -> Batch:
+        """Bring the results that are written to the host."""
+        if batch.device == "cpu":
+            return batch
+        results = move([batch.columns[name] for name in self.written], self.backend.download)
+        return replace(batch.with_columns(zip(self.written, results, strict=True)), device="cpu")
+
+    def finish(self, batch: Batch) -> None:
+        """Add a batch that is done to the report's counts, and note any float16 result that overflowed."""
+        for name, source in self._halves.items():
+            if name in batch.columns and _has_infinity(numbers_of(batch.columns[name])):
+                self._overflowed.add(source)
+        with self._lock:
+            for totals, counted in batch.counted:
+                totals += counted
+
+    def warn_of_overflow(self) -> None:
+        if self._overflowed:
+            sources = listed(sorted(self._overflowed))
+            warn(f"some results for {sources} are infinite. float16 ends at 65504; try --dtype float32.")
+
+
+def _has_infinity(halves: Array) -> bool:
+    return bool((halves.view(np.uint16) & 0x7FFF == 0x7C00).any())
