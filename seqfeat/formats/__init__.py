@@ -1,1 +1,1 @@
-"""Readers and writers for each file format. `registry` lists them all."""
+"""This package reads and writes file formats. `registry` lists them all, and `detect` recognises them."""

@@ -1,4 +1,4 @@
-"""Arrow IPC output: a file, or a stream for a pipe."""
+"""These classes write Arrow IPC: a file, or a stream for a pipe."""
 
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -12,6 +12,8 @@ from seqfeat.errors import UsageError
 
 
 class ArrowEncoder:
+    """This encoder turns a chunk into an Arrow table, which shares the memory of the results."""
+
     def __init__(self, layout: Layout, compression: str, is_stream: bool) -> None:
         if compression == "snappy":
             raise UsageError("Arrow output has no snappy. Use --compression zstd or none.")
@@ -30,6 +32,8 @@ class ArrowEncoder:
 
 
 class ArrowWriter:
+    """This writer appends tables to one Arrow file or stream."""
+
     def __init__(self, writer: pa.ipc.RecordBatchStreamWriter) -> None:
         self._writer = writer
 

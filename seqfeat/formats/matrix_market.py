@@ -1,4 +1,4 @@
-"""Edges as the entries of a Matrix Market file. Its row sends to its column, and both count from 1."""
+"""This module reads a Matrix Market file as edges. Each entry's row sends to its column."""
 
 import re
 
@@ -7,12 +7,9 @@ import pyarrow as pa
 
 from seqfeat.data.arrays import Array, as_numpy, to_arrow, valid_mask
 from seqfeat.errors import DataError, RowError, shown
-from seqfeat.formats.memory import MemoryReader
-from seqfeat.formats.registry import FileFormat
 from seqfeat.formats.text.dialect import BLANKS, Dialect
 from seqfeat.formats.text.file import Block, TextFile
 from seqfeat.formats.text.numerals import to_floats, to_integers
-from seqfeat.inputs.dataset import Dataset
 from seqfeat.storage.compression import damaged, reading
 from seqfeat.storage.files import File
 
@@ -23,38 +20,35 @@ _SIZES = re.compile(rb"(?:[ \t\r]*+(?:%.*+)?\n)*+[ \t]*(\d{1,18})[ \t]+(\d{1,18}
 _DIALECT = Dialect(BLANKS, quoting="none", comments=rb"%")
 
 
-def read_matrix_market(path: File) -> Dataset:
+def read_edges(path: File) -> pa.RecordBatch:
+    """Return the columns src and dst, counted from 0 and not from 1, and weight if there are values."""
     text = TextFile(path)
     head = text.head()[0]
     first_line = head.strip().partition(b"\n")[0].decode(errors="replace").strip()
     if not (banner := _BANNER.fullmatch(first_line.lower())):
-        raise DataError(
-            f"{path} begins {shown(first_line)}, but edges need a matrix of coordinates, "
-            "with real, integer or no values."
-        )
+        needed = "a matrix of coordinates, with real, integer or no values"
+        raise DataError(f"{path} begins {shown(first_line)}, but edges need {needed}.")
     if not (sizes := _SIZES.match(head)):
         raise damaged(path, "no line gives its rows, columns and entries.")
     (field, symmetry), (*shape, count) = banner.groups(), map(int, sizes.groups())
-    columns = _entries(text, text.start + sizes.end(), field, shape)
+    columns = _read_entries(text, text.start + sizes.end(), field, shape)
     if len(columns[0]) != count:
         raise damaged(path, f"it declares {count:,} entries, and holds {len(columns[0]):,}.")
-    if symmetry != "general":  # whose other half is left unsaid
+    if symmetry != "general":  # the file stores only one half of the matrix
         src, dst, *weights = (column[columns[0] != columns[1]] for column in columns)
         reverses = [dst, src, *(each if symmetry == "symmetric" else -each for each in weights)]
         columns = [np.concatenate(pair) for pair in zip(columns, reverses, strict=True)]
-    batch = pa.record_batch(dict(zip(("src", "dst", "weight"), map(to_arrow, columns), strict=False)))
-    return Dataset.of_file(
-        path, FileFormat.MATRIX_MARKET.value, MemoryReader.of(str(path), batch.schema, [batch])
-    )
+    return pa.record_batch(dict(zip(("src", "dst", "weight"), map(to_arrow, columns), strict=False)))
 
 
-def _entries(text: TextFile, start: int, field: str, shape: list[int]) -> list[Array]:
+def _read_entries(text: TextFile, start: int, field: str, shape: list[int]) -> list[Array]:
+    """Parse the lines from byte `start` on, and return one array for each column."""
     types = [np.int64, np.int64, *{"pattern": [], "integer": [np.int64]}.get(field, [np.float64])]
 
     def parse(block: Block) -> list[Array]:
         with reading(text.name):
             cells = _DIALECT.cells(text.checked(block.data), len(types))
-        columns = [_numbers(*pair) for pair in zip(cells, types, strict=True)]
+        columns = [_parse_numbers(*pair) for pair in zip(cells, types, strict=True)]
         for indices, size in zip(columns, shape, strict=False):
             if (is_outside := (indices < 1) | (indices > size)).any():
                 row = int(is_outside.argmax())
@@ -62,11 +56,12 @@ def _entries(text: TextFile, start: int, field: str, shape: list[int]) -> list[A
         return [columns[0] - 1, columns[1] - 1, *columns[2:]]
 
     no_entries = [np.zeros(0, type_) for type_ in types]
-    pieces = text.parsed(start, parse, rows=lambda piece: len(piece[0]))
-    return [np.concatenate(column) for column in zip(no_entries, *pieces, strict=True)]
+    blocks = text.parsed(start, parse, rows=lambda columns: len(columns[0]))
+    return [np.concatenate(column) for column in zip(no_entries, *blocks, strict=True)]
 
 
-def _numbers(cells: pa.Array, type_: type) -> Array:
+def _parse_numbers(cells: pa.Array, type_: type) -> Array:
+    """Parse one column of cells as int64 or float64, and raise if a number is missing or too large."""
     array = to_integers(cells) if type_ is np.int64 else to_floats(cells)
     if array.null_count:
         raise RowError(int(valid_mask(array).argmin()), "a number is missing.")

@@ -1,4 +1,4 @@
-"""Rows that are in memory."""
+"""This module presents batches that are in memory as a file of rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
@@ -10,16 +10,19 @@ from seqfeat.data.span import Reader, Span, as_encoded
 
 
 class MemoryReader(Reader):
+    """A `MemoryReader` has one span, which holds all of its batches."""
+
     def __init__(
         self, name: str, schema: pa.Schema, rows: int, batches: Callable[[], Iterable[pa.RecordBatch]]
     ) -> None:
-        """`batches` is not called before the rows are read."""
+        """Make a reader that calls `batches` only when its rows are read."""
         self.name, self.schema = name, schema
         self._rows, self._batches = rows, batches
         self._values = dict.fromkeys(schema.names, rows)
 
     @classmethod
     def of(cls, name: str, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Self:
+        """Return a reader of batches that exist already, with their sizes measured."""
         reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
         reader.is_one_batch = len(batches) == 1
         reader.held_bytes = sum(map(unmapped_bytes, batches))
@@ -28,6 +31,8 @@ class MemoryReader(Reader):
         return reader
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
+        """Return one span, or none if there are no rows."""
+
         def read(*_: object) -> Iterator[pa.RecordBatch]:
             return (batch.select(columns) for batch in self._batches())
 
@@ -36,7 +41,6 @@ class MemoryReader(Reader):
 
 
 def unmapped_bytes(batch: pa.RecordBatch) -> int:
-    """Files are mapped read-only."""
-    return sum(
-        buffer.size for column in batch.columns for buffer in column.buffers() if buffer and buffer.is_mutable
-    )
+    """Return the bytes of `batch` that take memory. A read-only buffer is taken to be a mapped file."""
+    buffers = (buffer for column in batch.columns for buffer in column.buffers())
+    return sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)

@@ -1,85 +1,116 @@
-"""Tables that NumPy saved. Nothing is ever unpickled."""
+"""These functions read NumPy's .npy and .npz files as tables or as edges. They never unpickle anything."""
 
 import functools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy_format
 
-from seqfeat.data.arrays import Array
-from seqfeat.errors import DataError, SeqfeatError
-from seqfeat.formats.registry import never_unpickled
-from seqfeat.inputs.tables.arrays import NAMELESS, ArrayTable
-from seqfeat.inputs.tables.source import Kind, Stored
+from seqfeat.data.arrays import Array, Texts, contiguous, to_arrow
+from seqfeat.data.names import numbered
+from seqfeat.errors import DataError, SeqfeatError, listed
+from seqfeat.formats.detect import pickle_error
+from seqfeat.formats.registry import NAMELESS, NamedArrays
 from seqfeat.storage.compression import damaged, members, open_zip
 from seqfeat.storage.files import File, mapped
 from seqfeat.storage.limits import MAX_NPY_HEADER_BYTES, check_fits
 
-_OBJECTS = "Python objects, which are never unpickled"
+
+def open_npy(path: File, options: object = None) -> NamedArrays:
+    """Open a .npy file as a table. Each field of a structured array counts as an array."""
+    stand_in, order, load = _map_npy(path)
+    if names := stand_in.dtype.names:
+        return NamedArrays({name: stand_in[name] for name in names}, lambda name: load()[name])
+    is_mapped = stand_in.dtype.isnative and order == "C"
+    return NamedArrays({NAMELESS: stand_in}, lambda _: load(), is_mapped)
 
 
-class _Npy:
-    def __init__(self, path: File) -> None:
-        with _parsing(path), path.open("rb") as file:
-            self.like, self.is_by_column = _header(file, path.stat().st_size)
-            self._path, self._start = path, file.tell()
-        if self.like.dtype.hasobject:
-            raise never_unpickled(path, b"")
-
-    @functools.cached_property
-    def array(self) -> Array:
-        order: Any = "F" if self.is_by_column else "C"
-        with _parsing(self._path):
-            return np.ndarray(self.like.shape, self.like.dtype, mapped(self._path), self._start, order=order)
-
-
-def load_npy(path: File) -> Array:
-    return _Npy(path).array
-
-
-def open_npy(path: File) -> ArrayTable:
-    """The fields of a structured array are its columns."""
-    file = _Npy(path)
-    if names := file.like.dtype.names:
-        return ArrayTable(path, {name: file.like[name] for name in names}, lambda name: file.array[name])
-    is_mapped = file.like.dtype.isnative and not file.is_by_column
-    return ArrayTable(path, {NAMELESS: file.like}, lambda _: file.array, is_mapped=is_mapped)
-
-
-def open_npz(path: File) -> ArrayTable:
-    """Only the arrays that are used are unpacked."""
-    arrays, unusable = {}, {}
+def open_npz(path: File, options: object = None) -> NamedArrays:
+    """Open a .npz file as a table. An array is decompressed only when it is loaded."""
+    usable: dict[str, Array] = {}
+    pickled: dict[str, Array] = {}
     with open_zip(path) as archive, _parsing(path):
         for member in members(archive):
             with archive.open(member) as file:
-                array, _ = _header(file, archive.getinfo(member).file_size)
-            name = member.removesuffix(".npy")
-            if array.dtype.hasobject:
-                unusable[name] = Stored(Kind.PICKLED, _OBJECTS, len(array) if array.ndim else 0)
-            else:
-                arrays[name] = array
-    if {"format", "shape", "data"} <= set(arrays):
+                stand_in, _ = _read_header(file, archive.getinfo(member).file_size)
+            (pickled if stand_in.dtype.hasobject else usable)[member.removesuffix(".npy")] = stand_in
+    if {"format", "shape", "data"} <= set(usable):
         raise DataError(
             f"{path} is a sparse matrix of SciPy. For a table, numpy.save its .toarray(); "
             "for edges, write it with scipy.io.mmwrite."
         )
-    return ArrayTable(path, arrays, functools.partial(_unpack, path, arrays), unusable)
+
+    def load(name: str) -> Array:
+        check_fits(f"{path}, array {name!r},", usable[name].nbytes)
+        with open_zip(path) as archive, _parsing(path), archive.open(f"{name}.npy") as file:
+            array = npy_format.read_array(file, allow_pickle=False, max_header_size=MAX_NPY_HEADER_BYTES)
+            file.read()  # the checksum is tested at the end
+        return array
+
+    return NamedArrays(usable | pickled, load)
 
 
-def _unpack(path: File, arrays: dict[str, Array], name: str) -> Array:
-    check_fits(f"{path}, array {name!r},", arrays[name].nbytes)
-    with open_zip(path) as archive, _parsing(path), archive.open(f"{name}.npy") as file:
-        array = npy_format.read_array(file, allow_pickle=False, max_header_size=MAX_NPY_HEADER_BYTES)
-        file.read()  # the checksum is tested at the end
-    return array
+def read_npy_edges(path: File) -> pa.RecordBatch:
+    _, _, load = _map_npy(path)
+    return _as_edges(path, load())
 
 
-def _header(file: IO[bytes], size: int) -> tuple[Array, bool]:
-    """An array of the declared type and shape, which takes no memory; and whether it lies by column."""
+def read_npz_edges(path: File) -> pa.RecordBatch:
+    """Read edges from the array that PyG calls 'edge_index', or else from the file's only array."""
+    file = open_npz(path)
+    names = [name for name, stand_in in file.stand_ins.items() if not stand_in.dtype.hasobject]
+    if "edge_index" not in names and len(names) != 1:
+        found = listed(file.stand_ins)
+        raise DataError(f"{path} holds {found}. Edges need one array, or one named 'edge_index'.")
+    return _as_edges(path, file.load("edge_index" if "edge_index" in names else names[0]))
+
+
+def _as_edges(path: File, array: Array) -> pa.RecordBatch:
+    """Return the columns of an edge list that is two rows, two columns, or a structured array."""
+    if array.dtype.names and array.ndim == 1:
+        columns = {name: array[name] for name in array.dtype.names if array[name].ndim == 1}
+    elif array.ndim != 2 or 2 not in array.shape:
+        raise DataError(f"{path} has the shape {array.shape}, and edges need (2, E) or (E, 2).")
+    elif array.shape == (2, 2) and array[0, 1] != array[1, 0]:
+        # Either shape could be meant, so --src and --dst must choose.
+        columns = {"row0": array[0], "row1": array[1], numbered(0): array[:, 0], numbered(1): array[:, 1]}
+    else:
+        columns = dict(zip(("src", "dst"), array if len(array) == 2 else array.T, strict=True))
+    return pa.record_batch({name: _edge_column(path, values) for name, values in columns.items()})
+
+
+def _edge_column(path: File, values: Array) -> pa.Array:
+    """Convert one column of an edge list to Arrow."""
+    if values.dtype.kind in "US":
+        return Texts.of_numpy(values, str(path)).to_arrow()
+    if values.dtype.kind not in "iuf" or values.itemsize > 8:
+        raise DataError(f"{path} holds {values.dtype}, and edges need numbers or strings.")
+    return to_arrow(contiguous(values, values.dtype.newbyteorder("=")))
+
+
+def _map_npy(path: File) -> tuple[Array, str, Callable[[], Array]]:
+    """Return what `_read_header` does for a .npy file, and a function that memory-maps its array."""
+    with _parsing(path), path.open("rb") as file:
+        stand_in, order = _read_header(file, path.stat().st_size)
+        start = file.tell()
+    if stand_in.dtype.hasobject:
+        raise pickle_error(path, b"")
+
+    @functools.cache
+    def load() -> Array:
+        with _parsing(path):
+            return np.ndarray(stand_in.shape, stand_in.dtype, mapped(path), start, order=order)
+
+    return stand_in, order, load
+
+
+def _read_header(file: IO[bytes], size: int) -> tuple[Array, Literal["C", "F"]]:
+    """Return a stand-in of the declared type and shape, which takes no memory, and the array's order."""
     is_short = npy_format.read_magic(file) == (1, 0)
     start = file.tell()
     if (length := int.from_bytes(file.read(2 if is_short else 4), "little")) > MAX_NPY_HEADER_BYTES:
@@ -87,20 +118,21 @@ def _header(file: IO[bytes], size: int) -> tuple[Array, bool]:
     file.seek(start)
     read = npy_format.read_array_header_1_0 if is_short else npy_format.read_array_header_2_0
     try:
-        shape, is_by_column, dtype = read(file, max_header_size=MAX_NPY_HEADER_BYTES)
+        shape, is_fortran, dtype = read(file, max_header_size=MAX_NPY_HEADER_BYTES)
     except Exception as error:  # of any type, and in the words of Python's own parser
         raise ValueError("its header does not describe an array") from error
     if not dtype.hasobject and max(1, math.prod(shape)) * dtype.itemsize > size - file.tell() and all(shape):
         raise ValueError(f"it declares {dtype}{list(shape)}, and holds {size - file.tell():,} bytes")
-    return np.broadcast_to(np.empty((), dtype), shape), is_by_column
+    return np.broadcast_to(np.empty((), dtype), shape), "F" if is_fortran else "C"
 
 
 @contextmanager
 def _parsing(path: File) -> Iterator[None]:
+    """Silence NumPy's warnings, and report its errors, which are of many types, as damage to the file."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except (SeqfeatError, MemoryError):
         raise
-    except Exception as error:  # NumPy's are of many types
+    except Exception as error:
         raise damaged(path, str(error)[:300]) from error

@@ -1,4 +1,4 @@
-""".npy output: all results side by side in one matrix."""
+"""These classes write a .npy file, which holds all results side by side in one matrix."""
 
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -12,6 +12,8 @@ from seqfeat.errors import RowError, UsageError
 
 
 class NpyEncoder:
+    """This encoder copies a chunk's results into one matrix, of their widest float type if they have any."""
+
     def __init__(self, layout: Layout, compression: str) -> None:
         if compression != "none":
             raise UsageError("a .npy file cannot be compressed. Leave out --compression.")
@@ -27,6 +29,7 @@ class NpyEncoder:
         self._width = sum(column.values_per_row for column in layout.results)
 
     def encode(self, kept: object, results: Sequence[Values]) -> Array:
+        """Return the chunk's rows of the matrix. Kept columns are not written."""
         blocks = [numbers_of(values).reshape(len(values), -1) for values in results]
         for column, block in zip(self._results, blocks, strict=True):
             if block.dtype.kind == "i" and self._dtype.kind == "f":
@@ -34,6 +37,7 @@ class NpyEncoder:
         return np.concatenate(blocks, axis=1, out=allocate((len(blocks[0]), self._width), self._dtype))
 
     def _refuse_rounding(self, name: str, integers: Array) -> None:
+        """Raise if the matrix's float type cannot hold all of `integers` exactly."""
         for place in (integers.argmax(), integers.argmin()):
             if abs(value := int(integers.flat[place])) > 2 ** (np.finfo(self._dtype).nmant + 1):
                 cause = f"{name!r} is {value}, which {self._dtype} may round. Use a wider --dtype."
@@ -44,6 +48,8 @@ class NpyEncoder:
 
 
 class NpyWriter:
+    """This writer appends rows to one .npy file, and at the end writes their number into its header."""
+
     def __init__(self, file: BinaryIO, dtype: np.dtype[Any], width: int) -> None:
         self._file, self._dtype, self._width = file, dtype, width
         self._rows = 0

@@ -1,4 +1,4 @@
-"""pandas stores an index of evenly spaced integers only in its metadata. This makes it a column again."""
+"""This module restores a pandas range index, which is stored only in a file's metadata, as a column."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from seqfeat.data.span import BATCH_ROWS, Encoded, Reader, Span
 
 
 def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
-    """An unnamed index that only counts the rows is never added."""
+    """Return `reader` with its range index as a column, unless that is unnamed and only counts the rows."""
     try:
         (index,) = json.loads((reader.schema.metadata or {})[b"pandas"])["index_columns"]
         labels = range(index["start"], index["stop"], index["step"])
@@ -23,13 +23,17 @@ def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
     except (KeyError, TypeError, ValueError):
         return reader
     is_wanted = name != PANDAS_INDEX or (even_unnamed and labels != range(len(labels)))
-    # Other tools pass the metadata on after changing the rows. pandas ignores it then, too.
-    if not is_wanted or name in reader.schema.names or len(labels) != _count_rows(reader):
+    if not is_wanted or name in reader.schema.names:
         return reader
-    return _Indexed(reader, name, labels)
+    spans = reader.spans(reader.schema.names[:1])
+    rows = sum(span.rows or sum(map(len, span.read(BATCH_ROWS, False))) for span in spans)
+    # Other tools pass the metadata on after changing the rows. pandas ignores it then, too.
+    return _IndexedReader(reader, name, labels) if len(labels) == rows else reader
 
 
-class _Indexed(Reader):
+class _IndexedReader(Reader):
+    """This reader adds a column of labels to the rows of another."""
+
     def __init__(self, reader: Reader, column: str, labels: range) -> None:
         self._reader, self._column, self._labels = reader, column, labels
         self.name, self.row_groups = reader.name, reader.row_groups
@@ -37,9 +41,8 @@ class _Indexed(Reader):
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
         stored = [name for name in columns if name != self._column] or self._reader.schema.names[:1]
-        return [
-            replace(span, fetch=functools.partial(self._fetch, span)) for span in self._reader.spans(stored)
-        ]
+        spans = self._reader.spans(stored)
+        return [replace(span, fetch=functools.partial(self._fetch, span)) for span in spans]
 
     def _fetch(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[Encoded]:
         row = span.first_row
@@ -49,7 +52,7 @@ class _Indexed(Reader):
 
 
 class AddIndex(NamedTuple):
-    """The step that appends a range of labels to rows, as a column."""
+    """This step appends a range of labels to rows, as a column."""
 
     name: str
     labels: range
@@ -57,8 +60,3 @@ class AddIndex(NamedTuple):
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         labels = self.labels.start + self.labels.step * np.arange(rows.num_rows)
         return rows.append_column(self.name, to_arrow(labels))
-
-
-def _count_rows(reader: Reader) -> int:
-    spans = reader.spans(reader.schema.names[:1])
-    return sum(span.rows or sum(map(len, span.read(BATCH_ROWS, False))) for span in spans)

@@ -1,130 +1,132 @@
-"""Which format a file is in, by its content. Those that are not read are refused with a way out."""
+"""This module is the table of file formats. One record says how a format is recognised, read and written.
 
-import re
-from enum import Enum
+A format's code is imported when it is first used, so this module needs neither NumPy nor Arrow.
+"""
 
-from seqfeat.errors import DataError
-from seqfeat.storage.compression import compression_of, leading_bytes, members, open_decompressed, open_zip
-from seqfeat.storage.files import File
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from seqfeat.data.arrays import Array
+    from seqfeat.data.layout import Encoder, Layout
+    from seqfeat.data.span import Reader
+    from seqfeat.formats.memory import MemoryReader
+    from seqfeat.formats.text.options import TextOptions
+    from seqfeat.storage.files import File
 
 ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
+NAMELESS = "array"  # the name of a file's only array, where the format gives it none
+_COMPRESSED = r"(\.(gz|bz2|xz|zst|lz4|zip|deflate))?"
 
 
-class FileFormat(Enum):
-    PARQUET = "Parquet"
-    ARROW_FILE = "Arrow file"
-    ARROW_STREAM = "Arrow stream"
-    NPY = ".npy"
-    NPZ = ".npz"
-    SAFETENSORS = "safetensors"
-    MATRIX_MARKET = "Matrix Market"
-    JSON_LINES = "JSON Lines"
-    DELIMITED = "delimited text"  # or word vectors, which only a table can be
-    EMPTY = "empty"
+class NamedArrays(NamedTuple):
+    """A table opener returns this for a file of arrays or tensors."""
+
+    stand_ins: Mapping[str, "Array"]  # each has the type and shape of what `load` returns, and no data
+    load: Callable[[str], "Array"]
+    is_mapped: bool = False  # whether `load` maps the file, and so takes no memory
+    unsupported: Mapping[str, str] = {}  # the types of the arrays that cannot be loaded
 
 
-_BINARY = {
-    FileFormat.PARQUET: rb"PAR1",
-    FileFormat.ARROW_FILE: rb"ARROW1",
-    FileFormat.ARROW_STREAM: ARROW_STREAM_MAGIC,
-    FileFormat.NPY: rb"\x93NUMPY",
-    FileFormat.SAFETENSORS: rb"(?s:.{4})\0{4}\{",
-}
-_NOT_READ = {
-    rb"\xba\x16\x4f\x2f": "a fastText model. Give the .vec file that goes with it",
-    rb"\x89HDF": "HDF5. Save the array with numpy.save",
-    rb"\xd0\xcf\x11\xe0": "a workbook. Save the sheet as CSV",
-    rb"ORC[\x00-\x09\x0b-\x1f]": "ORC. Convert it to Parquet",
-    rb"Obj\x01": "Avro. Convert it to Parquet",
-    rb"FEA1": "Feather of version 1. Save it again with a current pyarrow",
-    rb"PARE\W": "encrypted Parquet. Decrypt it",
-    rb"(?s:.{257})ustar": "a tar archive. Unpack it",
-    rb"SQLite format 3": "an SQLite database. Export the table",
-    rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with 'git lfs pull'",
-}
-_PICKLE = rb"\x80[\x02-\x05]"
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")  # protocols 0 and 1 have no magic
-_TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # of PyTorch before it used zip
-_SNIFFED_BYTES = 4096
+class KeyedRows(NamedTuple):
+    """A table opener returns this for a file that it has read whole, and whose key column is known."""
+
+    format_name: str
+    reader: "MemoryReader"
+    key: str
 
 
-def binary_format(magic: bytes) -> FileFormat | None:
-    return next((format_ for format_, pattern in _BINARY.items() if re.match(pattern, magic)), None)
+@dataclass(frozen=True)
+class FileFormat:
+    """A `FileFormat` lists what seqfeat can do with one format. Rows also serve as a table and as edges."""
+
+    name: str  # as messages and `inspect` show it
+    magic: bytes | None = None  # a pattern for a file's first 64 bytes; without one, `detect` needs a rule
+    input_suffix: str | None = None  # a pattern for the suffixes that a folder output replaces with .parquet
+    open_rows: Callable[["File"], "Reader"] | None = None
+    # Text has this in place of `open_rows`, because its types are inferred from all parts together.
+    open_text: Callable[[Sequence["File"], "TextOptions"], Sequence["Reader"]] | None = None
+    open_table: Callable[["File", "TextOptions"], NamedArrays | KeyedRows | None] | None = None
+    read_edges: Callable[["File"], "pa.RecordBatch"] | None = None
+    output_suffix: str | None = None  # which chooses the encoder
+    encoder: Callable[["Layout", str], "Encoder"] | None = None  # it is passed the value of --compression
+    writes_kept_columns: bool = True
+
+    ARROW_STREAM: ClassVar["FileFormat"]
+
+    @property
+    def value(self) -> str:
+        return self.name
 
 
-def format_of(path: File) -> FileFormat:
-    magic = leading_bytes(path)
-    if found := binary_format(magic):
-        return found
-    if compression_of(magic) == "zip":
-        with open_zip(path) as archive:
-            names = members(archive)
-        if names and all(name.endswith(".npy") for name in names):
-            return FileFormat.NPZ
-        if any(name.endswith("data.pkl") for name in names):
-            raise never_unpickled(path, _TORCH_MAGIC)
-        if "[Content_Types].xml" in names or "mimetype" in names:
-            raise DataError(f"{path} is a workbook. Save the sheet as CSV.")
-    with open_decompressed(path) as file:
-        head = file.read(_SNIFFED_BYTES)
-    if found := binary_format(head):
-        raise DataError(
-            f"{path} is {found.value} inside {compression_of(magic)}. Unpack it: only text is read so."
-        )
-    if re.match(_PICKLE, head) or (head[:1] in b"(]}c" and head and path.suffix in _PICKLE_SUFFIXES):
-        raise never_unpickled(path, head)
-    for pattern, advice in _NOT_READ.items():
-        if re.match(pattern, head):
-            raise DataError(f"{path} is {advice}.")
-    return _text_format(path, head)
+def lazy(path: str, **keywords: object) -> Callable[..., Any]:
+    """Return a function that imports `path`, which is "module:name", and calls it with `keywords` added."""
+    module, name = path.split(":")
+    return lambda *arguments: getattr(importlib.import_module(module), name)(*arguments, **keywords)
 
 
-def _text_format(path: File, head: bytes) -> FileFormat:
-    # What is left of UTF-16 without its zeros is enough to go by.
-    text = head.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").lstrip()
-    if not text and len(head) < _SNIFFED_BYTES and (b"\0" not in head or head[:1] in b"\xff\xfe"):
-        return FileFormat.EMPTY
-    if re.match(rb"%%?matrixmarket", text.lower()):
-        return FileFormat.MATRIX_MARKET
-    if re.match(rb'\[\s*\{\s*"', text):
-        raise DataError(
-            f"{path} is one JSON array, and rows need an object on each line. Convert it:\n"
-            f"  jq -c '.[]' {_for_shell(path)} > rows.jsonl"
-        )
-    return FileFormat.JSON_LINES if re.match(rb'\{\s*["}]', text) else FileFormat.DELIMITED
+PARQUET = FileFormat(
+    "Parquet",
+    magic=rb"PAR1",
+    input_suffix="parquet|parq|pq",
+    open_rows=lazy("seqfeat.parquet.reader:ParquetReader"),
+    output_suffix=".parquet",
+    encoder=lazy("seqfeat.parquet.writer:ParquetEncoder"),
+)
+ARROW_FILE = FileFormat(
+    "Arrow file",
+    magic=rb"ARROW1",
+    input_suffix="arrow|feather|ipc",
+    open_rows=lazy("seqfeat.formats.arrow_reader:IpcFileReader", is_stream=False),
+    output_suffix=".arrow",
+    encoder=lazy("seqfeat.formats.arrow_writer:ArrowEncoder", is_stream=False),
+)
+ARROW_STREAM = FileFormat.ARROW_STREAM = FileFormat(
+    "Arrow stream",
+    magic=ARROW_STREAM_MAGIC,
+    input_suffix="arrows",
+    open_rows=lazy("seqfeat.formats.arrow_reader:IpcFileReader", is_stream=True),
+    encoder=lazy("seqfeat.formats.arrow_writer:ArrowEncoder", is_stream=True),
+)
+NPY = FileFormat(
+    ".npy",
+    magic=rb"\x93NUMPY",
+    open_table=lazy("seqfeat.formats.numpy_reader:open_npy"),
+    read_edges=lazy("seqfeat.formats.numpy_reader:read_npy_edges"),
+    output_suffix=".npy",
+    encoder=lazy("seqfeat.formats.numpy_writer:NpyEncoder"),
+    writes_kept_columns=False,
+)
+NPZ = FileFormat(
+    ".npz",
+    open_table=lazy("seqfeat.formats.numpy_reader:open_npz"),
+    read_edges=lazy("seqfeat.formats.numpy_reader:read_npz_edges"),
+)
+SAFETENSORS = FileFormat(
+    "safetensors", magic=rb"(?s:.{4})\0{4}\{", open_table=lazy("seqfeat.formats.safetensors:open_safetensors")
+)
+MATRIX_MARKET = FileFormat("Matrix Market", read_edges=lazy("seqfeat.formats.matrix_market:read_edges"))
+JSON_LINES = FileFormat(
+    "JSON Lines",
+    input_suffix=f"(jsonl?|ndjson){_COMPRESSED}",
+    open_text=lazy("seqfeat.formats.text.json_lines:open_json_lines"),
+)
+DELIMITED = FileFormat(
+    "delimited text",
+    input_suffix=f"(csv|tsv|txt){_COMPRESSED}",
+    open_text=lazy("seqfeat.formats.text.delimited:open_delimited"),
+    open_table=lazy("seqfeat.formats.word_vectors:read_word_vectors"),  # returns None for other text
+)
+EMPTY = FileFormat("empty")
+
+FORMATS = [PARQUET, ARROW_FILE, ARROW_STREAM, NPY, NPZ, SAFETENSORS, MATRIX_MARKET, JSON_LINES, DELIMITED]
 
 
-def never_unpickled(path: File, head: bytes) -> DataError:
-    if _TORCH_MAGIC in head[:32]:
-        what = "a PyTorch file, and so a pickle"
-        script = (
-            "import sys, torch, numpy; t = torch.load(sys.argv[1], 'cpu', weights_only=True); "
-            "t = t if isinstance(t, dict) else {'weight': t}; "
-            "numpy.savez('converted.npz', **{k: (v.float() if v.dtype == torch.bfloat16 else v)"
-            ".detach().numpy() for k, v in t.items() if torch.is_tensor(v)})"
-        )
-    elif b"gensim" in head:
-        what = "a gensim model, and so a pickle"
-        script = (
-            "import sys, gensim; m = gensim.utils.SaveLoad.load(sys.argv[1]); "
-            "getattr(m, 'wv', m).save_word2vec_format('converted.bin', binary=True)"
-        )
-    elif b"pandas" in head:
-        what = "a pickle of pandas"
-        script = "import sys, pandas; pandas.read_pickle(sys.argv[1]).to_parquet('converted.parquet')"
-    else:
-        what = "a pickle of Python objects"
-        script = (
-            "import sys, numpy; a = numpy.load(sys.argv[1], allow_pickle=True); "
-            "numpy.save('converted.npy', numpy.stack(a), allow_pickle=False)"
-        )
-    return DataError(
-        f"{path} is {what}, which can run any code when it is loaded. If you trust it, convert it:\n"
-        f'  python -c "{script}" {_for_shell(path)}'
-    )
-
-
-def _for_shell(path: File) -> str:
-    import shlex
-
-    return shlex.quote(str(path))
+def listed_output_suffixes(conjunction: str) -> str:
+    """Return the suffixes that make an output one file, as in ".parquet, .arrow or .npy"."""
+    *others, last = (format_.output_suffix for format_ in FORMATS if format_.output_suffix)
+    return f"{', '.join(others)} {conjunction} {last}"

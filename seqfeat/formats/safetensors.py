@@ -1,4 +1,4 @@
-"""Tables in safetensors. Its own package copies each tensor, and gives NumPy no bfloat16."""
+"""This module reads safetensors. The format's own package would copy each tensor, and not return bfloat16."""
 
 import functools
 import json
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqfeat.data.arrays import BFLOAT16, Array
-from seqfeat.inputs.tables.arrays import ArrayTable
-from seqfeat.inputs.tables.source import Kind, Stored
+from seqfeat.formats.registry import NamedArrays
 from seqfeat.storage.compression import damaged, reading
 from seqfeat.storage.files import File, arrow_file, mapped
 from seqfeat.storage.limits import MAX_HEADER_BYTES
@@ -21,19 +20,20 @@ _TYPES = {
 }
 
 
-def open_safetensors(path: File) -> ArrayTable:
-    arrays, unusable, places = {}, {}, {}
+def open_safetensors(path: File, options: object = None) -> NamedArrays:
+    """Open a safetensors file as a table. It is memory-mapped when the first tensor is loaded."""
+    stand_ins, unsupported, places = {}, {}, {}
     try:
-        header, data_start, data_size = _header(path)
+        header, data_start, data_size = _read_header(path)
         header.pop("__metadata__", None)
         for name, entry in header.items():
             dtype, shape, (start, end) = _TYPES.get(entry["dtype"]), entry["shape"], entry["data_offsets"]
             if dtype is None:
-                unusable[name] = Stored(Kind.OTHER, f"{entry['dtype']}{shape}")
+                unsupported[name] = f"{entry['dtype']}{shape}"
             elif not all(type(size) is int and size >= 0 for size in (*shape, start, end)):
-                raise ValueError(f"tensor {name!r} has no proper shape or place")
+                raise ValueError(f"tensor {name!r} has an invalid shape or offset")
             elif start + math.prod(shape) * dtype.itemsize == end <= data_size:
-                arrays[name] = np.broadcast_to(np.empty((), dtype), shape)
+                stand_ins[name] = np.broadcast_to(np.empty((), dtype), shape)
                 places[name] = slice(data_start + start, data_start + end)
             else:
                 raise ValueError(f"tensor {name!r} does not lie where the header says")
@@ -42,13 +42,13 @@ def open_safetensors(path: File) -> ArrayTable:
     whole = functools.cache(lambda: mapped(path))
 
     def load(name: str) -> Array:
-        return whole()[places[name]].view(arrays[name].dtype).reshape(arrays[name].shape)
+        return whole()[places[name]].view(stand_ins[name].dtype).reshape(stand_ins[name].shape)
 
-    return ArrayTable(path, arrays, load, unusable, is_mapped=True)
+    return NamedArrays(stand_ins, load, is_mapped=True, unsupported=unsupported)
 
 
-def _header(path: File) -> tuple[Any, int, int]:
-    """And where the tensors start, and how many bytes follow."""
+def _read_header(path: File) -> tuple[Any, int, int]:
+    """Return the parsed header, the offset of the first tensor, and how many bytes follow that offset."""
     with reading(str(path)), arrow_file(path) as file:
         data_start = 8 + int.from_bytes(file.read(8), "little")
         if data_start > MAX_HEADER_BYTES:

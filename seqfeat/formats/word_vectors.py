@@ -1,4 +1,4 @@
-"""Word vectors: word2vec's binary, and its text, which GloVe and fastText write too."""
+"""This module reads word2vec's binary format, and its text format, which GloVe and fastText write too."""
 
 import re
 from itertools import takewhile
@@ -12,66 +12,64 @@ from seqfeat.data.ragged import Ragged
 from seqfeat.data.span import CsvInfo
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.formats.memory import MemoryReader
+from seqfeat.formats.registry import KeyedRows
 from seqfeat.formats.text.file import BLOCK_BYTES, Block, TextFile
 from seqfeat.formats.text.header import is_value
 from seqfeat.formats.text.numerals import canonical_integers, matches, to_floats, try_cast
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.formats.text.samples import NUMBER, is_number
-from seqfeat.inputs.dataset import Dataset
 from seqfeat.storage.compression import damaged, open_decompressed
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import check_fits, check_width
 
-KEY, VECTOR = "word", "vector"
 _SIZES = re.compile(rb"\s*(\d{1,18}) +(\d{1,18}) *\r*\n")
+_NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]|[\xf5-\xff\xc0\xc1]|[\x00-\x7f][\x80-\xbf]{2}")
 _MAX_WORD_BYTES = 1 << 16
 
-_Piece = tuple[pa.Array, np.ndarray]  # words, and their numbers end to end
+_Vectors = tuple[pa.Array, np.ndarray]  # the words of one block, and their values end to end
 
 
-def read_word_vectors(path: File, options: TextOptions) -> Dataset | None:
-    """None where the file is not of this kind."""
+def read_word_vectors(path: File, options: TextOptions) -> KeyedRows | None:
+    """Read a file of word vectors whole. Return None if it is some other kind of text."""
     with open_decompressed(path) as file:
-        start = file.read(1 << 16)
-    sizes = _SIZES.match(start)
-    if sizes and re.search(rb"[\x00-\x08\x0e-\x1f]|[\xf5-\xff\xc0\xc1]|[\x00-\x7f][\x80-\xbf]{2}", start):
-        return _as_rows(path, "word2vec binary", int(sizes[2]), _binary(path, sizes), options)
+        head = file.read(1 << 16)
+    sizes = _SIZES.match(head)
+    if sizes and _NOT_TEXT.search(head):
+        return _read_binary(path, sizes)
     if options.header == "yes" and not sizes:
         return None
     text = TextFile(path)
     head = text.head()[0]
     sizes = _SIZES.match(head)
-    lines = [
-        line.split() for line in head[sizes.end() if sizes else 0 :].split(b"\n", 50)[:50] if line.strip()
-    ]
-    width = int(sizes[2]) if sizes else _usual_width(lines)
-    if not (_follows_sizes(lines, width, int(sizes[1])) if sizes else _is_glove(lines, width)):
+    start = sizes.end() if sizes else 0
+    lines = [line.split() for line in head[start:].split(b"\n", 50)[:50] if line.strip()]
+    width = int(sizes[2]) if sizes else _guess_width(lines)
+    if not (_is_word2vec_text(lines, width, int(sizes[1])) if sizes else _is_glove(lines, width)):
         if not sizes or head.isascii() or text.checked(head, warns=False) is head:
             return None
-        return _as_rows(path, "word2vec binary", width, _binary(path, sizes), options)
+        return _read_binary(path, sizes)
     check_width(text.name, width)
-    pieces = _text(text, text.start + (sizes.end() if sizes else 0), width)
-    if sizes and (count := sum(len(words) for words, _ in pieces)) != int(sizes[1]):
+    blocks = _read_text(text, text.start + start, width)
+    if sizes and (count := sum(len(words) for words, _ in blocks)) != int(sizes[1]):
         raise damaged(path, f"its first line declares {int(sizes[1]):,} vectors, and it holds {count:,}.")
-    return _as_rows(path, "word2vec text" if sizes else "GloVe", width, pieces, options)
+    return _join_blocks(path, "word2vec text" if sizes else "GloVe", width, blocks)
 
 
-def _follows_sizes(lines: list[list[bytes]], width: int, count: int) -> bool:
-    """Two integers could also be a row of a matrix of two columns."""
+def _is_word2vec_text(lines: list[list[bytes]], width: int, count: int) -> bool:
+    """Return whether `lines` are text vectors, so that the two integers above them are no row of a matrix."""
     if all(len(line) == 2 and is_number(line[0].decode(errors="replace")) for line in lines) and lines:
         return width == 1 and count == len(lines)
     return width > 0 and not (lines and re.search(rb"[^ -~]", b"".join(lines[0][1:]) or b"\0"))
 
 
-def _usual_width(lines: list[list[bytes]]) -> int:
-    """The first line's, unless its word has spaces in it."""
-    if not lines:
-        return 0
-    return len(list(takewhile(is_number, (cell.decode(errors="replace") for cell in lines[0][:0:-1]))))
+def _guess_width(lines: list[list[bytes]]) -> int:
+    """Count the numbers that end the first line, whose word may have spaces in it."""
+    cells = lines[0][1:] if lines else []
+    return len(list(takewhile(is_number, (cell.decode(errors="replace") for cell in reversed(cells)))))
 
 
 def _is_glove(lines: list[list[bytes]], width: int) -> bool:
-    """Where all its words are numbers, it could be a matrix, and is read as one."""
+    """Return whether `lines` are words and their vectors. If the words are all numbers, it is a matrix."""
     if width < 1 or lines[0][-width:] == [b"%d" % place for place in range(width)]:
         return False
     if len(lines[0]) > width + 1 and sum(len(line) == width + 1 for line in lines) <= len(lines) / 2:
@@ -81,27 +79,28 @@ def _is_glove(lines: list[list[bytes]], width: int) -> bool:
     return not has_other_delimiter and not all(map(is_value, words)) and len(lines[-1]) > 1
 
 
-def _text(text: TextFile, start: int, width: int) -> list[_Piece]:
-    def parse(block: Block) -> _Piece:
+def _read_text(text: TextFile, start: int, width: int) -> list[_Vectors]:
+    """Parse the lines from byte `start` on, block by block."""
+
+    def parse(block: Block) -> _Vectors:
         data = text.checked(block.data).replace(b"\t", b" ").replace(b"\r", b"")
         while b"  " in data:
             data = data.replace(b"  ", b" ")
         lines = pc.ascii_rtrim(pc.split_pattern(Texts.of([data]).to_arrow(), "\n").values, " ")
         return _parse_lines(lines.filter(to_arrow_bool(np.diff(text_bytes(lines)[0]) > 0)), width)
 
-    return text.parsed(start, parse, rows=lambda piece: len(piece[0]))
+    return text.parsed(start, parse, rows=lambda vectors: len(vectors[0]))
 
 
-def _parse_lines(lines: pa.Array, width: int) -> _Piece:
-    """From the right, because a few of GloVe's words have spaces in them."""
+def _parse_lines(lines: pa.Array, width: int) -> _Vectors:
+    """Split lines into words and values from the right, because a few of GloVe's words hold spaces."""
     cells = Ragged.of_lists(pc.split_pattern(lines, " ", max_splits=width, reverse=True))
     words = cells.entries.take(to_arrow(cells.starts.copy()))
     if (is_uneven := (cells.lengths != width + 1) | matches(words, rf". ((?:{NUMBER})$|-?\d+\.\d)")).any():
         row = int(is_uneven.argmax())
         word, *values = lines[row].as_py().split() or [""]
-        raise RowError(
-            row, f"the vector of {shown(word)} has {len(values)} values, but the width is {width}."
-        )
+        cause = f"the vector of {shown(word)} has {len(values)} values, but the width is {width}."
+        raise RowError(row, cause)
     texts = cells.where(np.arange(len(cells.entries)) % (width + 1) > 0)
     with texts.map_errors_to_rows():
         values = try_cast(texts.entries, pa.float32())
@@ -111,13 +110,14 @@ def _parse_lines(lines: pa.Array, width: int) -> _Piece:
     return pc.ascii_ltrim(words, " "), as_numpy(values)
 
 
-def _binary(path: File, sizes: re.Match[bytes]) -> list[_Piece]:
+def _read_binary(path: File, sizes: re.Match[bytes]) -> KeyedRows:
+    """Read word2vec's binary format. `sizes` matches its first line, which has the count and the width."""
     count, width = int(sizes[1]), int(sizes[2])
     check_width(str(path), width)
     check_fits(str(path), count * (4 * width + 8))
     # The C tool ends each vector with a newline, and gensim does not.
     record = re.compile(rb"\n?([^ ]{0,%d}+) (.{%d})" % (_MAX_WORD_BYTES, 4 * width), re.DOTALL)
-    pieces: list[_Piece] = []
+    blocks: list[_Vectors] = []
     pending = b""
     with open_decompressed(path) as file:
         file.read(sizes.end())
@@ -126,24 +126,24 @@ def _binary(path: File, sizes: re.Match[bytes]) -> list[_Piece]:
             found = list(iter(record.scanner(pending).match, None))  # type: ignore[attr-defined]
             # The C tool cuts long words, even in the middle of a character.
             words = Texts.of(each[1].decode(errors="backslashreplace") for each in found).to_arrow()
-            pieces.append((words, np.frombuffer(b"".join(each[2] for each in found), "<f4")))
+            blocks.append((words, np.frombuffer(b"".join(each[2] for each in found), "<f4")))
             pending = pending[found[-1].end() if found else 0 :]
             if len(pending) > _MAX_WORD_BYTES + 4 * width + 2:
                 break
-    if pending.strip(b"\n") or sum(len(words) for words, _ in pieces) != count:
-        raise damaged(
-            path, f"it does not hold the {count:,} vectors of {width:,} that its first line declares."
-        )
-    return pieces
+    if pending.strip(b"\n") or sum(len(words) for words, _ in blocks) != count:
+        cause = f"it does not hold the {count:,} vectors of {width:,} that its first line declares."
+        raise damaged(path, cause)
+    return _join_blocks(path, "word2vec binary", width, blocks)
 
 
-def _as_rows(path: File, format_: str, width: int, pieces: list[_Piece], options: TextOptions) -> Dataset:
+def _join_blocks(path: File, format_name: str, width: int, blocks: list[_Vectors]) -> KeyedRows:
+    """Join the blocks into one batch. The words become integer keys if they are all integers."""
     if not width:
         raise DataError(f"{path}: the table's vectors hold no values.")
-    pieces = pieces or [(pa.nulls(0, pa.large_string()), np.zeros(0, np.float32))]
-    integers = canonical_integers(words := pa.concat_arrays([words for words, _ in pieces]))
-    values = pa.FixedSizeListArray.from_arrays(to_arrow(np.concatenate([each for _, each in pieces])), width)
-    batch = pa.record_batch({KEY: words if integers is None else integers, VECTOR: values})
+    blocks = blocks or [(pa.nulls(0, pa.large_string()), np.zeros(0, np.float32))]
+    integers = canonical_integers(words := pa.concat_arrays([words for words, _ in blocks]))
+    values = pa.FixedSizeListArray.from_arrays(to_arrow(np.concatenate([each for _, each in blocks])), width)
+    batch = pa.record_batch({"word": words if integers is None else integers, "vector": values})
     reader = MemoryReader.of(str(path), batch.schema, [batch])
     reader.csv = CsvInfo(has_header=True, separated=frozenset())
-    return Dataset.of_file(path, format_, reader, options)
+    return KeyedRows(format_name, reader, key="word")

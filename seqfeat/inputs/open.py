@@ -1,4 +1,4 @@
-"""Rows that meet conditions. What tests them is imported only where there are any."""
+"""These functions apply conditions to a dataset. They import the filters only if there are conditions."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from seqfeat.options.where import Condition
 def open_dataset(
     inputs: Sequence[str], options: TextOptions, where: Sequence[Condition], unnamed_index: bool = False
 ) -> Dataset:
+    """Open the rows of `inputs` that meet every condition of `where`."""
     if not where:
         return Dataset.open(inputs, options, unnamed_index)
     from seqfeat.inputs.filters import open_filtered
@@ -17,9 +18,10 @@ def open_dataset(
     return open_filtered(inputs, options, where, unnamed_index)
 
 
-def filtered(rows: Dataset, where: Sequence[Condition]) -> Dataset:
+def filtered(dataset: Dataset, where: Sequence[Condition]) -> Dataset:
+    """Return the rows of an open dataset that meet every condition of `where`."""
     if not where:
-        return rows
+        return dataset
     from seqfeat.inputs.filters import FilteredDataset
 
-    return FilteredDataset(rows, where)
+    return FilteredDataset(dataset, where)

@@ -1,1 +1,1 @@
-"""Where output goes, and how it appears only once it is complete."""
+"""This package writes outputs, and shows them to readers only once they are complete."""

@@ -1,4 +1,4 @@
-"""Destinations that take one part: a file, or standard output."""
+"""These sinks take a single part: one writes a file, and the other standard output."""
 
 import contextlib
 import os
@@ -10,13 +10,13 @@ from seqfeat.errors import UsageError
 from seqfeat.output.lease import Lease
 from seqfeat.output.record import digest
 from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
-from seqfeat.output.temp_file import TempFile, flush_folders
+from seqfeat.output.staging import TempFile, flush_folders
 from seqfeat.storage.files import File
 from seqfeat.storage.remote import TEMPORARY_PREFIX
 
 
 class FileSink(Sink):
-    """Written in a hidden folder beside it, which the next run finds again if this one is killed."""
+    """This sink writes in a hidden folder beside its file, where the next run clears up after a kill."""
 
     def __init__(self, path: File, inputs: Iterable[File], overwrite: bool, fsync: bool) -> None:
         refuse_if_holding(path, inputs)
@@ -27,14 +27,14 @@ class FileSink(Sink):
         self._name, self._path, self._overwrite, self._fsync = path, path.resolve(), overwrite, fsync
         self._hidden = self._path.with_name(TEMPORARY_PREFIX + digest(self._path.name))
         self._lease = Lease(self._hidden, "run")
-        self._draft: TempFile | None = None
+        self._temp_file: TempFile | None = None
 
     def check(self) -> None:
         if self._path.exists() and not self._overwrite:
             raise already_there(self._name)
 
     def claim(self, waits: bool = False) -> None:
-        """`waits` for another run to end, in place of refusing."""
+        """Keep other runs out, and remove what killed ones left. With `waits`, wait for a live one to end."""
         self.check()
         if not self._lease.take(lambda label: True, waits):
             raise busy(self._name)
@@ -43,31 +43,33 @@ class FileSink(Sink):
                 left_over.unlink(missing_ok=True)
 
     def open(self, part: int) -> BinaryIO:
-        self._draft = TempFile(self._hidden / f"_{os.urandom(6).hex()}.tmp", self._fsync)
-        return self._draft.file
+        self._temp_file = TempFile(self._hidden / f"_{os.urandom(6).hex()}.tmp", self._fsync)
+        return self._temp_file.file
 
     def finish(self, part: int) -> None:
-        assert self._draft
-        self._draft.flush()
+        assert self._temp_file
+        self._temp_file.flush()
 
     def commit(self) -> None:
-        assert self._draft
+        """Give the finished file its name."""
+        assert self._temp_file
         self.check()  # something else may have written it meanwhile
         if not self._lease.is_held():
             raise busy(self._name)
-        self._draft.save_as(self._path)
+        self._temp_file.save_as(self._path)
         if self._fsync:
             flush_folders([self._path.parent])
 
     def release(self) -> None:
-        if self._draft:
-            self._draft.discard()
+        if self._temp_file:
+            self._temp_file.discard()
         self._lease.release()
 
 
 class PipeSink(Sink):
-    # The start of an Arrow message that never comes, so that the next program fails too.
-    _CUT_SHORT = b"\xff\xff\xff\xff\x08\x00\x00\x00"
+    """This sink writes an Arrow stream to standard output."""
+
+    _CUT_SHORT = b"\xff\xff\xff\xff\x08\x00\x00\x00"  # the start of an Arrow message that never comes
 
     def __init__(self) -> None:
         if sys.stdout.isatty():
@@ -86,6 +88,7 @@ class PipeSink(Sink):
         self._unfinished = None
 
     def release(self) -> None:
+        """End a stream that was not committed in such a way that its reader fails too."""
         if self._unfinished:
             with contextlib.suppress(OSError):
                 self._unfinished.close()

@@ -1,4 +1,4 @@
-"""A folder of Parquet parts that mirrors the input's.
+"""This module writes a folder of Parquet files that mirrors the input's parts.
 
 Files are staged out of readers' sight, and move into place when all are complete. Every step of that can be
 done again, so a run that is killed at any point can be resumed.
@@ -6,22 +6,23 @@ done again, so a run that is killed at any point can be resumed.
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
 
 from seqfeat.context import thread_pool, warn
 from seqfeat.errors import SeqfeatError, UsageError, listed
+from seqfeat.formats.registry import listed_output_suffixes
 from seqfeat.inputs.discovery import Part
 from seqfeat.options.run import RunOptions
-from seqfeat.output.folder_state import SUCCESS, FolderState, covering, origin
+from seqfeat.output.folder_state import SUCCESS, FolderState, find_cover, origin_digest
 from seqfeat.output.lease import Lease
 from seqfeat.output.names import OutputNames
 from seqfeat.output.record import FOLDER, OutputFileId, ResumeRecord, digest, entry_name
-from seqfeat.output.schema_warnings import doubts, retyping
+from seqfeat.output.schema_warnings import warn_if_mixed, warn_if_retyped
 from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
-from seqfeat.output.staging import OutputFile, Staging
-from seqfeat.output.temp_file import flush_folders, move
+from seqfeat.output.staging import OutputFile, Staging, flush_folders, move
 from seqfeat.parquet.writer import is_written_by_seqfeat
 from seqfeat.storage.files import File, for_each, size_and_time
 from seqfeat.storage.remote import TEMPORARY_PREFIX
@@ -34,48 +35,48 @@ def job_digest(settings: Mapping[str, str]) -> str:
 
 
 class FolderSink(Sink):
-    """Once it is claimed, its parts are `pending`."""
+    """This sink writes one shard's output files. Once it is claimed, a part's number indexes `pending`."""
 
     def __init__(
         self,
         path: File,
         parts: Sequence[Part],
-        portions: Sequence[OutputFile],
+        files: Sequence[OutputFile],
         settings: Mapping[str, str],
         inputs: Iterable[File],
         options: RunOptions,
     ) -> None:
-        """`portions` are those of all shards. `settings` are digests of all that the job's rows depend on."""
+        """Take the `files` of all shards, and `settings`: digests of all that the job's rows depend on."""
         refuse_if_holding(path, inputs)
         if path.exists() and not path.is_dir():
-            raise UsageError(
-                f"{path} is a file, but only names in .parquet, .arrow and .npy are written as one."
-            )
-        self._path, self._portions, self._options = path, portions, options
+            suffixes = listed_output_suffixes("or")
+            raise UsageError(f"{path} is a file, but an output is a folder unless it ends in {suffixes}.")
+        self._path, self._files, self._options = path, files, options
         self._settings, self._job = settings, job_digest(settings)
-        self._mirror = OutputNames(path, parts)
-        self._names = {self._mirror.name_of(each.part, each.key) for each in portions}
-        self._begun = (self._job, digest(*self._mirror.names))
-        self._share, self._shares = options.share
-        self._own = [each for each in portions if each.share == self._share]
-        self._lease = Lease(path / FOLDER, f"{self._share}-{self._shares}-{self._job}")
+        self._names = OutputNames(path, parts)
+        self._all_names = {self._names.name_of(each.part, each.key) for each in files}
+        self._begun = (self._job, digest(*self._names.names))
+        self._shard, self._shards = options.share
+        self._own = [each for each in files if each.shard == self._shard]
+        self._lease = Lease(path / FOLDER, f"{self._shard}-{self._shards}-{self._job}")
         self._staging = Staging(path, [], options.fsync)
         self._has_begun = self._follows_another = self._keeps_staged = self._is_placing = False
         self.pending: list[OutputFile] = []
-        self.skipped = 0  # files of this share that were finished already
+        self.skipped = 0  # files of this shard that were finished already
         self.kept = 0  # files that a failed run leaves for the next
-        self.awaited: list[int] = []  # shards
+        self.awaited: list[int] = []  # the shards that have yet to finish
 
     def check(self) -> None:
-        self._admit(self._contents())
+        self._check_state(self._read_state())
 
     def claim(self) -> None:
+        """Take the lease, clear up after earlier runs, and work out which files are `pending`."""
         if not self._lease.take(self._is_rival):
             raise busy(self._path)
-        self._admit(found := self._contents())
+        self._check_state(found := self._read_state())
         self._follows_another = any(each != self._begun for each in found.record.begun)
         self._remove_left_overs(found.record)
-        finished, whole = self._finished(found) if self._options.resume else (set(), {})
+        finished, whole = self._find_finished(found) if self._options.resume else (set(), {})
         self.pending = [each for each in self._own if each.part not in whole and each.key not in finished]
         self.skipped = len(self._own) - len(self.pending)
         self._staging = Staging(self._path, self.pending, self._options.fsync)
@@ -93,23 +94,27 @@ class FolderSink(Sink):
     def commit(self) -> None:
         if not self._lease.is_held():
             raise busy(self._path)
-        _uninterrupted(self._commit_all if self._shares == 1 else self._commit_share)
+        with thread_pool(1) as aside:  # signals reach only the main thread, which waits here on its way out
+            aside.submit(self._commit_all if self._shards == 1 else self._commit_shard).result()
 
     def release(self) -> None:
+        """Remove unfinished files, and let other runs in."""
         self._staging.release()
         with contextlib.suppress(OSError):
             if self._lease.is_held():
-                self._tidy(ResumeRecord(self._path))
+                self._clean_up(ResumeRecord(self._path))
         self._lease.release()
 
-    def _contents(self) -> FolderState:
-        return FolderState(self._path, self._mirror)
+    def _read_state(self) -> FolderState:
+        return FolderState(self._path, self._names)
 
     def _is_rival(self, label: str) -> bool:
-        share, _, job = label.partition("-")
-        return label != _COMMITTING and (share == str(self._share) or job != f"{self._shares}-{self._job}")
+        """Return whether the lease `label` is of another job, or of another run of this shard."""
+        shard, _, job = label.partition("-")
+        return label != _COMMITTING and (shard == str(self._shard) or job != f"{self._shards}-{self._job}")
 
-    def _admit(self, found: FolderState) -> None:
+    def _check_state(self, found: FolderState) -> None:
+        """Raise if what the folder holds rules this run out, given --overwrite, --resume and --shard."""
         options, was_admitted = self._options, self._begun in found.record.begun
         if options.overwrite or (options.resume and was_admitted):
             pass
@@ -117,70 +122,65 @@ class FolderSink(Sink):
             found.refuse_other_jobs(self._job, self._settings)
             found.refuse_foreign_files()
             found.refuse_losing_files(self._job, self._settings)
-        elif self._shares > 1:
+        elif self._shards > 1:
             # A shard with nothing to do may start after the others have finished.
             is_taken = found.is_finished or (found.files and not was_admitted)
             if not (was_admitted or (found.is_finished and self._own)):
                 found.refuse_other_jobs(self._job, self._settings)
             if is_taken and self._own:
                 raise already_there(self._path, may_resume=True)
-        elif self._path.exists() and not all(_is_hidden_by_us(each.name) for each in self._path.iterdir()):
+        elif self._path.exists() and not all(_is_temporary(each.name) for each in self._path.iterdir()):
             raise already_there(self._path, may_resume=True)
         found.refuse_foreign_files()
 
     def _remove_left_overs(self, record: ResumeRecord) -> None:
-        """Those of other shards of this job stay."""
+        """Remove what unfinished runs left that cannot be resumed. Other shards of this job keep theirs."""
         own = {each.key for each in self._own}
 
         def is_own(key: OutputFileId) -> bool:
-            return key.job != self._job or self._shares == 1 or key in own
+            return key.job != self._job or self._shards == 1 or key in own
 
         def is_useless(key: OutputFileId) -> bool:
             is_wanted = self._options.resume and key.job == self._job
             return not (is_wanted and is_written_by_seqfeat(record.staged[key]))  # a power cut may empty one
 
         keys = list(filter(is_own, record.staged))
-        useless = [
-            key for key, is_so in zip(keys, for_each(is_useless, keys, [self._path]), strict=True) if is_so
-        ]
-        record.remove(
-            [
-                *(file for file, key in record.drafts.items() if is_own(key)),
-                *(file for (job, _), file in record.begun.items() if job != self._job),
-                *map(record.staged.pop, useless),
-            ]
-        )
+        useless = compress(keys, for_each(is_useless, keys, near=[self._path]))
+        drafts = [file for file, key in record.drafts.items() if is_own(key)]
+        begun = [file for (job, _), file in record.begun.items() if job != self._job]
+        record.remove([*drafts, *begun, *map(record.staged.pop, useless)])
 
     def _begin(self, record: ResumeRecord) -> None:
+        """Record this job's settings, and that a run of it has begun."""
         settings = [entry_name("setting", self._job, value, name) for name, value in self._settings.items()]
         if record.settings.get(self._job) != self._settings:
             record.add(settings)
         if self._begun not in record.begun:
             record.add([entry_name("begun", *self._begun)])
 
-    def _finished(self, found: FolderState) -> tuple[set[OutputFileId], dict[int, list[OutputFileId]]]:
-        """The files that are finished, and those of each part that is whole."""
+    def _find_finished(self, found: FolderState) -> tuple[set[OutputFileId], dict[int, list[OutputFileId]]]:
+        """Return the finished files, and for each part that is complete the files that hold it."""
         finished = set(found.record.staged)
         if self._options.resume or not found.is_finished or not self._own:
             finished.update(placed.key for placed in found.intact.values())
         by_source, wanted = defaultdict(list), defaultdict(list)
         for key in finished:
             by_source[key.job, key.source].append(key)
-        for each in self._portions:
+        for each in self._files:
             wanted[each.part].append(each.key)
-        whole = {part: covering(keys, finished, by_source[keys[0][:2]]) for part, keys in wanted.items()}
+        whole = {part: find_cover(keys, finished, by_source[keys[0][:2]]) for part, keys in wanted.items()}
         return finished, {part: keys for part, keys in whole.items() if keys}
 
-    def _commit_share(self) -> None:
-        """The last shard commits for all. In a new folder each shows its own files at once."""
-        found = self._contents()
-        is_new = not found.is_finished and self._names.issuperset(found.files)
+    def _commit_shard(self) -> None:
+        """Commit for all shards if this is the last. In a new folder, each shows its own files at once."""
+        found = self._read_state()
+        is_new = not found.is_finished and self._all_names.issuperset(found.files)
         if is_new and found.record.jobs == {self._job}:
             self._begin(found.record)
             self._place(found, [each[:2] for each in self._own if each.key in found.record.staged])
         turn = Lease(self._path / FOLDER, _COMMITTING)
         try:
-            if self._is_whole(self._contents()) and (self._own or not self._portions):
+            if self._is_complete(self._read_state()) and (self._own or not self._files):
                 turn.take(lambda label: label == _COMMITTING, waits=True)
                 self._commit_all()
         finally:
@@ -191,29 +191,35 @@ class FolderSink(Sink):
                 "If that was another shard of this job, it must run again."
             )
 
-    def _is_whole(self, found: FolderState) -> bool:
-        finished, whole = self._finished(found)
-        lacking = [each for each in self._portions if each.part not in whole and each.key not in finished]
+    def _is_complete(self, found: FolderState) -> bool:
+        """Return whether the files of all shards are finished, and update `awaited`."""
+        finished, whole = self._find_finished(found)
+        lacking = [each for each in self._files if each.part not in whole and each.key not in finished]
         was_committed = found.is_finished and self.pending and self.pending[0].key not in finished
-        self.awaited = [] if was_committed else sorted({each.share for each in lacking})
+        self.awaited = [] if was_committed else sorted({each.shard for each in lacking})
         return not lacking
 
     def _commit_all(self) -> None:
-        found = self._contents()
+        """Move all staged files into place, remove the stale ones, and write _SUCCESS."""
+        found = self._read_state()
         record = found.record
-        if not self._is_whole(found):
-            if self._shares == 1:
+        if not self._is_complete(found):
+            if self._shards == 1:
                 raise SeqfeatError(f"files of this run were removed from {record.folder} before it ended.")
             return
         found.refuse_foreign_files()
-        files = [(part, key) for part, keys in self._finished(found)[1].items() for key in keys]
+        files = [(part, key) for part, keys in self._find_finished(found)[1].items() for key in keys]
         moving = [(part, key) for part, key in files if key in record.staged]
-        names = {self._mirror.name_of(*each) for each in files}
+        names = {self._names.name_of(*each) for each in files}
         stale = [name for name in found.own if name not in names]
-        if self._options.resume and (gone := [name for name in stale if not self._mirror.has_part_for(name)]):
-            warn(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
         if self._options.resume:
-            warn(*self._retyping(found, moving))
+            if gone := [name for name in stale if not self._names.has_part_for(name)]:
+                warn(f"removed {listed(map(str, gone))} from {self._path}, as the input is gone.")
+            for part, key in moving:
+                old = found.intact.get(name := self._names.name_of(part, key))
+                if old and old.key.job == self._job:
+                    warn_if_retyped(found.files[name], record.staged[key])
+                    break  # all of a run's files have one schema
         if moving or stale or not found.is_finished:
             self._begin(record)
             self._place(found, moving, stale)
@@ -226,32 +232,24 @@ class FolderSink(Sink):
             self._flush([self._path, self._path.resolve().parent])
         self._is_placing = False
         # Last, because this reads files, and readers are waiting for the marker.
-        warn(*doubts(found, self._job, self._settings, self._path / min(names) if names else None))
-
-    def _retyping(self, found: FolderState, moving: Sequence[tuple[int, OutputFileId]]) -> Iterable[str]:
-        """All of a run's files have one schema, so the first that replaces one of this job's tells."""
-        for part, key in moving:
-            old = found.intact.get(name := self._mirror.name_of(part, key))
-            if old and old.key.job == self._job:
-                return retyping(found.files[name], found.record.staged[key])
-        return ()
+        warn_if_mixed(found, self._job, self._settings, self._path / min(names) if names else None)
 
     def _place(
         self, found: FolderState, files: Sequence[tuple[int, OutputFileId]], stale: Sequence[Path] = ()
     ) -> None:
-        """An entry goes before its file does, and comes after it, so the record never vouches wrongly."""
-        record, names = found.record, [self._mirror.name_of(*each) for each in files]
+        """Move `files` into place and remove the `stale` ones."""
+        record, names = found.record, [self._names.name_of(*each) for each in files]
         folders = {self._path / folder for name in names for folder in name.parents}
         for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
-        origins = {part: origin(self._mirror.parts[part].path.parent) for part, _ in files}
+        origins = {part: origin_digest(self._names.parts[part].path.parent) for part, _ in files}
 
         def place(index: int) -> None:
             (part, key), file = files[index], self._path / names[index]
             try:
                 move(record.staged[key], file)
             except FileNotFoundError:
-                if self._shares == 1:
+                if self._shards == 1:
                     raise
                 return  # another shard has just moved it
             record.add([entry_name("placed", *key, digest(names[index]), origins[part], size_and_time(file))])
@@ -260,6 +258,7 @@ class FolderSink(Sink):
         if found.is_finished:
             (self._path / SUCCESS).unlink(missing_ok=True)
         self._flush([self._path, record.folder])
+        # An entry is removed before its file and added after it, so the record is never wrong about a file.
         record.remove(record.placed[each] for name in (*stale, *names) for each in found.entries_of(name))
         record.remove(found.files[name] for name in stale)
         for_each(place, range(len(files)), near=[self._path])
@@ -269,8 +268,8 @@ class FolderSink(Sink):
         if self._options.fsync:
             flush_folders(folders)
 
-    def _tidy(self, record: ResumeRecord) -> None:
-        """A failed run leaves its finished files for the next, unless they were to replace an output."""
+    def _clean_up(self, record: ResumeRecord) -> None:
+        """Remove this run's drafts. Its finished files stay, unless they were to replace an output."""
         pending = {each.key for each in self.pending}
         record.remove(file for file, key in record.drafts.items() if key in pending)
         has_staged_all = pending.issubset(record.staged) and self.awaited
@@ -283,11 +282,5 @@ class FolderSink(Sink):
             record.remove([*begun, *record.unused_settings(record.jobs)])
 
 
-def _is_hidden_by_us(name: str) -> bool:
+def _is_temporary(name: str) -> bool:
     return name == FOLDER or name.startswith(TEMPORARY_PREFIX)
-
-
-def _uninterrupted(work: Callable[[], None]) -> None:
-    """Signals reach only the main thread, which waits for this one on its way out."""
-    with thread_pool(1) as aside:
-        aside.submit(work).result()

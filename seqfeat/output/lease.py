@@ -1,4 +1,4 @@
-"""Keeps two runs from one output, on a disk or in a store that has no locks.
+"""This module stops two runs from writing one output, on a disk or in an object store that has no locks.
 
 A run writes an empty file that names it, and only then looks for the others'. So of two that start together,
 at least one sees the other. A lease shows that its run is alive by a lock, which dies with the process, or
@@ -23,8 +23,10 @@ _TRIES = 3
 
 
 class Lease:
+    """A lease is one run's claim on a folder. Its label tells other runs what it is doing."""
+
     def __init__(self, folder: File, label: str) -> None:
-        """`label` has no dot. The folder is made when needed, and removed again if nothing else is in it."""
+        """Take a `label` with no dot. The folder is made when needed, and removed again if left empty."""
         self._folder, self._label = folder, label
         self._file: File | None = None
         self._end: Callable[[], None] = lambda: None
@@ -32,7 +34,7 @@ class Lease:
         self._seen_alive: set[str] = set()
 
     def take(self, is_rival: Callable[[str], bool], waits: bool = False) -> bool:
-        """`is_rival` is given the others' labels."""
+        """Take the lease and return True, unless `is_rival` accepts the label of another live one."""
         above = self._folder.parents if isinstance(self._folder, Path) else ()
         self._made = [self._folder, *(folder for folder in above if not folder.exists())]
         for tries in itertools.count(1):
@@ -51,20 +53,23 @@ class Lease:
         raise AssertionError
 
     def is_held(self) -> bool:
-        """Not if this process stood still for so long that another took it for dead."""
+        """Return whether the lease stands. It is lost if this process stalls until others think it dead."""
         return self._file is not None and self._file.exists()
 
     def others(self) -> list[File]:
+        """Return the files of all other leases, alive or dead."""
         own = self._file.name if self._file else None
         return [each for each in self._folder.iterdir() if each.name.startswith(PREFIX) and each.name != own]
 
     def release(self) -> None:
+        """Give up the lease, and remove the folders that were made for it if they are empty."""
         self._withdraw()
         with contextlib.suppress(OSError):
             for folder in self._made:
                 folder.rmdir()
 
     def _write(self) -> None:
+        """Write this lease's file, and lock it or else start its heartbeat."""
         self._folder.mkdir(parents=True, exist_ok=True)
         name = f"{PREFIX}{self._label}.{os.urandom(6).hex()}"
         if isinstance(self._folder, Path):
@@ -80,6 +85,7 @@ class Lease:
         self._start_beating(self._file)
 
     def _start_beating(self, file: File) -> None:
+        """Touch `file` every few seconds on another thread, until the lease is withdrawn."""
         is_over = threading.Event()
 
         def beat() -> None:
@@ -97,6 +103,7 @@ class Lease:
         self._end = end
 
     def _withdraw(self) -> None:
+        """Unlock or stop touching this lease's file, and remove it."""
         self._end()
         if self._file:
             with contextlib.suppress(OSError):
@@ -104,7 +111,7 @@ class Lease:
         self._file, self._end = None, lambda: None
 
     def _is_alive(self, lease: File) -> bool:
-        """A dead one is removed."""
+        """Return whether another lease's run is alive. Remove the lease if it is not."""
         with contextlib.suppress(FileNotFoundError):
             if _is_locked(lease) if lease.suffix == ".locked" else self._beats(self._folder / lease.name):
                 return True
@@ -112,7 +119,7 @@ class Lease:
         return False
 
     def _beats(self, lease: File) -> bool:
-        """Waits to see. Ages are by the store's clock, which this machine's may differ from."""
+        """Wait to see if a lease is touched. Its age is by the object store's clock, not this machine's."""
         assert self._file
         last = lease.stat().st_mtime_ns
         deadline = time.monotonic() + SECONDS_UNTIL_DEAD - (self._file.stat().st_mtime_ns - last) / 1e9
@@ -125,6 +132,7 @@ class Lease:
 
 
 def _is_locked(lease: File) -> bool:
+    """Return whether another process holds the lock on a lease's file."""
     with lease.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

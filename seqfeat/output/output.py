@@ -1,35 +1,40 @@
-"""The one way out: a format, chosen by the output's name, and a destination."""
+"""This module joins the encoder that an output's name asks for to the sink that takes its files."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import pyarrow as pa
 
-from seqfeat.data.layout import Encoder, Layout, Writer
+from seqfeat.data.layout import Layout, Writer
 from seqfeat.data.ragged import Values
 from seqfeat.errors import SeqfeatError, UsageError
-from seqfeat.formats.arrow_writer import ArrowEncoder
-from seqfeat.formats.numpy_writer import NpyEncoder
+from seqfeat.formats.registry import ARROW_STREAM, FORMATS, PARQUET, FileFormat
 from seqfeat.output.sink import Sink
-from seqfeat.parquet.writer import ParquetEncoder
 from seqfeat.storage.files import file_at, shown_name
 
-OutputKind = Literal["parquet", "arrow", "npy", "pipe", "folder"]
-_BY_SUFFIX: dict[str, OutputKind] = {".parquet": "parquet", ".arrow": "arrow", ".npy": "npy"}
 
-
-def output_kind(name: str) -> OutputKind:
+def output_format(name: str) -> FileFormat | None:
+    """Return the format that an output's name asks for, or None if it names a folder of Parquet parts."""
     if not name:
         raise UsageError("the output's name is empty.")
     if name == "-":
-        return "pipe"
+        return ARROW_STREAM
+    if shown_name(name).endswith("/"):
+        return None
     suffix = file_at(name).suffix.lower()
-    return "folder" if shown_name(name).endswith("/") else _BY_SUFFIX.get(suffix, "folder")
+    return next((format_ for format_ in FORMATS if format_.output_suffix == suffix), None)
+
+
+def output_kind(name: str) -> str:
+    """Return "folder", "pipe", or the suffix of an output that is one file, without its dot."""
+    format_ = output_format(name)
+    return (format_.output_suffix or "pipe").lstrip(".") if format_ else "folder"
 
 
 @contextlib.contextmanager
 def writing(name: str) -> Iterator[None]:
+    """Turn an OSError into an error that names the output. A closed pipe is left for the caller."""
     try:
         yield
     except BrokenPipeError:
@@ -40,35 +45,34 @@ def writing(name: str) -> Iterator[None]:
 
 
 class Output:
-    """Hidden until it is committed. Different parts may be written at once, each in row order."""
+    """An `Output` stays hidden until it is committed. Its parts may be written at once, each in row order."""
 
-    def __init__(self, name: str, layout: Layout, compression: str, target: Sink) -> None:
-        kind = output_kind(name)
-        self._name, self.target = name, target
+    def __init__(self, name: str, layout: Layout, compression: str, sink: Sink) -> None:
+        self._name, self.target = name, sink
         self._writers: dict[int, Writer] = {}
-        self._format: Encoder
-        if kind in ("parquet", "folder"):
-            self._format = ParquetEncoder(layout, compression)
-        elif kind == "npy":
-            self._format = NpyEncoder(layout, compression)
-        else:
-            self._format = ArrowEncoder(layout, compression, is_stream=kind == "pipe")
+        make_encoder = (output_format(name) or PARQUET).encoder
+        assert make_encoder
+        self._encoder = make_encoder(layout, compression)
 
     def check(self) -> None:
         with writing(self._name):
             self.target.check()
 
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
+        """Encode one chunk for `append`. This may run on any thread and in any order."""
         try:
-            return self._format.encode(kept, results)
+            return self._encoder.encode(kept, results)
         except pa.ArrowNotImplementedError as error:
-            raise SeqfeatError(f"a kept column cannot be written ({error}). --drop it.") from error
+            raise SeqfeatError(
+                f"a kept column cannot be written ({error}). Leave it out with --drop."
+            ) from error
 
     def append(self, part: int, encoded: Any) -> None:
         with writing(self._name):
             self._writer(part).append(encoded)
 
     def finish(self, part: int) -> None:
+        """Complete the file of one part, once all of its rows are appended."""
         with writing(self._name):
             self._writer(part).finish()
             del self._writers[part]
@@ -91,6 +95,7 @@ class Output:
         self.target.release()
 
     def _writer(self, part: int) -> Writer:
+        """Return the writer of a part, and open its file on first use."""
         if part not in self._writers:
-            self._writers[part] = self._format.writer(self.target.open(part))
+            self._writers[part] = self._encoder.writer(self.target.open(part))
         return self._writers[part]

@@ -1,4 +1,4 @@
-"""A folder's record of what made each of its files.
+"""This module keeps an output folder's record of what made each of its files.
 
 It is all in the names of empty files, because Polars refuses a folder that holds any other file beside the
 Parquet ones. That also makes each entry atomic, so shards need no lock to add theirs.
@@ -24,6 +24,7 @@ FOLDER = "_seqfeat"
 
 
 def digest(*texts: object) -> str:
+    """Return a short hash of `texts`, which can be part of a file's name."""
     return hashlib.sha256("\0".join(map(str, texts)).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
@@ -32,7 +33,7 @@ def entry_name(kind: str, *fields: object) -> str:
 
 
 class OutputFileId(NamedTuple):
-    """All that a file's rows depend on."""
+    """An `OutputFileId` names all that an output file's rows depend on."""
 
     job: str
     source: str  # a part of the input, as it was
@@ -42,6 +43,8 @@ class OutputFileId(NamedTuple):
 
 
 class Placed(NamedTuple):
+    """A `Placed` entry records a file that readers can see: digests of its name and origin, and its state."""
+
     key: OutputFileId
     file: str
     origin: str
@@ -49,7 +52,7 @@ class Placed(NamedTuple):
 
 
 class ResumeRecord:
-    """As it was when it was read. Each mapping gives the entries' files."""
+    """A `ResumeRecord` is a snapshot of a folder's entries. Most attributes map an entry to its file."""
 
     def __init__(self, output: File) -> None:
         self.folder = output / FOLDER
@@ -63,9 +66,10 @@ class ResumeRecord:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for file in self.folder.iterdir():
                 with contextlib.suppress(ValueError):  # not ours
-                    self._add(file)
+                    self._parse_entry(file)
 
-    def _add(self, file: File) -> None:
+    def _parse_entry(self, file: File) -> None:
+        """Parse the name of one entry's file. Raise ValueError if it is no entry."""
         version, kind, *fields = file.name.split(".")
         if file.name.startswith(lease.PREFIX) or int(version.removeprefix("_")) < 1:
             return
@@ -90,11 +94,11 @@ class ResumeRecord:
 
     @property
     def jobs(self) -> set[str]:
-        """Those that have finished a file."""
+        """Return the jobs that have finished a file."""
         return {key.job for key in self.staged} | {placed.key.job for placed in self.placed}
 
     def changes(self, settings: Mapping[str, str], jobs: Iterable[str]) -> list[str]:
-        """The names of the settings that differ from the nearest of `jobs`."""
+        """Return the names of the settings that differ from those of the most similar of `jobs`."""
 
         def changed(old: Mapping[str, str]) -> list[str]:
             return [name for name in {**settings, **old} if settings.get(name) != old.get(name)]
@@ -109,4 +113,5 @@ class ResumeRecord:
         for_each(lambda file: file.unlink(missing_ok=True), files, near=[self.folder])
 
     def unused_settings(self, jobs: set[str]) -> list[File]:
+        """Return the files of the settings that belong to none of `jobs`."""
         return [file for file, job in self.setting_files.items() if job not in jobs]

@@ -1,4 +1,4 @@
-"""What every destination provides."""
+"""This module defines what every sink provides, and the errors that sinks share."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,29 +9,29 @@ from seqfeat.storage.files import File, is_within
 
 
 class Sink:
-    """Making one touches nothing. Different parts may be written at once."""
+    """A sink is where an output's files go. Making one touches nothing, and parts may be written at once."""
 
     def check(self) -> None:
-        """Refuses what `claim` would, but for another run, and touches nothing."""
+        """Raise what `claim` would, without touching anything or looking for other runs."""
 
     def claim(self) -> None:
-        """Keeps other runs out until `release`."""
+        """Keep other runs out until `release`."""
 
     def open(self, part: int) -> BinaryIO:
         raise NotImplementedError
 
     def finish(self, part: int) -> None:
-        """Called once all of the part is written."""
+        """Take note that all of a part is written."""
 
     def commit(self) -> None:
-        """Shows the finished parts to readers."""
+        """Show the finished parts to readers."""
 
     def release(self) -> None:
-        """Removes what is unfinished. Called however far `claim` came."""
+        """Remove what is unfinished. This is called even if `claim` failed."""
 
 
 def refuse_if_holding(output: File, inputs: Iterable[File]) -> None:
-    """On a disk it compares files and not names, so that no link gets around it."""
+    """Raise if `output` is one of the inputs or holds one, even by way of a link."""
     inputs = [file for file in inputs if type(file) is type(output)]
     if not output.exists():
         return
@@ -51,7 +51,7 @@ def _is_same(one: File, other: File) -> bool:
 
 
 def already_there(output: File, may_resume: bool = False) -> UsageError:
-    other = ", or --resume to do only what it lacks" if may_resume else ""
+    other = ", or --resume to compute only what it lacks" if may_resume else ""
     return UsageError(f"{output} already exists. Pass --overwrite to replace it{other}.")
 
 

@@ -157,7 +157,7 @@ def test_numbers_in_text_are_floats_even_if_whole(on_cpu):
         (1, word2vec([b"a", b"b", b"c"]) + b"d", [], "does not hold the 3 vectors of 2"),
         (1, b"\xba\x16\x4f\x2f\x0c\0\0\0", [], "is a fastText model. Give the .vec file"),
         (1, "version https://git-lfs.github.com/spec/v1\n", [], "is a Git LFS pointer"),
-        (1, gzip.compress(b"\x93NUMPY\x01\0", mtime=0), [], "is .npy inside gzip. Unpack it"),
+        (1, gzip.compress(b"\x93NUMPY\x01\0", mtime=0), [], "is .npy inside gzip. Decompress it"),
     ],
 )
 def test_bad_and_ambiguous_tables(on_cpu, status, data, flags, cause):

@@ -1,1 +1,1 @@
-"""Opens edge lists, and chooses their senders, receivers and values."""
+"""This package opens edge lists, and chooses their senders, receivers and values."""

@@ -1,1 +1,1 @@
-"""Opens embedding tables, and chooses their keys and vectors."""
+"""This package opens embedding tables, and chooses their keys and vectors."""

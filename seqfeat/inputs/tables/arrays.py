@@ -1,7 +1,7 @@
-"""Tables that are named arrays, as .npy, .npz and safetensors files hold them."""
+"""This module presents a file of named arrays, such as .npy, .npz or safetensors, as a table."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,26 +20,20 @@ from seqfeat.data.arrays import (
 )
 from seqfeat.data.whole_numbers import whole_numbers
 from seqfeat.errors import RowError, in_column
+from seqfeat.formats.registry import NamedArrays
 from seqfeat.inputs.tables.source import Kind, Stored, TableSource
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import check_width
 
-NAMELESS = "array"  # what a plain .npy file's one column is called
-
 
 class ArrayTable(TableSource):
-    def __init__(
-        self,
-        path: File,
-        arrays: dict[str, Array],
-        load: Callable[[str], Array],
-        unusable: dict[str, Stored] | None = None,
-        is_mapped: bool = False,
-    ) -> None:
-        """`arrays` only stand in for the types and shapes of what `load` gives."""
-        self.name, self.files, self.arrays = str(path), [path], arrays
-        self.load, self.is_mapped = load, is_mapped
-        self.columns = {name: _describe(array) for name, array in arrays.items()} | (unusable or {})
+    """An `ArrayTable` has a column for each array of a file. `arrays` holds their stand-ins, with no data."""
+
+    def __init__(self, path: File, file: NamedArrays) -> None:
+        self.name, self.files = str(path), [path]
+        self.arrays, self.load, self.is_mapped = file.stand_ins, file.load, file.is_mapped
+        self.columns = {name: _describe(array) for name, array in self.arrays.items()}
+        self.columns |= {name: Stored(Kind.OTHER, type_) for name, type_ in file.unsupported.items()}
 
     def blank(self, name: str) -> Array:
         check_width(self.name, math.prod(self.arrays[name].shape[1:]))
@@ -56,20 +50,25 @@ class ArrayTable(TableSource):
         return bool((values[np.isfinite(values)] % 1).any())
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
+        """Load the keys and the vectors. An error in a key names the file and the row."""
         matrices = [as_matrix(self.load(name)) for name in vectors]
         try:
             with in_column(key or ""):
-                return None if key is None else _keys(self.load(key), self.name), matrices
+                return None if key is None else _as_keys(self.load(key), self.name), matrices
         except RowError as error:
             raise error.located(self.name, error.row) from error
 
 
 def as_matrix(array: Array) -> Array:
+    """Flatten all axes of `array` but the first."""
     return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def _describe(array: Array) -> Stored:
-    kind = Kind.OTHER
+    """Return what an array can serve as, by its type and its number of axes."""
+    kind, rows = Kind.OTHER, len(array) if array.ndim else 0
+    if array.dtype.hasobject:
+        return Stored(Kind.PICKLED, "Python objects, which are never unpickled", rows)
     if (array.dtype.kind == "f" and array.itemsize <= 8) or array.dtype == BFLOAT16:
         kind = {0: Kind.OTHER, 1: Kind.FLOATS, 2: Kind.VECTORS}.get(array.ndim, Kind.FEATURES)
     elif array.dtype.kind in "iu":
@@ -78,10 +77,11 @@ def _describe(array: Array) -> Stored:
         kind = {0: Kind.OTHER, 1: Kind.BOOLEANS}.get(array.ndim, Kind.FEATURES)
     elif array.dtype.kind in "US" and array.ndim == 1:
         kind = Kind.TEXTS
-    return Stored(kind, f"{type_name(array.dtype)}{list(array.shape)}", len(array) if array.ndim else 0)
+    return Stored(kind, f"{type_name(array.dtype)}{list(array.shape)}", rows)
 
 
-def _keys(array: Array, file: str) -> Array | Texts:
+def _as_keys(array: Array, file: str) -> Array | Texts:
+    """Convert an array to integer or string keys. Floats must be whole numbers."""
     if array.dtype.kind in "iu":
         return wide_integers(array)
     if array.dtype.kind in "US":

@@ -1,4 +1,4 @@
-"""Tables in anything that can be read as rows."""
+"""This module presents any dataset as a table."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,89 +20,96 @@ _IF_NULL = "a table's keys and vectors may not be null."
 
 
 class ColumnarTable(TableSource):
-    def __init__(self, rows: Dataset, width_if_empty: int | None, own_key: str | None = None) -> None:
-        self._rows, self._width_if_empty = rows, width_if_empty
-        self.rows: Dataset | None = rows
-        self.name, self.files = rows.name, rows.files
+    """A `ColumnarTable` takes its keys and vectors from the columns of a dataset whose rows are counted."""
+
+    def __init__(self, dataset: Dataset, width_if_empty: int | None, own_key: str | None = None) -> None:
+        self._dataset, self._width_if_empty = dataset, width_if_empty
+        self.rows: Dataset | None = dataset
+        self.name, self.files = dataset.name, dataset.files
         # A folder such as `version=3` around the whole table is not one of its columns.
-        shared = set.intersection(*(set(part.partitions.items()) for part in rows.parts))
-        around = {name for name, _ in shared}.intersection(rows.partition_names)
-        self._views = {name: ColumnReader.whole(rows, name) for name in rows.names if name not in around}
+        shared = set.intersection(*(set(part.partitions.items()) for part in dataset.parts))
+        around = {name for name, _ in shared}.intersection(dataset.partition_names)
+        names = [name for name in dataset.names if name not in around]
+        self._readers = {name: ColumnReader.whole(dataset, name) for name in names}
         self.columns = {
-            name: Stored(self._kind(view), str(view.type), rows.count()) for name, view in self._views.items()
+            name: Stored(self._kind_of(reader), str(reader.type), dataset.count())
+            for name, reader in self._readers.items()
         }
-        self.own_key, self.is_bare, self.is_mapped = own_key, rows.lacks_header, rows.is_one_batch
+        self.own_key, self.is_bare, self.is_mapped = own_key, dataset.lacks_header, dataset.is_one_batch
         if self.is_bare:
             self._take_as_matrix()
 
     def blank(self, name: str) -> Array:
-        column = self._numbers(name)
+        column = self._number_column(name)
         return column.matrix[:0].reshape(0, *column.shape)
 
     def key_type(self, name: str) -> pa.DataType:
-        view = self._keys(name)
-        is_converted = view.casts and not is_text(view.type)
-        if is_converted and any(keys.type == pa.uint64() for keys in view.peek(self._rows)):
+        """Return the type of the keys. Converted ones are uint64 if any is too large for int64."""
+        reader = self._key_reader(name)
+        is_converted = reader.casts and not is_text(reader.type)
+        if is_converted and any(keys.type == pa.uint64() for keys in reader.peek(self._dataset)):
             return pa.uint64()
-        return view.type
+        return reader.type
 
     def has_fractions(self, name: str) -> bool:
-        view = self._views[name]
-        return bool(pa.types.is_floating(view.type) and (self._finite(view) % 1).any())
+        reader = self._readers[name]
+        return bool(pa.types.is_floating(reader.type) and (self._finite_values(reader) % 1).any())
 
     def has_distinct_integers(self, name: str) -> bool:
-        view = self._views[name]
-        if not view.is_untyped or view.type not in (pa.int64(), pa.uint64(), pa.float64()):
+        reader = self._readers[name]
+        if not reader.is_untyped or reader.type not in (pa.int64(), pa.uint64(), pa.float64()):
             return self.columns[name].kind == Kind.NUMERALS  # such as 007
-        return not self.has_fractions(name) and bool(np.diff(np.sort(self._finite(view))).all())
+        return not self.has_fractions(name) and bool(np.diff(np.sort(self._finite_values(reader))).all())
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
-        keys = [] if key is None else [IdColumn(self._rows, self._keys(key), _IF_NULL)]
-        columns = list(map(self._numbers, vectors))
-        read_whole(self._rows, [*columns, *keys])
+        keys = [] if key is None else [IdColumn(self._dataset, self._key_reader(key), _IF_NULL)]
+        columns = list(map(self._number_column, vectors))
+        read_whole(self._dataset, [*columns, *keys])
         return keys[0].ids() if keys else None, [column.matrix for column in columns]
 
-    def _numbers(self, name: str) -> NumberColumn:
-        self._rows.require_in_every_part([name])
-        view = as_numbers(self._rows, self._views[name], is_vector=True)
-        if view.is_untyped and pa.types.is_integer(view.type):  # a spreadsheet saves 1.0 as 1
-            view = view.with_arrow_cast(pa.float64(), safe=False)
-        return NumberColumn(self._rows, view, _IF_NULL, self._width_if_empty)
+    def _number_column(self, name: str) -> NumberColumn:
+        """Return a column of numbers or vectors, which is filled when it is read."""
+        self._dataset.require_in_every_part([name])
+        reader = as_numbers(self._dataset, self._readers[name], is_vector=True)
+        if reader.is_untyped and pa.types.is_integer(reader.type):  # a spreadsheet saves 1.0 as 1
+            reader = reader.with_arrow_cast(pa.float64(), safe=False)
+        return NumberColumn(self._dataset, reader, _IF_NULL, self._width_if_empty)
 
-    def _keys(self, name: str) -> ColumnReader:
-        self._rows.require_in_every_part([name])
-        view = self._views[name]
-        are_text = view.is_untyped and (
-            view.type in (pa.string(), pa.large_string(), pa.bool_()) or self.has_fractions(name)
-        )
-        view = as_ids(self._rows, view, KeyKind(are_text), may_be_lists=False)
+    def _key_reader(self, name: str) -> ColumnReader:
+        """Return a reader of a column as keys. Untyped keys are strings unless all are whole numbers."""
+        self._dataset.require_in_every_part([name])
+        reader = self._readers[name]
+        is_no_number = reader.type in (pa.string(), pa.large_string(), pa.bool_())
+        are_text = reader.is_untyped and (is_no_number or self.has_fractions(name))
+        reader = as_ids(self._dataset, reader, KeyKind(are_text), may_be_lists=False)
         if are_text:
             from seqfeat.formats.text.numerals import reject_rounded_ids
 
-            return view.with_cast(view.type, reject_rounded_ids)
-        return view
+            return reader.with_cast(reader.type, reject_rounded_ids)
+        return reader
 
-    def _finite(self, view: ColumnReader) -> Array:
-        pieces = [as_numpy(array)[valid_mask(array)] for array in view.peek(self._rows)]
-        values = np.concatenate(pieces) if pieces else np.zeros(0)
+    def _finite_values(self, reader: ColumnReader) -> Array:
+        arrays = [as_numpy(array)[valid_mask(array)] for array in reader.peek(self._dataset)]
+        values = np.concatenate(arrays) if arrays else np.zeros(0)
         return values[np.isfinite(values)]
 
-    def _kind(self, view: ColumnReader) -> Kind:
-        if is_text(view.type) and view.name not in self._rows.partition_names:
-            sample = view.sample(self._rows)
+    def _kind_of(self, reader: ColumnReader) -> Kind:
+        """Return what a column can serve as. Text is judged by a sample of its cells."""
+        if is_text(reader.type) and reader.name not in self._dataset.partition_names:
+            sample = reader.sample(self._dataset)
             if samples.holds_vectors(sample):
                 return Kind.CELLS
-            return Kind.NUMERALS if view.is_untyped and samples.holds_numbers(sample) else Kind.TEXTS
-        if not (view.is_untyped and pa.types.is_integer(view.type)):
-            return _kind_of_type(view.type)
-        is_count = view.name == PANDAS_INDEX and np.array_equal(
-            self._finite(view), np.arange(self._rows.count())
-        )
-        return Kind.ROW_NUMBERS if is_count else Kind.NUMERALS
+            return Kind.NUMERALS if reader.is_untyped and samples.holds_numbers(sample) else Kind.TEXTS
+        if not (reader.is_untyped and pa.types.is_integer(reader.type)):
+            return _kind_of_type(reader.type)
+        if reader.name != PANDAS_INDEX:
+            return Kind.NUMERALS
+        counts_rows = np.array_equal(self._finite_values(reader), np.arange(self._dataset.count()))
+        return Kind.ROW_NUMBERS if counts_rows else Kind.NUMERALS
 
     def _take_as_matrix(self) -> None:
-        """With no header, only the first column can be the keys, and it is if it holds words."""
-        stored = [name for name in self.columns if name not in self._rows.partition_names]
+        """Mark the columns of a file with no header as dimensions. Only the first can be the keys."""
+        stored = [name for name in self.columns if name not in self._dataset.partition_names]
         for name in stored:
             column = self.columns[name]
             may_be_keys = name == stored[0] and len(stored) > 1
@@ -113,6 +120,7 @@ class ColumnarTable(TableSource):
 
 
 def _kind_of_type(type_: pa.DataType) -> Kind:
+    """Return what a column of an Arrow type can serve as."""
     if spark.is_vector(type_):
         return Kind.VECTORS
     if is_list(type_):

@@ -1,4 +1,4 @@
-"""A table whose shape is known, and whose values are read when first needed."""
+"""This module describes a table before its values are read."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,6 +19,8 @@ from seqfeat.storage.files import File
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableInfo:
+    """A `TableInfo` knows a table's shape and keys, and reads its values when they are first needed."""
+
     name: str
     length: int
     width: int
@@ -28,7 +30,7 @@ class TableInfo:
     key_name: str | None = None
     key_type: pa.DataType | None = None
     has_untyped_keys: bool = False  # from text, which does not tell numbers from strings
-    leading_keys: Sequence["TableInfo"] = ()  # the parts of a compound key before the one that ids stand for
+    leading_keys: Sequence["TableInfo"] = ()  # the columns of a compound key before its last
     padding_id: int | None = None
     vectors: Sequence[str] = ()  # the columns that hold the values
     vector_name: str | None = None  # where there is one such column, and it has a name
@@ -38,6 +40,7 @@ class TableInfo:
 
     @classmethod
     def of(cls, table: EmbeddingTable, is_scalar: bool = False) -> Self:
+        """Describe a table that is already in memory."""
         keys, key_type = table.keys, None
         if keys is not None:
             key_type = pa.large_string() if isinstance(keys, Texts) else pa.from_numpy_dtype(keys.dtype)
@@ -65,7 +68,7 @@ class TableInfo:
         return KeyKind(self.has_text_keys, self.has_untyped_keys)
 
     def among_keys(self, texts: Sequence[str]) -> set[str]:
-        """For a few, as it goes through all the keys."""
+        """Return those of `texts` that are keys. Each call scans all the keys."""
         import pyarrow.compute as pc
 
         keys = self.loaded.keys
@@ -77,7 +80,7 @@ class TableInfo:
         return "float" not in self.dtype
 
     def check_ids(self, column: str, type_: pa.DataType, remedy: str = "") -> None:
-        """Refuses ids of a type that none of the keys could equal. `column` says where they are."""
+        """Raise if ids of `type_` could equal none of the keys. `column` says where the ids are."""
         if pa.types.is_null(type_):
             return
         if not (pa.types.is_integer(type_) or is_text(type_)):
@@ -94,7 +97,7 @@ class TableInfo:
             raise DataError(f"{column} holds {have}, but the keys of {self.name} are {want}.")
 
     def key_rows(self) -> Dataset:
-        """A row for each of the table's, with its key if it has one."""
+        """Return a dataset with one row for each of the table's, which holds its key if it has one."""
         parts = [part for part in (*self.leading_keys, self) if part.key_type is not None]
         types = [pa.large_string() if part.key_type == pa.string_view() else part.key_type for part in parts]
         schema = pa.schema(zip((part.key_name for part in parts), types, strict=True))

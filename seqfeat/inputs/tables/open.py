@@ -1,23 +1,23 @@
-"""The one way in for tables."""
+"""This module opens a file as a `TableSource`, and then its keys and vectors as a `TableInfo`."""
 
 import math
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from seqfeat.data.arrays import Array, Texts, as_texts, is_text, to_arrow, type_name, widen_bfloat16
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, RowError, UsageError, listed
-from seqfeat.formats.numpy_reader import open_npy, open_npz
-from seqfeat.formats.registry import FileFormat, format_of
-from seqfeat.formats.safetensors import open_safetensors
+from seqfeat.formats.detect import format_of
+from seqfeat.formats.registry import NAMELESS, KeyedRows
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
+from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.open import filtered, open_dataset
 from seqfeat.inputs.tables import choice
-from seqfeat.inputs.tables.arrays import NAMELESS, as_matrix
+from seqfeat.inputs.tables.arrays import ArrayTable, as_matrix
 from seqfeat.inputs.tables.choice import FOR_LOOKUP
 from seqfeat.inputs.tables.columnar import ColumnarTable
 from seqfeat.inputs.tables.info import TableInfo
@@ -26,17 +26,12 @@ from seqfeat.options.table import NO_KEY, TableOptions
 from seqfeat.options.where import Condition, conditions
 from seqfeat.storage.files import File, file_at
 
-_ARRAY_OPENERS = {
-    FileFormat.NPY: open_npy,
-    FileFormat.NPZ: open_npz,
-    FileFormat.SAFETENSORS: open_safetensors,
-}
 _BYTES_PER_TEXT_KEY = 32
 _NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
 
 
 def open_file(name: str, flag: str, options: TableOptions | None = None) -> TableSource:
-    """`options` are there where the file is a --table."""
+    """Open the file or folder that `flag` names. `options` are passed if the flag is --table."""
     if name == "-":
         raise UsageError(f"{flag} needs a file or folder, not standard input.")
     text = text_options(options) if options else TextOptions("table", header_flag=None)
@@ -45,6 +40,7 @@ def open_file(name: str, flag: str, options: TableOptions | None = None) -> Tabl
 
 
 def text_options(options: TableOptions) -> TextOptions:
+    """Return what a table's options say about how to read it if it is text."""
     named = [name for name in (*options.key, *options.vector) if name != NO_KEY]
     return TextOptions("table", options.table_header, "--table-header", named=named)
 
@@ -52,9 +48,8 @@ def text_options(options: TableOptions) -> TextOptions:
 def open_inputs(
     names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
 ) -> TableSource:
-    """`width_if_empty` stands in for a width that no row tells, because there are no rows."""
-    path = file_at(names[0])
-    if len(names) == 1 and names[0] != "-" and (file := open_own_format(path, text)):
+    """Open inputs of any format as a table's source. Vectors have `width_if_empty` if there are no rows."""
+    if len(names) == 1 and names[0] != "-" and (file := open_own_format(file_at(names[0]), text)):
         if where and not file.rows:
             raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
         return ColumnarTable(filtered(file.rows, where), None, file.own_key) if where and file.rows else file
@@ -62,16 +57,13 @@ def open_inputs(
 
 
 def open_own_format(path: File, text: TextOptions) -> TableSource | None:
-    """Where the file is in one of the formats that only tables have."""
-    format_ = format_of(path) if path.is_file() else None
-    if format_ in _ARRAY_OPENERS:
-        return _ARRAY_OPENERS[format_](path)
-    if format_ == FileFormat.DELIMITED:
-        from seqfeat.formats import word_vectors
-
-        if rows := word_vectors.read_word_vectors(path, text):
-            return ColumnarTable(rows, width_if_empty=None, own_key=word_vectors.KEY)
-    return None
+    """Open a file with its format's table opener. Return None if it is to be read as rows."""
+    open_ = format_of(path).open_table if path.is_file() else None
+    opened = open_(path, text) if open_ else None
+    if isinstance(opened, KeyedRows):
+        dataset = Dataset.of_file(path, opened.format_name, opened.reader, text)
+        return ColumnarTable(dataset, width_if_empty=None, own_key=opened.key)
+    return ArrayTable(path, opened) if opened else None
 
 
 def open_table(
@@ -81,7 +73,7 @@ def open_table(
     taken: Collection[str] = (),
     flag: str = "--vector",
 ) -> TableInfo:
-    """`taken` are columns that serve another end, and `flag` is what names the vectors."""
+    """Choose and check a table's vectors, which `flag` names, and keys. Columns in `taken` are neither."""
     with file.rows.with_header_hint() if file.rows else nullcontext():
         vectors = choice.choose_vectors(file, options, usable, taken, flag)
         length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
@@ -89,15 +81,15 @@ def open_table(
         for name in options.key[:-1]:
             choice.choose_key(file, name, length, taken, "--key")
     if key is None and file.rows and file.rows.is_filtered:
-        raise UsageError(
-            f"leaving out rows of {file.name} would change the others' row numbers. Give it a --key."
-        )
+        raise UsageError(f"leaving out rows of {file.name} would change the others' row numbers. Pass --key.")
     if options.key[1:] and usable != FOR_LOOKUP:
-        raise UsageError("a graph's nodes have one --key, as an edge names each of its ends in one column.")
+        raise UsageError(
+            "a graph's nodes can have only one --key, because each end of an edge is one column."
+        )
     if key is not None and options.start_index:
         raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
-    key_type = None if key is None else file.key_type(key)
-    if key_type is not None and is_text(key_type):
+    keys_only = _without_values(file, key, length)
+    if keys_only.has_text_keys:
         options.check_with_text_keys(file.name)
     used = list(dict.fromkeys([*vectors, *options.key[:-1], *filter(None, [key])]))
     if len({file.columns[name].rows for name in used}) > 1:
@@ -105,52 +97,56 @@ def open_table(
     blanks = [file.blank(name) for name in vectors]
     if any(math.prod(blank.shape[1:]) == 0 for blank in blanks):
         raise DataError(f"{file.name}: the table's vectors hold no values.")
-    blank = _joined([as_matrix(blank) for blank in blanks], options.normalize)
+    blank = _join_matrices([as_matrix(blank) for blank in blanks], options.normalize)
     if flag == "--vector":
         choice.warn_if_ids_are_a_dimension(file, options, vectors)
     choice.warn_if_ids_are_ignored(file, options.id_key, length, taken, "--key")
 
     def read() -> EmbeddingTable:
         keys, matrices = file.read(key, vectors)
-        values = _joined(matrices, options.normalize)
+        values = _join_matrices(matrices, options.normalize)
         locate = file.rows.locate if file.rows else None
         if keys is not None and options.key[1:]:
-            keys = _compound([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
+            keys = _join_keys([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
             return EmbeddingTable(file.name, values, keys, " + ".join(options.key), locate=locate)
         return EmbeddingTable(file.name, values, keys, key, options.start_index, options.padding_id, locate)
 
-    return TableInfo(
-        name=file.name,
-        length=length,
+    # A row takes memory as it is stored unless it is mapped, and again if it is joined or normalized.
+    row_bytes = 0 if file.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in blanks)
+    if len(blanks) > 1 or options.normalize is not None:
+        row_bytes += blank.shape[1] * blank.itemsize
+    return replace(
+        keys_only,
         width=blank.shape[1],
         dtype=type_name(blank.dtype),
         read=read,
-        held_bytes=_held_bytes(file, length, key_type, _copied_row_bytes(file, blanks, blank, options)),
-        key_name=key,
-        key_type=key_type,
-        has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
+        held_bytes=keys_only.held_bytes + length * row_bytes,
         leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
         padding_id=options.padding_id,
         vectors=vectors,
         vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [NAMELESS]) else None,
         is_scalar=[blank.ndim for blank in blanks] == [1],
-        rows=file.rows,
-        files=file.files,
     )
 
 
 def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: str) -> TableInfo:
-    """A table with no values: only its rows' ids matter."""
+    """Choose the keys of a table whose values are not needed, such as a list of nodes."""
     named = file.columns.get(key or "") or next(iter(file.columns.values()), None)
     length = named.rows if named else 0
     chosen = choice.choose_key(file, key, length, taken, flag)
     choice.warn_if_ids_are_ignored(file, key, length, taken, flag)
-    key_type = None if chosen is None else file.key_type(chosen)
+    return _without_values(file, chosen, length)
+
+
+def _without_values(file: TableSource, key: str | None, length: int) -> TableInfo:
+    """Return a table of width 0 that has the column `key` as its keys."""
+    key_type = None if key is None else file.key_type(key)
+    key_bytes = 0 if key_type is None else _BYTES_PER_TEXT_KEY if is_text(key_type) else 8
 
     def read() -> EmbeddingTable:
-        keys = None if chosen is None else file.read(chosen, [])[0]
+        keys = None if key is None else file.read(key, [])[0]
         locate = file.rows.locate if file.rows else None
-        return EmbeddingTable(file.name, np.empty((length, 0), np.float32), keys, chosen, locate=locate)
+        return EmbeddingTable(file.name, np.empty((length, 0), np.float32), keys, key, locate=locate)
 
     return TableInfo(
         name=file.name,
@@ -158,36 +154,26 @@ def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: 
         width=0,
         dtype="float32",
         read=read,
-        held_bytes=_held_bytes(file, length, key_type, 0),
-        key_name=chosen,
+        held_bytes=length * key_bytes + (file.rows.held_bytes if file.rows else 0),
+        key_name=key,
         key_type=key_type,
-        has_untyped_keys=bool(chosen and file.rows and file.rows.is_untyped(chosen)),
+        has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
         rows=file.rows,
         files=file.files,
     )
 
 
-def _copied_row_bytes(file: TableSource, stored: Sequence[Array], used: Array, options: TableOptions) -> int:
-    own = 0 if file.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in stored)
-    return own + int(used.shape[1]) * used.itemsize * (len(stored) > 1 or options.normalize is not None)
-
-
-def _held_bytes(file: TableSource, length: int, key_type: pa.DataType | None, row_bytes: int) -> int:
-    key_bytes = 0 if key_type is None else _BYTES_PER_TEXT_KEY if is_text(key_type) else 8
-    return length * (row_bytes + key_bytes) + (file.rows.held_bytes if file.rows else 0)
-
-
-def _compound(parts: Sequence[Array | Texts | None], file: TableSource) -> Texts:
-    arrays = [
-        part.to_arrow() if isinstance(part, Texts) else to_arrow(part) for part in parts if part is not None
-    ]
+def _join_keys(keys: Sequence[Array | Texts | None], file: TableSource) -> Texts:
+    """Join the columns of a compound key into one string for each row."""
+    arrays = [key.to_arrow() if isinstance(key, Texts) else to_arrow(key) for key in keys if key is not None]
     try:
         return as_texts(compound.join_keys(arrays))
     except RowError as error:
         raise error.located(file.name, error.row) from error
 
 
-def _joined(matrices: Sequence[Array], normalize: str | None) -> Array:
+def _join_matrices(matrices: Sequence[Array], normalize: str | None) -> Array:
+    """Return the matrices side by side as one contiguous matrix, normalized if that is asked for."""
     values = matrices[0] if len(matrices) == 1 else np.hstack([widen_bfloat16(matrix) for matrix in matrices])
     # Copies only what is big-endian, in Fortran order, or interleaved with keys.
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
@@ -195,7 +181,7 @@ def _joined(matrices: Sequence[Array], normalize: str | None) -> Array:
 
 
 def normalized(values: Array, norm: str) -> Array:
-    """In float32 at least, so that a 16-bit table is not rounded a second time."""
+    """Scale each row to a norm of 1, in float32 at least, so that a 16-bit table is not rounded twice."""
     scaled = np.empty(values.shape, np.float64 if values.dtype == np.float64 else np.float32, like=values)
     step = max(1, _NORMALIZE_STEP // values.shape[1])
     with np.errstate(invalid="ignore"):

@@ -1,4 +1,4 @@
-"""What every format of table provides."""
+"""This module defines what a file provides so that a table can be taken from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from seqfeat.storage.files import File
 
 
 class Kind(Flag):
+    """A `Kind` says what a column can serve as in a table. Kinds combine with `|`."""
+
     VECTORS = auto()
     FEATURES = auto()  # vectors of integers, and tensors of higher rank: only a graph takes them
     FLOATS = auto()
@@ -26,13 +28,13 @@ class Kind(Flag):
     ROW_NUMBERS = auto()  # an index of pandas that only counts the rows
     PICKLED = auto()
     OTHER = auto()
-    KEYS = INTEGERS | TEXTS | NUMERALS  # what a table is not read by position without being told
+    KEYS = INTEGERS | TEXTS | NUMERALS  # beside such a column, reading by row number needs --key none
     CAN_BE_KEYS = KEYS | FLOATS | DECIMALS | CELLS | ROW_NUMBERS
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A column or tensor."""
+    """This record describes one column or tensor of a file."""
 
     kind: Kind
     type: str
@@ -40,25 +42,27 @@ class Stored:
 
 
 class TableSource(Protocol):
+    """A `TableSource` is an open file or dataset, whose keys and vectors are yet to be chosen."""
+
     name: str
     files: list[File]
     columns: dict[str, Stored]
-    rows: Dataset | None = None  # where the format can also be read as rows
-    own_key: str | None = None  # where the format leaves no doubt
+    rows: Dataset | None = None  # the dataset behind it, unless the file holds only arrays
+    own_key: str | None = None  # the key column, if the format fixes one
     is_bare: bool = False  # whether its columns have no names, and so are all one matrix
     is_mapped: bool = False  # whether a column can be used as it lies in the file
 
     def blank(self, name: str) -> Array:
-        """A column of numbers with its type and shape, and no rows."""
+        """Return an array with the type and shape of a column of numbers, and no rows."""
 
     def key_type(self, name: str) -> pa.DataType: ...
 
     def has_fractions(self, name: str) -> bool:
-        """Of a column of scalars, which then cannot hold ids."""
+        """Return whether a column of scalars has a value that is not whole, and so cannot hold ids."""
 
     def has_distinct_integers(self, name: str) -> bool:
-        """Of a column of untyped text."""
+        """Return whether a column of untyped text holds whole numbers that all differ."""
         return False
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
-        """The keys, and each of `vectors` as a matrix."""
+        """Return the keys, and each of `vectors` as a matrix."""
