@@ -27,7 +27,7 @@ from seqfeat.data.ragged import as_id_array
 from seqfeat.data.schemas import ClashError
 from seqfeat.data.span import BATCH_BYTES, Span
 from seqfeat.errors import DataError, RowError
-from seqfeat.formats.registry import format_of
+from seqfeat.formats.detect import format_of
 from seqfeat.formats.text import samples
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import spark
