@@ -1,1 +1,1 @@
-"""Machine code: compiled once, kept on disk, and loaded without its compiler."""
+"""This package compiles kernels once, keeps them on disk, and loads them without their compiler."""

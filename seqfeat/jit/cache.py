@@ -1,4 +1,4 @@
-"""Compiled kernels on disk, so that only the first run needs a compiler."""
+"""This module caches compiled kernels on disk, so that only the first run needs a compiler."""
 
 import contextlib
 import hashlib
@@ -13,6 +13,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
+    """Return the folder in which compiled kernels are kept."""
     if chosen := os.environ.get("SEQFEAT_CACHE_DIR"):
         return Path(chosen)
     # Path.home raises for a user who has no home, as in many containers.
@@ -21,7 +22,10 @@ def cache_folder() -> Path:
 
 
 def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
-    """`key`'s repr must cover all that the binary depends on. A broken cache only costs time."""
+    """Return the binary cached for `key`, or compile it if the entry is missing or damaged.
+
+    The repr of `key` must cover all that the binary depends on.
+    """
     path = cache_folder() / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -29,7 +33,7 @@ def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(binary).digest() == checksum:
             return binary
     binary = compile_()
-    if path.parts[0] != "~":  # which stays in the path where there is no home
+    if path.parts[0] != "~":  # "~" is left unexpanded for a user who has no home
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_bytes(hashlib.sha256(binary).digest() + binary)
@@ -37,16 +41,16 @@ def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
 
 
 class Loaded(Generic[Kernel]):
-    """Kernels in memory. Unlike `functools.cache`, threads that miss together load only once."""
+    """This class keeps loaded kernels. Unlike `functools.cache`, it loads once if threads miss together."""
 
     def __init__(self) -> None:
         self._kernels: dict[Hashable, Kernel] = {}
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, load: Callable[[], Kernel]) -> Kernel:
-        if key in self._kernels:
-            return self._kernels[key]
-        with self._lock:
-            if key not in self._kernels:
-                self._kernels[key] = load()
-            return self._kernels[key]
+        """Return the kernel for `key`, and call `load` to make it the first time."""
+        if key not in self._kernels:
+            with self._lock:
+                if key not in self._kernels:
+                    self._kernels[key] = load()
+        return self._kernels[key]

@@ -1,4 +1,4 @@
-"""Compiles a kernel with Numba once, and from then on loads its machine code without Numba.
+"""This module compiles a kernel with Numba once, and from then on loads its machine code without Numba.
 
 Importing Numba and reading its own cache takes several times as long as a small job. That cache also fails
 where no folder is writable, and misses edits to other files.
@@ -14,8 +14,8 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+from numpy.typing import NDArray
 
-from seqfeat.data.arrays import Array
 from seqfeat.jit.cache import Loaded, cached_binary
 from seqfeat.jit.sources import hash_python_sources
 
@@ -23,7 +23,7 @@ _ENTRY = "seqfeat_kernel"
 
 
 class Kernel:
-    """Machine code that takes int64s and returns nothing. Other threads run while it does."""
+    """A `Kernel` is machine code that takes int64s and returns nothing. A call releases the GIL."""
 
     def __init__(self, binary: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
@@ -35,28 +35,27 @@ class Kernel:
         _signature(ctypes.CFUNCTYPE, len(arguments))(self._entry)(*arguments)
 
     def call_holding_gil(self, *arguments: int) -> None:
-        """Keeps the interpreter lock, which would take longer to regain than a short call takes."""
+        """Call the kernel without releasing the GIL, which takes longer to regain than a short call takes."""
         _signature(ctypes.PYFUNCTYPE, len(arguments))(self._entry)(*arguments)
 
 
 _loaded: Loaded[Kernel] = Loaded()
 
 
-def address(array: Array) -> int:
+def address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
 def kernel(package: str, module: str, builder: str, *variant: Hashable) -> Kernel:
-    """The kernel that `package.module.builder(*variant)` defines."""
+    """Return the kernel that `package.module.builder(*variant)` defines, compiling it if it is not cached."""
     key = (f"{package}.{module}", builder, variant)
-    return _loaded.get(
-        key, lambda: Kernel(cached_binary((key, _environment(key[0])), lambda: _compile(*key)))
-    )
+    compile_ = functools.partial(_compile, *key)
+    return _loaded.get(key, lambda: Kernel(cached_binary((key, _environment(key[0])), compile_)))
 
 
 @functools.cache
 def processor() -> tuple[str, str]:
-    """LLVM's name for this processor, and its features."""
+    """Return LLVM's name for this processor, and its features."""
     try:
         return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot tell on every system
@@ -64,6 +63,7 @@ def processor() -> tuple[str, str]:
 
 
 def has_half_instructions() -> bool:
+    """Return True if the processor can convert float16 in hardware."""
     return "+f16c" in processor()[1] or platform.machine() in ("aarch64", "arm64")
 
 
@@ -75,6 +75,7 @@ def _environment(module: str) -> tuple[str, ...]:
 
 
 def _target_machine() -> Any:
+    """Return LLVM's code generator for this processor."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name, features = processor()
@@ -84,6 +85,7 @@ def _target_machine() -> Any:
 
 
 def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
+    """Compile a kernel with Numba, and return it as an object file that runs without Numba."""
     import numba
 
     function = getattr(importlib.import_module(module), builder)(*variant)
@@ -95,14 +97,12 @@ def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
     _drop_unreachable(code, machine)
     # Anything else would come from Numba's runtime, which a later process does not load.
     needed = {f.name for f in code.functions if f.is_declaration and not f.name.startswith("llvm.")}
-    assert needed <= {"exp2", "log1p", "sqrt"}, (
-        f"a kernel may neither allocate nor raise, but {builder} calls {needed}"
-    )
+    assert needed <= {"exp2", "log1p", "sqrt"}, f"kernels may not allocate or raise: {builder} calls {needed}"
     return bytes(machine.emit_object(code))
 
 
 def _drop_unreachable(code: Any, machine: Any) -> None:
-    """Removes Numba's handling of exceptions, once LLVM sees that the kernel raises none."""
+    """Remove Numba's handling of exceptions, once LLVM sees that the kernel raises none."""
     for symbol in (*code.functions, *code.global_variables):
         if not symbol.is_declaration and symbol.name != _ENTRY:
             symbol.linkage = "internal"

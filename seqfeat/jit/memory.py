@@ -1,4 +1,4 @@
-"""Raw memory access for Numba kernels, which are given addresses and not arrays."""
+"""These intrinsics let Numba kernels, which take addresses and not arrays, access raw memory."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from numba.extending import intrinsic
 BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 CACHE_LINE = 64
 PREFETCH_DISTANCE = 32  # in ids
-SEGMENTS_AHEAD = 4  # at which scattered segments' ids are asked for
+SEGMENTS_AHEAD = 4  # how far ahead the ids of scattered segments are prefetched
 
 inlined = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @intrinsic
 def pointer(_: Any, address: Any, element: Any) -> Any:
-    """`address` as something to index: `pointer(address, np.int64)[3]`."""
+    """Return `address` as a pointer that can be indexed: `pointer(address, np.int64)[3]`."""
     result = types.CPointer(element.instance_type)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -28,7 +28,7 @@ def pointer(_: Any, address: Any, element: Any) -> Any:
 
 @intrinsic
 def untyped(_: Any, address: Any) -> Any:
-    """`address` as `numba.carray` takes it."""
+    """Return `address` as the void pointer that `numba.carray` takes."""
 
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], cgutils.voidptr_t)
@@ -37,7 +37,7 @@ def untyped(_: Any, address: Any) -> Any:
 
 
 def unaligned(bits: int) -> Any:
-    """An intrinsic that loads an unsigned little-endian integer from any address, as an int64."""
+    """Return an intrinsic that loads an unsigned little-endian integer from any address, as an int64."""
 
     @intrinsic
     def load(_: Any, address: Any) -> Any:
@@ -54,8 +54,8 @@ load_8, load_32, load_64 = map(unaligned, (8, 32, 64))
 
 
 @intrinsic
-def memmove(_: Any, target: Any, source: Any, size: Any) -> Any:
-    """`memmove`. With a constant size it is one load and one store."""
+def memmove(_: Any, destination: Any, source: Any, size: Any) -> Any:
+    """Copy `size` bytes, which may overlap. With a constant size it is one load and one store."""
 
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
         to, from_ = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
@@ -66,7 +66,7 @@ def memmove(_: Any, target: Any, source: Any, size: Any) -> Any:
 
 @intrinsic
 def choose(_: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
-    """Of two int64s, with no branch to mispredict."""
+    """Return one of two int64s, with no branch to mispredict."""
 
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         chosen = builder.select(*arguments)
@@ -77,7 +77,7 @@ def choose(_: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
 
 
 def prefetcher(size: int) -> Any:
-    """An intrinsic that asks for the `size` bytes at an address. No address can make it fault."""
+    """Return an intrinsic that prefetches the `size` bytes at an address. No address can make it fault."""
 
     @intrinsic
     def prefetch(_: Any, address: Any) -> Any:

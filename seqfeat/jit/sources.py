@@ -1,8 +1,9 @@
-"""Finds the source files that a kernel is built from, so that an edit to any of them changes its cache key.
+"""These functions hash the source files of a kernel, so that an edit to any of them changes its cache key.
 
 The files are scanned and not imported, because importing a CPU kernel would import Numba.
 """
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Iterator
@@ -15,19 +16,19 @@ _INCLUDE = re.compile(r'^ *#include "(.+)"', re.M)
 def hash_python_sources(root: Path, module: str) -> str:
     """Hash `module` and every seqfeat module that it imports, directly or not. `root` holds the package."""
 
+    @functools.cache
     def files_of(name: str) -> list[Path]:
-        stem = root.joinpath(*name.split("."))
-        return [file for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()]
+        stem = name.replace(".", "/")
+        return [file for file in (root / f"{stem}.py", root / f"{stem}/__init__.py") if file.is_file()]
 
     def imported(_: Path, text: str) -> Iterator[Path]:
         for package, names, plain in _IMPORT.findall(text):
             yield from (files := files_of(package or plain))
             if files and files[0].name == "__init__.py":  # what is imported from a package may be a module
-                yield from (
-                    file for name in re.findall(r"\w+", names) for file in files_of(f"{package}.{name}")
-                )
+                for name in re.findall(r"\w+", names):
+                    yield from files_of(f"{package}.{name}")
 
-    return _hash_reachable(files_of(module), imported)
+    return _hash_reachable([*files_of(module)], imported)
 
 
 def hash_cuda_sources(root: Path, source: str) -> str:
