@@ -1,4 +1,4 @@
-"""Ragged Parquet columns to dense features. The names in `__all__` are public, and no others."""
+"""seqfeat turns ragged Parquet columns into dense features. Only the names in `__all__` are public."""
 
 import importlib
 
@@ -27,20 +27,13 @@ __all__ = [
     "pool",
 ]
 
-# Loaded on first use, so that the command line starts without NumPy and pyarrow.
-_HOMES = {
-    "errors": ("DataError", "SeqfeatError", "SeqfeatWarning", "UsageError"),
-    "api.job": ("Job",),
-    "api.table": ("Table",),
-    "api.sequences": ("arith", "embed", "embed_grad", "pool"),
-    "api.graphs": ("graph", "graph_grad"),
-}
-
 
 def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    """Import a public name on first use, so that the command line starts without NumPy and pyarrow."""
+    if name in __all__:
+        for home in ("errors", "api.job", "api.table", "api.sequences", "api.graphs"):  # the lightest first
+            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,4 +1,4 @@
-"""The command group, and how errors become exit statuses."""
+"""This module runs the command line, and turns errors and signals into exit statuses."""
 
 import contextlib
 import gc
@@ -12,40 +12,38 @@ from typing import NoReturn
 import click
 
 from seqfeat import __version__
-from seqfeat.commands import COMMANDS, console, load
-from seqfeat.commands.flags import DEBUG
+from seqfeat.commands import console, load_command, summaries
 from seqfeat.errors import SeqfeatError, suggestion
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _signals_received: list[int] = []
 
 
-class _OnDemand(click.Group):
+class _LazyGroup(click.Group):
+    """This group imports a command only when it is called, so that no command slows the start of another."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(summaries())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS and not ctx.resilient_parsing and not cmd_name.startswith("-"):
-            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
-        return load(cmd_name) if cmd_name in COMMANDS else None
+        known = summaries()
+        if cmd_name not in known and not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, known)}")
+        return load_command(cmd_name) if cmd_name in known else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(summaries().items()))
 
 
-@click.group(
-    cls=_OnDemand,
-    params=[DEBUG],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_LazyGroup, params=[console.DEBUG], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="seqfeat %(version)s")
 def seqfeat() -> None:
-    """Ragged Parquet columns to dense features, on the GPU or the CPU."""
+    """Turn ragged Parquet columns into dense features, on the GPU or the CPU."""
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Runs one command, and gives its exit status."""
+    """Run one command, and return its exit status."""
     settings = {"debug": False}
     try:
         with seqfeat.make_context("seqfeat", list(arguments), obj=settings) as context:
@@ -64,11 +62,12 @@ def run(arguments: Sequence[str]) -> int:
             return 128 + next(iter(_signals_received), signal.SIGINT)
         if settings["debug"]:
             traceback.print_exc()
-        console.complain("Error", _explain(error))
+        console.print_problem("Error", _explain(error))
         return error.exit_status if isinstance(error, SeqfeatError) else 1
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, and end the process with its exit status."""
     # Nothing here multiplies matrices, and OpenBLAS's idle threads slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects, and no garbage
@@ -84,7 +83,7 @@ def main() -> NoReturn:
 
 
 def _unwind(number: int, _: object) -> NoReturn:
-    """Raises, so that unfinished output is removed on the way out. No second signal may cut that short."""
+    """Raise on a stop signal, so that unfinished output is removed. Later signals are ignored meanwhile."""
     for other in _STOP_SIGNALS:
         signal.signal(other, signal.SIG_IGN)
     _signals_received.append(number)
@@ -92,6 +91,7 @@ def _unwind(number: int, _: object) -> NoReturn:
 
 
 def _explain(error: Exception) -> str:
+    """Return the message to show for an error."""
     if isinstance(error, SeqfeatError):
         return str(error)
     if isinstance(error, MemoryError):

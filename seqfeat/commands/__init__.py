@@ -1,17 +1,11 @@
-"""The commands. Each is imported when it is called, so that none slows another's start."""
-
-import importlib
+"""This package holds the commands. Each is imported only when it is called."""
 
 import click
 
-# For each: its module, and what it does.
-COMMANDS = {
-    "pool": ("operations", "Pool each row's sequence into dense vectors."),
-    "embed": ("operations", "Look up the vector of each id."),
-    "arith": ("operations", "Add, subtract or multiply two sequences, position by position."),
-    "graph": ("operations", "Send vectors along edges, and reduce them at the receivers."),
-    "embed-grad": ("operations", "The gradient of embed, for the table."),
-    "graph-grad": ("operations", "The gradient of one graph hop, for the nodes and the edges."),
+from seqfeat.options.operations import OPERATIONS, import_object
+
+# The commands that are not operations, each with its module and its summary.
+_OTHER_COMMANDS = {
     "run": ("run", "Compute the features of a job file in one pass."),
     "inspect": ("inspect.command", "Show a file's columns, list lengths, ids and vectors."),
     "demo": ("demo", "Run the operations on a small bundled shop."),
@@ -19,8 +13,17 @@ COMMANDS = {
 }
 
 
-def load(name: str) -> click.Command:
-    home = COMMANDS[name][0]
-    module = importlib.import_module(f"{__name__}.{home}")
-    found: click.Command = module.operation(name) if home == "operations" else getattr(module, name)
-    return found
+def summaries() -> dict[str, str]:
+    """Return the summary of every command by its name, in the order of `seqfeat --help`."""
+    of_operations = {name: operation.summary for name, operation in OPERATIONS.items()}
+    return of_operations | {name: summary for name, (_, summary) in _OTHER_COMMANDS.items()}
+
+
+def load_command(name: str) -> click.Command:
+    """Import and return the command `name`."""
+    if name in OPERATIONS:
+        from seqfeat.commands.operations import make_command
+
+        return make_command(OPERATIONS[name])
+    command: click.Command = import_object(f"{__name__}.{_OTHER_COMMANDS[name][0]}:{name}")
+    return command

@@ -1,4 +1,4 @@
-"""Progress, the summary and errors, all on standard error."""
+"""These functions print the progress bar, the summary, warnings and errors, all on standard error."""
 
 import sys
 import warnings
@@ -18,20 +18,58 @@ if TYPE_CHECKING:
 MAX_FEATURES_SHOWN = 12
 
 
+def _remember_debug(context: click.Context, parameter: click.Parameter, is_set: bool) -> None:
+    if is_set:
+        context.ensure_object(dict)["debug"] = True
+
+
+DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_debug,
+    help="Show a traceback with an error.",
+)
+
+
 def printable(text: str, keeps_lines: bool = False) -> str:
-    """Names and values from files must not reach a terminal as control codes."""
+    """Escape control codes, so that names and values from files cannot act on the terminal."""
     return "".join(c if c.isprintable() or (keeps_lines and c == "\n") else repr(c)[1:-1] for c in text)
 
 
-def complain(label: str, message: str) -> None:
+def print_problem(label: str, *messages: str) -> None:
+    """Print each message after a coloured label, which is "Error" or "Warning"."""
     styled = click.style(f"{label}:", fg="red" if label == "Error" else "yellow", bold=True)
-    click.echo(f"{styled} {printable(message, keeps_lines=True)}", err=True)
+    for message in messages:
+        click.echo(f"{styled} {printable(message, keeps_lines=True)}", err=True)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Return a table as indented lines, with the first `left` columns flush left and the rest flush right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        return cell.ljust(widths[index]) if index < left else cell.rjust(widths[index])
+
+    return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
+
+
+def run_and_report(job: "Job") -> None:
+    """Run a job with a progress bar, then print its summary and its warnings."""
+    with _progress_bar(job.quiet) as on_progress, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SeqfeatWarning)
+        report = job.run(on_progress)
+    if not job.quiet:
+        click.echo("\n".join(_summary_lines(report)), err=True)
+    print_problem("Warning", *report.warnings)
 
 
 @contextmanager
-def progress(quiet: bool) -> Iterator[Callable[[int, int | None], None]]:
+def _progress_bar(quiet: bool) -> Iterator[Callable[[int, int | None], None] | None]:
+    """Show a progress bar and yield the function that moves it. Yield None if no bar is wanted."""
     if quiet or not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield None
         return
     from rich import progress as bars
     from rich.console import Console
@@ -43,53 +81,30 @@ def progress(quiet: bool) -> Iterator[Callable[[int, int | None], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """Indented lines with the first `left` columns flush left, and the rest flush right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-
-    def padded(index: int, cell: str) -> str:
-        return cell.ljust(widths[index]) if index < left else cell.rjust(widths[index])
-
-    return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
-
-
-def run_and_tell(job: "Job") -> None:
-    with (
-        progress(job.quiet) as on_progress,
-        warnings.catch_warnings(action="ignore", category=SeqfeatWarning),
-    ):
-        report = job.run(on_progress)
-    if not job.quiet:
-        _print_summary(report)
-    for warning in report.warnings:
-        complain("Warning", warning)
-
-
-def _counts(label: str, features: Sequence["FeatureReport"]) -> list[str]:
-    totals = map(sum, zip(*((f.ids, f.unknown_ids, f.empty_rows) for f in features), strict=True))
-    return [label, *(f"{total:,}" for total in totals)]
+def _summary_lines(report: "Report") -> Iterator[str]:
+    """Yield the summary of a run: what it wrote, where it ran, and the counts of its features."""
+    output = "standard output" if report.output == "-" else printable(report.output)
+    if report.device == "none":
+        yield from [f"Nothing to compute for {output}", *_folder_lines(report)]
+        return
+    yield click.style(f"Wrote {counted(report.rows, 'row')} to {output} in {report.seconds:.2f} s", bold=True)
+    yield from _folder_lines(report)
+    workers = f"{counted(report.workers, 'worker')}, " if report.workers else ""
+    speed = f"{report.ids_per_second:,} ids/s"
+    yield f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}"
+    if report.served_from_host:
+        yield "  the data is too large for the GPU's memory, and was served from the host"
+    yield "  thread-seconds: " + ", ".join(f"{stage} {spent:.2f}" for stage, spent in report.stages.items())
+    names_ops = len({feature.op for feature in report.features}) > 1
+    graphs = [feature for feature in report.features if feature.counts_edges]
+    columns = [feature for feature in report.features if not feature.counts_edges]
+    yield from _counts_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops)
+    yield from _counts_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops)
+    yield from dict.fromkeys(line for feature in columns for line in _skipped_lines(feature))
 
 
-def _table(header: list[str], shown: list["FeatureReport"], names_ops: bool) -> list[str]:
-    rest: list[FeatureReport] = []
-    if len(shown) > MAX_FEATURES_SHOWN:
-        worst_first = sorted(shown, key=lambda feature: -feature.unknown_ids)
-        shown, rest = worst_first[: MAX_FEATURES_SHOWN - 1], worst_first[MAX_FEATURES_SHOWN - 1 :]
-    rows = [_counts(f"{each.op} {each.column}" if names_ops else each.column, [each]) for each in shown]
-    if rest:
-        rows.append(_counts(f"{len(rest)} more", rest))
-    return aligned([header, *rows]) if rows else []
-
-
-def _left_out(feature: "FeatureReport") -> Iterator[str]:
-    if feature.skipped_events:
-        yield f"  events skipped for a null key or time: {feature.skipped_events:,}"
-    if feature.unknown_targets:
-        yield f"  targets that are null or unknown: {feature.unknown_targets:,}"
-
-
-def _progress_of_folder(report: "Report") -> Iterator[str]:
+def _folder_lines(report: "Report") -> Iterator[str]:
+    """Yield how many parts of an output folder were finished already, and which shards it still awaits."""
     if report.parts_skipped:
         yield f"  parts: {report.parts:,} written, {report.parts_skipped:,} finished already"
     if awaited := report.awaited_shards:
@@ -98,27 +113,25 @@ def _progress_of_folder(report: "Report") -> Iterator[str]:
         yield f"  the output is not complete until {named}{more} {'have' if awaited[1:] else 'has'} run"
 
 
-def _print_summary(report: "Report") -> None:
-    names_ops = len({feature.op for feature in report.features}) > 1
-    graphs = [feature for feature in report.features if feature.counts_edges]
-    columns = [feature for feature in report.features if not feature.counts_edges]
-    output = "standard output" if report.output == "-" else printable(report.output)
-    stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.stages.items())
-    rows = counted(report.rows, "row")
-    speed = f"{report.ids_per_second:,} ids/s"
-    workers = f"{counted(report.workers, 'worker')}, " if report.workers else ""
-    if report.device == "none":
-        click.echo("\n".join([f"Nothing to compute for {output}", *_progress_of_folder(report)]), err=True)
-        return
-    lines = [
-        click.style(f"Wrote {rows} to {output} in {report.seconds:.2f} s", bold=True),
-        *_progress_of_folder(report),
-        f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}",
-        *["  the data is too large for the GPU's memory, and was served from the host"]
-        * bool(report.served_from_host),
-        f"  thread-seconds: {stages}",
-        *_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops),
-        *_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops),
-        *dict.fromkeys(line for feature in columns for line in _left_out(feature)),
-    ]
-    click.echo("\n".join(lines), err=True)
+def _counts_table(header: list[str], features: list["FeatureReport"], names_ops: bool) -> list[str]:
+    """Return a table of the features' counts. Of many, those with the fewest unknown ids share one row."""
+    rest: list[FeatureReport] = []
+    if len(features) > MAX_FEATURES_SHOWN:
+        worst_first = sorted(features, key=lambda feature: -feature.unknown_ids)
+        features, rest = worst_first[: MAX_FEATURES_SHOWN - 1], worst_first[MAX_FEATURES_SHOWN - 1 :]
+    rows = [_totals(f"{each.op} {each.column}" if names_ops else each.column, [each]) for each in features]
+    if rest:
+        rows.append(_totals(f"{len(rest)} more", rest))
+    return aligned([header, *rows]) if rows else []
+
+
+def _totals(label: str, features: Sequence["FeatureReport"]) -> list[str]:
+    totals = map(sum, zip(*((f.ids, f.unknown_ids, f.empty_rows) for f in features), strict=True))
+    return [label, *(f"{total:,}" for total in totals)]
+
+
+def _skipped_lines(feature: "FeatureReport") -> Iterator[str]:
+    if feature.skipped_events:
+        yield f"  events skipped for a null key or time: {feature.skipped_events:,}"
+    if feature.unknown_targets:
+        yield f"  targets that are null or unknown: {feature.unknown_targets:,}"

@@ -1,4 +1,4 @@
-"""`seqfeat demo`."""
+"""This module defines `seqfeat demo`, which runs every operation on the bundled samples."""
 
 import contextlib
 import shlex
@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from seqfeat.bundled import bundled
-from seqfeat.commands import console, load
-from seqfeat.commands.flags import DEBUG, flag
+from seqfeat.commands import console, load_command
+from seqfeat.commands.flags import flag
 from seqfeat.options.declare import declared
 from seqfeat.options.run import RunOptions
 
@@ -65,25 +65,24 @@ STEPS = {
 }
 
 
-@click.command(params=[flag(declared(RunOptions)["device"]), DEBUG])
+@click.command(params=[flag(declared(RunOptions)["device"]), console.DEBUG])
 def demo(device: str | None) -> None:
     """Run the operations on a small bundled shop."""
-    click.echo(
-        console.printable(f"The samples are in {bundled('samples')}. Results go to a temporary folder.")
-    )
+    samples = bundled("samples")
+    click.echo(console.printable(f"The samples are in {samples}. Results go to a temporary folder."))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("samples").symlink_to(bundled("samples"))
+        Path("samples").symlink_to(samples)
         for explanation, command in STEPS.items():
             command += "" if device in (None, "auto") else f" --device {shlex.quote(str(device))}"
-            click.echo(
-                f"\n{explanation}\n\n" + click.style(_wrapped(f"$ seqfeat {command}"), bold=True) + "\n"
-            )
+            prompt = click.style(_wrap_command(f"$ seqfeat {command}"), bold=True)
+            click.echo(f"\n{explanation}\n\n{prompt}\n")
             name, *arguments = shlex.split(command)
-            load(name).main([*arguments, "--quiet"], standalone_mode=False)
+            load_command(name).main([*arguments, "--quiet"], standalone_mode=False)
             click.echo(_first_rows(arguments[arguments.index("-o") + 1]))
 
 
-def _wrapped(command: str, width: int = 92) -> str:
+def _wrap_command(command: str, width: int = 92) -> str:
+    """Break a command into shell continuation lines, before its flags."""
     first, *flags = command.split(" -")
     lines = [first]
     for given in flags:
@@ -94,6 +93,7 @@ def _wrapped(command: str, width: int = 92) -> str:
 
 
 def _first_rows(path: str) -> str:
+    """Return the first rows of a Parquet file as a table of text."""
     import pyarrow.parquet as pq
 
     def shown(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Declared options as click's flags."""
+"""This module turns declared options into click's flags."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -11,21 +11,24 @@ from click.core import ParameterSource
 from seqfeat.options.declare import Option, declared
 
 
-class Strict(click.Command):
-    """Refuses a repeated flag: `-c a --table x -c b --table y` would use only the last table."""
+class StrictCommand(click.Command):
+    """This command refuses a repeated flag, since `-c a --table x -c b --table y` would ignore table x."""
 
     _OVERRIDABLE = ("device", "threads", "memory", "gpu_memory")  # which a wrapper script may set first
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the arguments, and fail if a flag that takes one value is given several times."""
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             is_single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
             if count > 1 and is_single and option.name not in self._OVERRIDABLE:
-                ctx.fail(f"{option.opts[-1]} is given {count} times, but one value serves the whole run.")
+                ctx.fail(
+                    f"{option.opts[-1]} is given {count} times, but it takes one value for the whole run."
+                )
         return super().parse_args(ctx, args)
 
 
 def flag(option: Option, required: bool = False) -> click.Option:
-    """Its value is checked and given its default where a job file's is."""
+    """Return the flag of an option. Its `Options` class checks the value and supplies the default."""
     default = ",".join(option.default) if isinstance(option.default, tuple) else option.default
     has_default = default not in (None, MISSING, "") and option.kind is not bool
     shown = f"{default:g}" if isinstance(default, float) else default
@@ -40,25 +43,12 @@ def flag(option: Option, required: bool = False) -> click.Option:
     )
 
 
-def flags(options: type, required: Collection[str] = (), but: Collection[str] = ()) -> list[click.Parameter]:
-    return [flag(option, name in required) for name, option in declared(options).items() if name not in but]
+def flags(options: type, but: Collection[str] = ()) -> list[click.Parameter]:
+    """Return a flag for each option of a class, except those named in `but`."""
+    return [flag(option) for name, option in declared(options).items() if name not in but]
 
 
 def given_flags(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the running command's flags that were given."""
+    """Return the values of only those flags that the user gave on the command line."""
     source = click.get_current_context().get_parameter_source
     return {name: value for name, value in values.items() if source(name) is ParameterSource.COMMANDLINE}
-
-
-def _remember_debug(context: click.Context, parameter: click.Parameter, is_set: bool) -> None:
-    if is_set:
-        context.ensure_object(dict)["debug"] = True
-
-
-DEBUG = click.Option(
-    ["--debug"],
-    is_flag=True,
-    expose_value=False,
-    callback=_remember_debug,
-    help="Show a traceback with an error.",
-)

@@ -1,4 +1,4 @@
-"""`seqfeat run`."""
+"""This module defines `seqfeat run`, which runs a job file."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import click
 
 from seqfeat.api.job import DryRun, Job
 from seqfeat.commands import console
-from seqfeat.commands.flags import DEBUG, Strict, flags, given_flags
+from seqfeat.commands.flags import StrictCommand, flags, given_flags
 from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import Typed
 from seqfeat.options.run import RunOptions
@@ -20,7 +20,7 @@ Examples:
 
 
 @click.command(
-    cls=Strict,
+    cls=StrictCommand,
     epilog=EXAMPLES,
     params=[
         click.Argument(["job_file"], metavar="JOB.toml"),
@@ -31,11 +31,9 @@ Examples:
             metavar="KEY=VALUE",
             help="Change a key of the job, such as tables.items.path or features.NAME.last; repeatable.",
         ),
-        click.Option(
-            ["--dry-run"], is_flag=True, help="Check the job, and print the output's schema and size."
-        ),
+        click.Option(["--dry-run"], is_flag=True, help="Check the job, and show its schema and size."),
         *flags(RunOptions, but=["input"]),
-        DEBUG,
+        console.DEBUG,
     ],
 )
 def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) -> None:
@@ -49,24 +47,20 @@ def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) 
         if not has_value:
             raise UsageError(f"--set {setting!r} has no value. Write KEY=VALUE.")
         changes[key.strip()] = Typed(value)
-    job = Job.from_file(
-        job_file, changes | {name: value for name, value in given_flags(values).items() if value != ()}
-    )
+    changes |= {name: value for name, value in given_flags(values).items() if value != ()}
+    job = Job.from_file(job_file, changes)
     if dry_run:
-        _describe(job.dry_run())
+        _print_dry_run(job.dry_run())
     else:
-        console.run_and_tell(job)
+        console.run_and_report(job)
 
 
-def _describe(plan: DryRun) -> None:
-    types = [
-        (field.name, str(field.type).replace("element: ", "").replace(" not null", ""))
-        for field in plan.schema
-    ]
+def _print_dry_run(plan: DryRun) -> None:
+    """Print the columns and the size of the output that a job would write."""
+    types = [(f.name, str(f.type).replace("element: ", "").replace(" not null", "")) for f in plan.schema]
     click.echo("\n".join(["The job is valid. It would write:", *console.aligned(types, left=2)]))
     if plan.rows is None or plan.bytes is None:
         click.echo("The size is not known until the Arrow input is read.")
     else:
         click.echo(f"{plan.rows:,} rows, about {shown_size(plan.bytes)} before compression.")
-    for warning in plan.warnings:
-        console.complain("Warning", warning)
+    console.print_problem("Warning", *plan.warnings)

@@ -1,4 +1,4 @@
-"""Every option, declared once. Flags, job-file keys and Python's arguments are all checked here.
+"""This package declares every option, and checks flags, job keys and Python arguments against it.
 
 Nothing in this package imports NumPy or pyarrow, so that `--help` stays quick.
 """

@@ -1,13 +1,12 @@
-"""What a user may ask of `arith`."""
-
-from dataclasses import dataclass
+"""This module declares the options of `arith`."""
 
 from seqfeat.options.declare import required
 from seqfeat.options.feature import FeatureOptions, dim_option
 
 
-@dataclass(frozen=True, kw_only=True)
 class ArithOptions(FeatureOptions):
+    """These options name two columns and say how `arith` combines them."""
+
     op = "arith"
     table_use = "none"
 

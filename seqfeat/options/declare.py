@@ -1,4 +1,4 @@
-"""How an option is declared, and how a value for it is checked."""
+"""This module defines how an option is declared, and checks the values that a user gives for it."""
 
 import functools
 import inspect
@@ -17,11 +17,13 @@ _KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "tru
 
 
 class Typed(str):
-    """A value as typed in a shell, which is read as whatever its option takes."""
+    """A `Typed` is text from the command line, which is parsed as the type that its option takes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
+    """An `Option` describes one setting: its flag, its type, its default and the values that it allows."""
+
     name: str
     flag: str
     kind: type
@@ -32,14 +34,15 @@ class Option:
     short: str | None = None
     choices: tuple[str, ...] = ()
     noun: str | None = None  # what one of the choices is called
-    least: int | None = None
-    most: int | None = None
+    min_value: int | None = None
+    max_value: int | None = None
     is_path: bool = False
     is_size: bool = False
-    splits: bool = False  # at commas, as one with choices does
+    splits_at_commas: bool = False  # an option with choices always does
+    affects_results: bool = True  # if so, --resume refuses a folder that was written with another value
 
     def checked(self, value: Any) -> Any:
-        """`value` in the form that the code uses."""
+        """Return `value` converted to the option's type, or raise if it is not allowed."""
         if value is None and self.default is not MISSING:
             return self.default
         if not self.is_repeatable:
@@ -49,15 +52,16 @@ class Option:
             if isinstance(value, str):  # [mean, max], which a shell has left without quotes
                 value = [name.strip() for name in value.strip("[]").split(",")]
         values = list(value) if isinstance(value, list | tuple) else [value]
-        if (self.choices or self.splits) and all(isinstance(each, str) for each in values):
+        if (self.choices or self.splits_at_commas) and all(isinstance(each, str) for each in values):
             values = [name.strip() for names in values for name in names.split(",")]
         if not values and self.default not in ((), None):
             raise UsageError(f"{self.flag} is empty.")
         return tuple(map(self._checked_one, values))
 
     def _checked_one(self, value: Any) -> Any:
+        """Convert and check a single value, or one entry of a repeatable option."""
         if self.is_size:
-            return self._size(value)
+            return self._parse_size(value)
         if isinstance(value, Typed):
             value = str(value) if self.kind is str else from_toml(value)
         if self.is_path and isinstance(value, os.PathLike):
@@ -74,37 +78,45 @@ class Option:
         value = self.kind(value)
         if self.choices and value not in self.choices:
             if self.noun:
-                raise UsageError(
-                    f"{self.flag} {value!r} is not {self.noun}. {suggestion(value, self.choices)}"
-                )
+                hint = suggestion(value, self.choices)
+                raise UsageError(f"{self.flag} {value!r} is not {self.noun}. {hint}")
             raise UsageError(f"{self.flag} {value!r} is not one of {listed(self.choices)}.")
-        if self.least is not None and value < self.least:
-            raise UsageError(f"{self.flag} must be at least {self.least}, not {value}.")
-        if self.most is not None and value > self.most:
-            raise UsageError(f"{self.flag} must be at most {self.most}, not {value}.")
+        if self.min_value is not None and value < self.min_value:
+            raise UsageError(f"{self.flag} must be at least {self.min_value}, not {value}.")
+        if self.max_value is not None and value > self.max_value:
+            raise UsageError(f"{self.flag} must be at most {self.max_value}, not {value}.")
         return value
 
-    def _size(self, value: Any) -> int:
+    def _parse_size(self, value: Any) -> int:
+        """Return the number of bytes in a size such as 512MB."""
         found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([KMGT])I?)?B?", str(value).strip().upper())
         if not found or (size := int(float(found[1]) * _UNITS[found[2] or ""])) < 1024:
             raise UsageError(f"{self.flag} {value!r} is not a size of at least 1KB, such as 512MB or 4GB.")
         if isinstance(value, str) and value.strip().isdigit() and size < _UNITS["M"]:
-            raise UsageError(f"{self.flag} {value} would be so many bytes. Give a unit, as in {value}MB.")
+            raise UsageError(f"{self.flag} {value} has no unit, so it means bytes. Add one, as in {value}MB.")
         return size
 
 
 def option(help: str, metavar: str | None = None, default: Any = None, **details: Any) -> Any:
-    """A field of an `Options` class. Its annotation gives its type, and `details` are `Option`'s fields."""
+    """Declare a field of an `Options` class. Its annotation sets the type, and `details` go to `Option`."""
     return field(default=default, metadata={"help": help, "metavar": metavar, **details})
 
 
 def required(help: str, metavar: str | None = None, **details: Any) -> Any:
+    """Declare an option that has no default."""
     return option(help, metavar, MISSING, **details)
 
 
-@dataclass(frozen=True, kw_only=True)
+@typing.dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True)
 class Options:
-    """A field's name is its key in a job file and, with `-` for `_`, its flag."""
+    """An `Options` holds checked values. Every subclass becomes a frozen, keyword-only dataclass.
+
+    A field's name is its key in a job file and, with `-` for `_`, its flag.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for each in declared(type(self)).values():
@@ -112,16 +124,17 @@ class Options:
         self.check()
 
     def check(self) -> None:
-        """Refuses values that do not go together."""
+        """Raise if the options do not go together."""
 
 
 def declared(options: type) -> dict[str, Option]:
-    """A class's own options come before those that it inherits."""
-    return _declared(options)
+    """Return the options of a class by name, with its own before those that it inherits."""
+    return _read_declarations(options)
 
 
 @functools.cache
-def _declared(options: Any) -> dict[str, Option]:
+def _read_declarations(options: Any) -> dict[str, Option]:
+    """Make an `Option` of each field of a class, from its annotation and its metadata."""
     by_name = {each.name: each for each in fields(options)}
     found = {}
     for name in dict.fromkeys(name for base in options.__mro__ for name in inspect.get_annotations(base)):
@@ -138,6 +151,7 @@ def _declared(options: Any) -> dict[str, Option]:
 
 
 def from_toml(text: str) -> Any:
+    """Parse `text` as a TOML value. Return it as plain text if it is not one."""
     import tomllib
 
     try:

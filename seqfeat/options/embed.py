@@ -1,6 +1,4 @@
-"""What a user may ask of `embed` and `embed-grad`."""
-
-from dataclasses import dataclass
+"""This module declares the options of `embed` and `embed-grad`."""
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
@@ -9,12 +7,13 @@ from seqfeat.options.feature import FeatureOptions, last_option
 MAX_PADDED = 1 << 24
 
 
-@dataclass(frozen=True, kw_only=True)
 class LookupOptions(FeatureOptions):
+    """These options say how ids are looked up, which `embed` and `embed-grad` must do alike."""
+
     table_use = "required"
 
     unknown: str = option(
-        "An id that the table lacks gives zeros, with zero and skip alike, or is an error.",
+        "What becomes of an id that the table lacks. Both zero and skip write zeros.",
         default="zero",
         choices=("zero", "skip", "error"),
     )
@@ -27,8 +26,9 @@ class LookupOptions(FeatureOptions):
             raise UsageError(f"--pad needs --last N, the length to pad to, of at most {MAX_PADDED}.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class EmbedOptions(LookupOptions):
+    """These options add the columns whose ids `embed` looks up."""
+
     op = "embed"
 
     column: tuple[str, ...] = required(
@@ -36,8 +36,9 @@ class EmbedOptions(LookupOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class EmbedGradOptions(LookupOptions):
+    """These options add the ids and the gradients that `embed-grad` reads."""
+
     op = "embed-grad"
 
     column: str = required("The column of ids.", "COL", short="-c")

@@ -1,6 +1,5 @@
-"""What the options of every operation have in common."""
+"""This module declares the options that every operation has."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from seqfeat.errors import UsageError
@@ -10,22 +9,21 @@ COLUMN = "{column}"
 
 
 def dim_option(help: str) -> Any:
-    return option(help, "D", least=1, most=1 << 24)
+    return option(help, "D", min_value=1, max_value=1 << 24)
 
 
 def last_option() -> Any:
-    return option("Only each sequence's last N entries.", "N", least=1)
+    return option("Only each sequence's last N entries.", "N", min_value=1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FeatureOptions(Options):
-    op: ClassVar[str]
-    # Whether it takes --table, or reads its input as a table.
+    """This is the base of each operation's options. It decides the names and the type of the results."""
+
+    op: ClassVar[str]  # the name of its record in `OPERATIONS`
+    # Whether the operation takes --table. "input" means that it reads its INPUT as a table.
     table_use: ClassVar[Literal["optional", "required", "input", "none"]]
 
-    name: str | None = option(
-        "The result's name, or with several results their stem. May hold {column}.", "NAME"
-    )
+    name: str | None = option("The result's name, or the prefix of several. May hold {column}.", "NAME")
     dtype: str | None = option(
         "The results' type.  [default: float64 for float64 values, else float32]",
         choices=("float16", "float32", "float64"),
@@ -37,15 +35,19 @@ class FeatureOptions(Options):
         if self.name and "{" in self.name.replace(COLUMN, ""):
             raise UsageError(f"--name {self.name!r} may hold no other placeholder than {COLUMN}.")
 
+    def check_table(self, is_given: bool) -> None:
+        """Raise if the options need a table and none is given, or the reverse."""
+
     def result_name(self, column: str, suffix: str, columns: int = 1, results_each: int = 1) -> str:
+        """Return the name of one result, of a feature that makes `results_each` for each of `columns`."""
         if self.name is None:
             return f"{column}_{suffix}"
         if columns > 1 and COLUMN not in self.name:
-            raise UsageError(
-                f"with several columns, --name must contain {COLUMN}, as in '{self.name}_{COLUMN}'."
-            )
+            example = f"{self.name}_{COLUMN}"
+            raise UsageError(f"with several columns, --name must contain {COLUMN}, as in '{example}'.")
         stem = self.name.replace(COLUMN, column)
         return stem if columns * results_each == 1 else f"{stem}_{suffix}"
 
     def result_type(self, is_float64: bool) -> str:
+        """Return --dtype, or else the default type for values that are or are not float64."""
         return self.dtype or ("float64" if is_float64 else "float32")

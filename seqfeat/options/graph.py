@@ -1,6 +1,4 @@
-"""What a user may ask of `graph` and `graph-grad`."""
-
-from dataclasses import dataclass
+"""This module declares the options of `graph` and `graph-grad`."""
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
@@ -10,8 +8,9 @@ from seqfeat.options.text import header_option
 GRAPH_REDUCERS = ("sum", "mean", "max", "min")
 
 
-@dataclass(frozen=True, kw_only=True)
 class EdgeOptions(FeatureOptions):
+    """These options describe a graph's edges and receivers, for both `graph` and `graph-grad`."""
+
     table_use = "input"
 
     edges: str = required("The edge list: Parquet, Arrow, text, .npy or Matrix Market.", "PATH", is_path=True)
@@ -26,21 +25,22 @@ class EdgeOptions(FeatureOptions):
     )
     undirected: bool = option("Add each edge's reverse.", default=False)
     dedupe: bool = option("Keep only the first edge from one node to another.", default=False)
-    self_loops: bool = option("Give every node that has no edge to itself one.", default=False)
+    self_loops: bool = option("Add a self-loop to every node that lacks one.", default=False)
     norm: str | None = option("Divide weights by the root of out-degree times in-degree.", choices=("sym",))
-    out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", least=0)
+    out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", min_value=0)
     receivers: str | None = option("Bipartite: a file with a row for each receiver.", "PATH", is_path=True)
-    receiver_key: str | None = option("Its column of ids; 'none' if an id is a row number.", "COL")
+    receiver_key: str | None = option("That file's column of ids; 'none' if an id is a row number.", "COL")
     unknown: str = option(
         "What becomes of an edge that names no node.", default="error", choices=("error", "skip")
     )
 
     def check(self) -> None:
+        """Raise if the options for the edges and the receivers do not go together."""
         super().check()
         if self.edge_op != "mul" and self.edge_value is None:
             raise UsageError("--edge-op needs --edge-value.")
         if self.norm and self.edge_op != "mul":
-            raise UsageError(f"--norm scales weights, and with --edge-op {self.edge_op} the edges have none.")
+            raise UsageError(f"--norm scales edge weights, so it needs --edge-op mul, not {self.edge_op}.")
         if self.out_size is not None and self.receivers is not None:
             raise UsageError("--out-size and --receivers both give the receivers. Give only one.")
         if self.receiver_key is not None and self.receivers is None:
@@ -55,17 +55,18 @@ class EdgeOptions(FeatureOptions):
     def refuse_if_bipartite(self, flag: str) -> None:
         if self.is_bipartite:
             other = "--receivers" if self.out_size is None else "--out-size"
-            raise UsageError(f"{flag} needs the senders to be the receivers, and {other} sets them apart.")
+            raise UsageError(f"{flag} does not work on a bipartite graph, which {other} asks for.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class GraphOptions(EdgeOptions):
+    """These options add the reducers and the hops of `graph`."""
+
     op = "graph"
 
     reduce: tuple[str, ...] = option(
         f"Any of {', '.join(GRAPH_REDUCERS)}.", "A,B,...", ("sum",), choices=GRAPH_REDUCERS, noun="a reducer"
     )
-    hops: int = option("Apply it K times.", "K", 1, least=1, most=10_000)
+    hops: int = option("Propagate the vectors K times.", "K", 1, min_value=1, max_value=10_000)
     last_hop: bool = option("Write only the last hop.", default=False)
     count: bool = option("Add in_degree: how many edges each node receives.", default=False)
 
@@ -75,22 +76,27 @@ class GraphOptions(EdgeOptions):
             self.refuse_if_bipartite(f"--hops {self.hops}")
 
 
-@dataclass(frozen=True, kw_only=True)
 class GraphGradOptions(EdgeOptions):
+    """These options add the gradients that `graph-grad` reads and writes."""
+
     op = "graph-grad"
 
     reduce: str = option("The hop's reducer.", default="sum", choices=GRAPH_REDUCERS, noun="a reducer")
     grad: str | None = option("The column of gradients, one for each receiver.", "COL")
-    grad_file: str | None = option(
-        "The file that holds them, if the receivers' does not.", "PATH", is_path=True
-    )
+    grad_file: str | None = option("A separate file that holds the gradients.", "PATH", is_path=True)
     grad_key: str | None = option(
         "That file's column of ids; 'none' to match by position.  [default: one named as the receivers' key]",
         "COL",
     )
-    edge_grad: str | None = option("Also write the gradient of --edge-value there.", "OUTPUT", is_path=True)
+    edge_grad: str | None = option(
+        "Also write the gradient of --edge-value, to this output.",
+        "OUTPUT",
+        is_path=True,
+        affects_results=False,
+    )
 
     def check(self) -> None:
+        """Raise unless the options say where the gradients are, and have the inputs that they refer to."""
         super().check()
         if self.grad is None and self.grad_file is None:
             raise UsageError("give the gradient of the hop's result, with --grad COL or --grad-file PATH.")

@@ -1,13 +1,12 @@
-"""What a user may ask of `inspect`."""
-
-from dataclasses import dataclass
+"""This module declares the options of `inspect`."""
 
 from seqfeat.options.declare import Options, option
 from seqfeat.options.text import check_list_separator, header_option, list_separator_option
 
 
-@dataclass(frozen=True, kw_only=True)
 class InspectOptions(Options):
+    """These options say which columns `inspect` reads, and how it prints what it finds."""
+
     json: bool = option("Print JSON, for machines.", default=False)
     column: tuple[str, ...] = option("Only these columns; repeatable, globs.", "COL", (), short="-c")
     list_separator: str | None = list_separator_option()

@@ -1,4 +1,4 @@
-"""A whole job as it was asked for, made from a job file's keys. Commands give their flags as such keys."""
+"""This module parses a job's keys into a `JobSpec`. The commands pass their flags as such keys too."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,28 +6,23 @@ from dataclasses import MISSING, dataclass, replace
 from typing import Any, TypeVar
 
 from seqfeat.errors import UsageError, prefixed, suggestion
-from seqfeat.options.arith import ArithOptions
 from seqfeat.options.declare import Options, declared, option, required
-from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
 from seqfeat.options.feature import FeatureOptions
-from seqfeat.options.graph import GraphGradOptions, GraphOptions
-from seqfeat.options.pool import PoolOptions
+from seqfeat.options.graph import GraphOptions
+from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.run import RunOptions
 from seqfeat.options.table import TableOptions
 
 FORMAT_VERSION = 1
-OPERATIONS: dict[str, type[FeatureOptions]] = {
-    kind.op: kind
-    for kind in (PoolOptions, EmbedOptions, ArithOptions, GraphOptions, EmbedGradOptions, GraphGradOptions)
-}
-_NOT_FOR_TABLES = ("name", "count", "last_hop")  # a table's graph gives one vector: the last hop's
+_NOT_FOR_TABLES = ("name", "count", "last_hop")  # a table's graph has one result, its last hop
 
 JobDict = Mapping[str, Any]
 Some = TypeVar("Some", bound=Options)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FeatureRole(Options):
+    """These keys connect a feature to the job: they name its table, and say whether it is written."""
+
     table: str | None = option(
         "The vectors that ids stand for: .npy, .npz, safetensors, Parquet, word2vec, GloVe or CSV.",
         "PATH",
@@ -36,13 +31,16 @@ class FeatureRole(Options):
     write: bool = option("Whether the results go to the output, or only to later features.", default=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class _TablePath(Options):
+    """This is the key that names the file of a `[tables.NAME]` section."""
+
     path: str = required("The table's file.", is_path=True, flag="path")
 
 
 @dataclass(frozen=True)
 class TableSpec:
+    """A `TableSpec` says how to read a table, and over which graph to propagate it first, if any."""
+
     path: str | None  # None where the table is the job's input
     options: TableOptions
     graph: GraphOptions | None = None
@@ -50,6 +48,8 @@ class TableSpec:
 
 @dataclass(frozen=True)
 class FeatureSpec:
+    """A `FeatureSpec` is one feature of a job, with its options checked and its table resolved."""
+
     options: FeatureOptions
     table: TableSpec | None = None
     write: bool = True
@@ -58,28 +58,31 @@ class FeatureSpec:
 
 @dataclass(frozen=True)
 class JobSpec:
+    """A `JobSpec` is a whole job whose options are checked, but whose files are not opened yet."""
+
     run: RunOptions
     features: tuple[FeatureSpec, ...]
 
 
 def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:
+    """Check the keys of a job and return its spec. `file` names the job file in errors."""
     if not isinstance(keys, Mapping):
         raise UsageError("a job's keys are a dict. A job file is read with Job.from_file(path).")
     with prefixed(file):
         if (version := keys.get("version", FORMAT_VERSION)) != FORMAT_VERSION or isinstance(version, bool):
             raise UsageError(f"this seqfeat reads job files of version {FORMAT_VERSION}, not {version!r}.")
         _refuse_unknown(keys, ["version", "tables", "features", "dtype", *declared(RunOptions)])
-        run = _take(RunOptions, keys)
+        run = _make_options(RunOptions, keys)
         sections, features = _section(keys.get("tables", {}), "tables"), keys.get("features")
         if not isinstance(features, list | tuple) or not features:
             raise UsageError("a job needs at least one [[features]] section.")
-    tables = {}
+    tables, in_file = {}, f"{file}, " if file else ""
     for name, section in sections.items():
-        with prefixed(_place(file, f"tables.{name}")):
+        with prefixed(f"{in_file}tables.{name}"):
             tables[name] = _parse_table(_section(section, "a table"))
     parsed = []
     for number, feature in enumerate(features):
-        where = _place(file, f"features.{number}") if file or len(features) > 1 else None
+        where = f"{in_file}features.{number}" if file or len(features) > 1 else None
         with prefixed(where):
             spec = _parse_feature(_section(feature, "a feature"), tables, keys.get("dtype"))
         parsed.append(replace(spec, where=where))
@@ -89,39 +92,41 @@ def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:
 
 
 def _parse_table(keys: JobDict) -> TableSpec:
+    """Parse one `[tables.NAME]` section."""
     _refuse_unknown(keys, ["path", "graph", *declared(TableOptions)])
     graph = None
     if "graph" in keys:
         section = _section(keys["graph"], "graph")
         _refuse_unknown(section, [name for name in declared(GraphOptions) if name not in _NOT_FOR_TABLES])
-        graph = _take(GraphOptions, {**section, "last_hop": True})
+        graph = _make_options(GraphOptions, {**section, "last_hop": True})
         if len(graph.reduce) > 1:
-            raise UsageError("a table's graph takes one reducer. Give each its own table.")
-    return TableSpec(_take(_TablePath, keys).path, _take(TableOptions, keys), graph)
+            raise UsageError("a table's graph takes one reducer. Declare a separate table for each reducer.")
+    return TableSpec(_make_options(_TablePath, keys).path, _make_options(TableOptions, keys), graph)
 
 
 def _parse_feature(keys: JobDict, tables: Mapping[str, TableSpec], dtype: object) -> FeatureSpec:
+    """Parse one `[[features]]` section. `dtype` is the job's default type for results."""
     op = keys.get("op")
     if not isinstance(op, str) or op.replace("_", "-") not in OPERATIONS:
         fault = "the key 'op' is missing" if op is None else f"op {op!r} is no operation"
-        remedy = "In arith, that key is 'operation'." if op in ("add", "sub", "mul") else ""
+        remedy = f"Write op = 'arith' and operation = {op!r}." if op in ("add", "sub", "mul") else ""
         raise UsageError(f"{fault}. {remedy or suggestion(str(op), OPERATIONS)}")
-    kind = OPERATIONS[op.replace("_", "-")]
-    table_keys = {"none": [], "input": [*declared(TableOptions)]}.get(kind.table_use)
-    if table_keys is None:
-        table_keys = ["table", *declared(TableOptions)]
-    _refuse_unknown(keys, ["op", "write", *declared(kind), *table_keys])
-    role = _take(FeatureRole, keys)
+    kind = OPERATIONS[op.replace("_", "-")].options_class
+    known = ["op", "write", *declared(kind)]
+    known += ["table"] if kind.table_use in ("optional", "required") else []
+    known += declared(TableOptions) if kind.table_use != "none" else []
+    _refuse_unknown(keys, known)
+    role = _make_options(FeatureRole, keys)
     # What only feeds other features is not rounded to the job's type.
-    options = _take(kind, {"dtype": dtype, **keys} if role.write else keys)
-    if isinstance(options, PoolOptions):
-        options.check_table(is_given=role.table is not None)
+    options = _make_options(kind, {"dtype": dtype, **keys} if role.write else keys)
+    options.check_table(is_given=role.table is not None)
     return FeatureSpec(options, _table_of(kind, role.table, keys, tables), role.write)
 
 
 def _table_of(
     kind: type[FeatureOptions], name: str | None, keys: JobDict, tables: Mapping[str, TableSpec]
 ) -> TableSpec | None:
+    """Return a feature's table: a section, a file, or the input. Its own table keys replace a section's."""
     own = {key: keys[key] for key in declared(TableOptions) if key in keys}
     if name is not None and name in tables:
         return replace(tables[name], options=replace(tables[name].options, **own))
@@ -135,11 +140,12 @@ def _table_of(
 
 
 def could_be_file(table: str, folder: str = "") -> bool:
-    """Whether a feature's `table` that names no section is a path, and not a misspelt name."""
+    """Return True if a `table` that names no section looks like a path, and not like a misspelt name."""
     return bool(set(table) & set("./*")) or os.path.exists(os.path.join(folder, table))  # noqa: PTH110, PTH118
 
 
-def _take(kind: type[Some], keys: JobDict) -> Some:
+def _make_options(kind: type[Some], keys: JobDict) -> Some:
+    """Make an options object from those of `keys` that its class declares."""
     for name, each in declared(kind).items():
         if each.default is MISSING and name not in keys:
             raise UsageError(f"the key {name!r} is missing.")
@@ -147,6 +153,7 @@ def _take(kind: type[Some], keys: JobDict) -> Some:
 
 
 def _refuse_unknown(keys: JobDict, known: Collection[str]) -> None:
+    """Raise if a key is not among `known`, with a hint at what was meant."""
     for key in keys:
         if key not in known:
             is_misplaced = key in declared(RunOptions)
@@ -155,10 +162,7 @@ def _refuse_unknown(keys: JobDict, known: Collection[str]) -> None:
 
 
 def _section(value: object, what: str) -> JobDict:
+    """Return `value`, or raise if it is not a section of keys."""
     if not isinstance(value, Mapping):
         raise UsageError(f"{what} must be a section of keys, not {value!r}.")
     return value
-
-
-def _place(file: str | None, section: str) -> str:
-    return f"{file}, {section}" if file else section

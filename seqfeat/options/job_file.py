@@ -1,4 +1,4 @@
-"""Reads a job file's keys, and changes them as `--set` says."""
+"""These functions read a job file's keys, resolve its paths, and apply the changes of `--set`."""
 
 import copy
 import glob
@@ -12,24 +12,17 @@ from typing import Any
 
 from seqfeat.errors import UsageError, suggestion
 from seqfeat.options.declare import Typed, declared, from_toml
-from seqfeat.options.graph import GraphGradOptions
 from seqfeat.options.job import JobSpec, Some, could_be_file
+from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.run import RunOptions
-from seqfeat.options.time import TimeOptions
 
-_PATH_KEYS = {"path", "table"} | {
-    name
-    for kind in (RunOptions, GraphGradOptions, TimeOptions)
-    for name, each in declared(kind).items()
-    if each.is_path
-}
 _USE_SLASHES = "Write paths with / between folders: in TOML, \\ begins an escape."
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
-    """Its paths are made absolute, so that the job means the same wherever it is sent."""
+    """Return a job file's keys. Its paths are made absolute, so that the job means the same anywhere."""
     try:
-        text = _decoded(path.read_bytes())
+        text = _decode(path.read_bytes())
         keys = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"cannot read the job file {path}: {error.strerror}.") from error
@@ -41,34 +34,39 @@ def read_job_file(path: Path) -> dict[str, Any]:
     sections = [keys, *(features if isinstance(features, list) else [])]
     for table in tables.values() if isinstance(tables, dict) else []:
         sections += [table, table.get("graph") if isinstance(table, dict) else None]
-    folder = path.absolute().parent
+    classes: list[type] = [RunOptions, *(operation.options_class for operation in OPERATIONS.values())]
+    path_keys, folder = {"path", "table"}.union(*map(_path_options, classes)), path.absolute().parent
     for section in filter(lambda section: isinstance(section, dict), sections):
-        for key in _PATH_KEYS.intersection(section):
-            if key != "table" or not _is_name(section[key], tables, folder):
-                section[key] = _below(folder, section[key])
+        for key in path_keys.intersection(section):
+            if key != "table" or not _is_section(section[key], tables, folder):
+                section[key] = _resolve(folder, section[key])
     return keys
 
 
 def with_absolute_paths(job: JobSpec) -> JobSpec:
-    """For a process in another folder."""
+    """Return the job with absolute paths, for a process that runs in another folder."""
 
-    def moved(options: Some) -> Some:
-        paths = (name for name, each in declared(type(options)).items() if each.is_path)
-        return replace(options, **{name: _below(Path.cwd(), getattr(options, name)) for name in paths})
+    def resolved(options: Some) -> Some:
+        paths = _path_options(type(options))
+        return replace(options, **{name: _resolve(Path.cwd(), getattr(options, name)) for name in paths})
 
     features = []
     for feature in job.features:
         table = feature.table and replace(
             feature.table,
-            path=_below(Path.cwd(), feature.table.path),
-            graph=feature.table.graph and moved(feature.table.graph),
+            path=_resolve(Path.cwd(), feature.table.path),
+            graph=feature.table.graph and resolved(feature.table.graph),
         )
-        features.append(replace(feature, options=moved(feature.options), table=table))
-    return JobSpec(moved(job.run), tuple(features))
+        features.append(replace(feature, options=resolved(feature.options), table=table))
+    return JobSpec(resolved(job.run), tuple(features))
 
 
-def _decoded(data: bytes) -> str:
-    """Notepad and PowerShell also save UTF-16 and Windows-1252."""
+def _path_options(options: type) -> list[str]:
+    return [name for name, each in declared(options).items() if each.is_path]
+
+
+def _decode(data: bytes) -> str:
+    """Decode a job file as UTF-8, or as the UTF-16 or Windows-1252 that Notepad and PowerShell save."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
@@ -79,45 +77,47 @@ def _decoded(data: bytes) -> str:
 
 
 def _hint(text: str) -> str:
+    """Return the likely cause of a TOML syntax error in `text`, or nothing."""
     if re.search("[\u201c\u201d\u2018\u2019\u201e\xa0]", text):
         return " It has curly quotes or no-break spaces, as a word processor leaves them."
     return f" {_USE_SLASHES}" if re.search(r'= *".*\\', text) else ""
 
 
-def _is_name(table: object, tables: object, folder: Path) -> bool:
-    """Whether a feature's `table` means a section, though it may be misspelt, and not a file."""
+def _is_section(table: object, tables: object, folder: Path) -> bool:
+    """Return True if a feature's `table` names a section, perhaps misspelt, and not a file."""
     if not isinstance(table, str) or not isinstance(tables, dict):
         return False
     return table in tables or not could_be_file(table, str(folder))
 
 
-def _below(folder: Path, value: Any) -> Any:
+def _resolve(folder: Path, value: Any) -> Any:
+    """Resolve a path, or each of a list, against `folder`. Other values are returned unchanged."""
     if isinstance(value, list | tuple):
-        return [_below(folder, each) for each in value]
+        return [_resolve(folder, each) for each in value]
     if isinstance(value, str) and re.search(r"[\0-\x1f]", value):
         raise UsageError(f"the path {value!r} holds a control character. {_USE_SLASHES}")
     if not isinstance(value, str) or value in ("", "-") or "://" in value or Path(value).is_absolute():
         return value
     is_glob = glob.has_magic(value) and not (folder / value).exists()
-    return f"{glob.escape(str(folder)) if is_glob else folder}/{value}"  # a Path would lose a last '/'
+    return f"{glob.escape(str(folder)) if is_glob else folder}/{value}"  # a Path would drop a trailing '/'
 
 
 def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """In `changes`' dotted keys a feature goes by its name, or its number from 0. None removes a key."""
+    """Return `keys` with `changes` applied. A feature goes by its name or number, and None removes a key."""
     changed = copy.deepcopy(dict(keys))
     for dotted, value in changes.items():
         *parents, last = dotted.split(".")
         section: Any = changed
         for depth, name in enumerate(parents):
             if isinstance(section, list):
-                section = _feature(section, name, dotted)
+                section = _find_feature(section, name, dotted)
             elif isinstance(section, dict) and (name in section or name == "graph"):
                 section = section.setdefault(name, {})
             else:
                 known = suggestion(name, section) if isinstance(section, dict) else ""
                 raise UsageError(f"--set {dotted}: the job has no {'.'.join(parents[: depth + 1])}. {known}")
         if not isinstance(section, dict):
-            raise UsageError(f"--set {dotted} names no key. A feature's is written features.NAME.KEY.")
+            raise UsageError(f"--set {dotted} names no key. For a feature's key, write features.NAME.KEY.")
         if isinstance(value, Typed) and value.startswith("{"):
             value = from_toml(value)
         if value is None or (isinstance(value, Typed) and not value):
@@ -129,7 +129,8 @@ def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     return changed
 
 
-def _feature(features: list[Any], name: str, dotted: str) -> Any:
+def _find_feature(features: list[Any], name: str, dotted: str) -> Any:
+    """Return the feature that has `name` as its name, or as its number counted from 0."""
     by_name = {str(number): feature for number, feature in enumerate(features)}
     named = [feature for feature in features if isinstance(feature, dict) and "name" in feature]
     if sum(feature["name"] == name for feature in named) > 1:

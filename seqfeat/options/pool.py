@@ -1,20 +1,19 @@
-"""What a user may ask of `pool`."""
-
-from dataclasses import dataclass
+"""This module declares the options of `pool`."""
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import FeatureOptions, dim_option, last_option
 from seqfeat.options.time import TimeOptions
 
-REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")  # that give vectors
+REDUCERS = ("sum", "mean", "sqrt", "max", "min", "first", "last", "std")  # these return vectors
 COSINE_REDUCERS = ("sim_max", "sim_mean")
 TARGET_REDUCERS = (*COSINE_REDUCERS, "matches")
 ALL_REDUCERS = (*REDUCERS, "recency", *TARGET_REDUCERS)
 
 
-@dataclass(frozen=True, kw_only=True)
 class PoolOptions(TimeOptions, FeatureOptions):
+    """These options say which columns `pool` reads, and how it reduces them."""
+
     op = "pool"
     table_use = "optional"
 
@@ -36,19 +35,18 @@ class PoolOptions(TimeOptions, FeatureOptions):
     cvm: str | None = option(
         "The sum begins with shows and clicks: take their logarithms, or drop them.", choices=("keep", "drop")
     )
-    cvm_offset: int | None = option("How many values --cvm drop drops.  [default: 2]", "K", least=0)
+    cvm_offset: int | None = option("How many values --cvm drop drops.  [default: 2]", "K", min_value=0)
     target: str | None = option("Each row's candidate id, for sim_max, sim_mean and matches.", "COL")
 
     def check(self) -> None:
+        """Raise if a reducer lacks an option that it needs, or an option lacks its reducer."""
         super().check()
         if self.cvm and set(self.reduce) != {"sum"}:
             raise UsageError("--cvm works on the sum alone. Leave out --reduce.")
         if self.cvm_offset is not None and not self.cvm:
             raise UsageError("--cvm-offset needs --cvm.")
         if self.pad_value is not None and "sum" not in self.reduce:
-            raise UsageError(
-                "--pad-value is where the sum starts. For the result of an empty row, use --empty."
-            )
+            raise UsageError("--pad-value needs --reduce sum. To set the result of empty rows, use --empty.")
         compared = [name for name in self.reduce if name in TARGET_REDUCERS]
         if compared and self.target is None:
             raise UsageError(f"--reduce {compared[0]} needs --target, the column of candidate ids.")
@@ -60,19 +58,19 @@ class PoolOptions(TimeOptions, FeatureOptions):
     def check_table(self, is_given: bool) -> None:
         if is_given and self.dim is not None:
             raise UsageError("--dim is for columns of values. With --table, the table sets the width.")
-        for name in (name for name in self.reduce if name in COSINE_REDUCERS and not is_given):
-            raise UsageError(f"--reduce {name} compares vectors, so it needs --table.")
+        if not is_given and (cosines := [name for name in self.reduce if name in COSINE_REDUCERS]):
+            raise UsageError(f"--reduce {cosines[0]} compares vectors, so it needs --table.")
 
     @property
     def suffixes(self) -> list[tuple[str, str]]:
-        """Of one column's results, in their order, each with its reducer or `count`."""
+        """Return the suffix of each result of one column, in order, paired with its reducer or `count`."""
         endings = [f"_{window}" for window in self.window] or [""]
-        return [
-            (kind + ending, kind) for kind in (*self.reduce, *["count"] * self.count) for ending in endings
-        ]
+        kinds = [*self.reduce, "count"] if self.count else self.reduce
+        return [(kind + ending, kind) for kind in kinds for ending in endings]
 
     @property
     def is_plain(self) -> bool:
+        """Return True if the pooling involves neither times nor a target."""
         return not self.has_times and self.target is None
 
     @property
@@ -81,8 +79,10 @@ class PoolOptions(TimeOptions, FeatureOptions):
 
     @property
     def dropped_columns(self) -> int:
+        """Return how many leading values --cvm drop removes from each sum."""
         return 0 if self.cvm != "drop" else 2 if self.cvm_offset is None else self.cvm_offset
 
     @property
     def least_width(self) -> int:
+        """Return the smallest vector width that --cvm can work on."""
         return 2 if self.cvm == "keep" else self.dropped_columns + 1

@@ -1,6 +1,4 @@
-"""How a table is read."""
-
-from dataclasses import dataclass
+"""This module declares the options for reading a table of vectors."""
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
@@ -10,8 +8,9 @@ from seqfeat.options.where import where_option
 NO_KEY = "none"
 
 
-@dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
+    """These options choose a table's keys, vectors and rows."""
+
     key: tuple[str, ...] = option(
         "The table's column of ids; 'none' if an id is a row number. Repeat it for a compound key.", "COL", ()
     )
@@ -26,19 +25,21 @@ class TableOptions(Options):
     padding_idx: int | None = option("The id that equals P + the start index is padding.", "P")
 
     def check(self) -> None:
+        """Raise if the options choose the keys or the vectors in ways that conflict."""
         if self.vector and self.tensor is not None:
             raise UsageError("--vector and --tensor both choose the table's values. Give only one.")
         if self.start_index and self.id_key not in (None, NO_KEY):
             raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
         if len(self.key) > 1 and (NO_KEY in self.key or len(set(self.key)) < len(self.key)):
-            raise UsageError(f"a compound --key names different columns, and not {NO_KEY!r}.")
+            raise UsageError(f"each --key of a compound key must be a different column, and not {NO_KEY!r}.")
 
     @property
     def id_key(self) -> str | None:
-        """The key that ids stand for. Those before it come from the row's columns of the same names."""
+        """Return the key column that ids refer to. Earlier keys match the input columns of their names."""
         return self.key[-1] if self.key else None
 
     def check_with_text_keys(self, table: str) -> None:
+        """Raise if an option cannot apply to `table`, whose keys are strings."""
         if self.padding_idx is not None:
             raise UsageError(f"--padding-idx is a number, but the keys of {table} are strings.")
 

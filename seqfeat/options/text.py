@@ -1,4 +1,4 @@
-"""What a user may say about a text file, where its content does not."""
+"""These functions declare the options that tell how a text file is laid out, where its content does not."""
 
 from typing import Any
 
@@ -9,17 +9,13 @@ NO_SEPARATOR = "none"
 
 
 def header_option(file: str) -> Any:
-    return option(
-        f"Whether the first line of {file} names the columns.  [default: as it looks]", choices=("yes", "no")
-    )
+    help = f"Whether the first line of {file} names the columns.  [default: as it looks]"
+    return option(help, choices=("yes", "no"))
 
 
 def list_separator_option() -> Any:
-    return option(
-        f"What stands between a list's entries in a cell of text, such as '|'; '{NO_SEPARATOR}' if each cell "
-        "is one value. Lists in brackets need none.",
-        "TEXT",
-    )
+    help = f"What separates a list's entries in a cell of text, such as '|'; '{NO_SEPARATOR}' if each cell"
+    return option(f"{help} is one value. Lists in brackets need none.", "TEXT")
 
 
 def check_list_separator(separator: str | None) -> None:

@@ -1,11 +1,10 @@
-"""Durations, and what a user may ask of histories that have times."""
+"""This module parses durations, and declares the options for histories that have times."""
 
 import re
-from dataclasses import dataclass
 from fractions import Fraction
 
 from seqfeat.errors import UsageError
-from seqfeat.options.declare import Options, option
+from seqfeat.options.declare import Options, declared, option
 from seqfeat.options.text import header_option
 from seqfeat.options.where import where_option
 
@@ -16,24 +15,26 @@ _TERM = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)(ns|us|ms|[smhdw])"
 
 
 def nanoseconds(duration: str, flag: str = "") -> int:
+    """Return a duration such as 1.5h in nanoseconds. `flag` names its option in the error."""
     total = sum(Fraction(number) * NANOSECONDS[unit] for number, unit in re.findall(_TERM, duration))
     if not re.fullmatch(f"(?:{_TERM})+", duration) or total % 1:
-        raise UsageError(
-            f"{flag} {duration!r} is not a duration such as 30m, 1.5h or 7d. "
-            f"The units are {', '.join(NANOSECONDS)}."
-        )
+        units = f"The units are {', '.join(NANOSECONDS)}."
+        raise UsageError(f"{flag} {duration!r} is not a duration such as 30m, 1.5h or 7d. {units}")
     return int(total)
 
 
-@dataclass(frozen=True, kw_only=True)
 class TimeOptions(Options):
+    """These options say where each row's history comes from, and which of its entries count."""
+
     events: tuple[str, ...] = option(
         "A log of events to take each row's history from. -c and --weights then name its columns.",
         "PATH",
         (),
         is_path=True,
     )
-    by: tuple[str, ...] = option("Whose events a row takes, such as user_id; repeatable.", "COL", ())
+    by: tuple[str, ...] = option(
+        "The key that matches events to rows, such as user_id; repeatable.", "COL", ()
+    )
     time: str | None = option("The row's time. Only what came strictly before it is pooled.", "COL")
     event_by: tuple[str, ...] = option("--by, where the events name it differently.", "COL", ())
     event_time: str | None = option("--time, where the events name it differently.", "COL")
@@ -41,12 +42,15 @@ class TimeOptions(Options):
     event_header: str | None = header_option("events in CSV")
     times: str | None = option("For histories that are lists: a parallel list of times, in any order.", "COL")
     window: tuple[str, ...] = option(
-        "Only entries at most this old. Several give a result each.", "1d,7d,...", (), splits=True
+        "Only entries at most this old. Each window gets its own result.",
+        "1d,7d,...",
+        (),
+        splits_at_commas=True,
     )
     gap: str | None = option("Move the cutoff back by this much.", "DURATION")
-    align: str | None = option("Then move it down to a multiple of this, in UTC.", "DURATION")
+    align: str | None = option("Then round the cutoff down to a multiple of this, in UTC.", "DURATION")
     half_life: str | None = option("Halve an entry's weight for each such span of its age.", "DURATION")
-    time_unit: str | None = option("What integer times count.", choices=("s", "ms", "us", "ns"))
+    time_unit: str | None = option("The unit of times that are integers.", choices=("s", "ms", "us", "ns"))
 
     @property
     def has_times(self) -> bool:
@@ -54,34 +58,28 @@ class TimeOptions(Options):
 
     @property
     def durations(self) -> list[tuple[str, str]]:
-        """Each one's flag, and its text."""
+        """Return the flag and the text of each duration that is given."""
         single = {"--gap": self.gap, "--align": self.align, "--half-life": self.half_life}
         given = [(flag, text) for flag, text in single.items() if text is not None]
         return [("--window", text) for text in self.window] + given
 
     def check(self) -> None:
+        """Raise if a duration is invalid, or if an option lacks the events or times that it needs."""
         super().check()
         for flag, text in self.durations:
             if not nanoseconds(text, flag) and flag != "--gap":
                 raise UsageError(f"{flag} must be longer than {text}.")
-        of_events = {
-            "--by": self.by,
-            "--event-by": self.event_by,
-            "--event-time": self.event_time,
-            "--event-where": self.event_where,
-            "--event-header": self.event_header,
-        }
-        for flag in (flag for flag, value in of_events.items() if value and not self.events):
-            raise UsageError(f"{flag} needs --events.")
-        of_times = [*self.durations, ("--time", self.time), ("--time-unit", self.time_unit)]
-        for flag in (flag for flag, value in of_times if value is not None and not self.has_times):
-            raise UsageError(f"{flag} needs each entry's time, from --events or --times.")
+        for name in ("by", "event_by", "event_time", "event_where", "event_header"):
+            if getattr(self, name) and not self.events:
+                raise UsageError(f"{declared(TimeOptions)[name].flag} needs --events.")
+        for flag, value in [*self.durations, ("--time", self.time), ("--time-unit", self.time_unit)]:
+            if value is not None and not self.has_times:
+                raise UsageError(f"{flag} needs each entry's time, from --events or --times.")
         if self.events and self.times is not None:
             raise UsageError("--events and --times both give the histories' times. Give only one.")
         if self.has_times and self.time is None:
-            raise UsageError(
-                f"{'--events' if self.events else '--times'} needs --time, the time of each row."
-            )
+            source = "--events" if self.events else "--times"
+            raise UsageError(f"{source} needs --time, the time of each row.")
         if self.events and not self.by:
             raise UsageError("--events needs --by, the column that says whose events a row takes.")
         if self.event_by and len(self.event_by) != len(self.by):

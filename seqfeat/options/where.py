@@ -1,4 +1,4 @@
-"""Conditions on rows, as they are typed: `COL OP VALUE`."""
+"""This module parses conditions on rows, which are written `COL OP VALUE`."""
 
 import operator
 import re
@@ -21,14 +21,19 @@ _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 _CONDITION = rf"""(?is)\s*({_QUOTED}|[^<>=!]+?)
     (?:\s*(==|!=|<>|<=|>=|[=<>])\s*({_QUOTED}|[^<>=!'"\s].*?)
     |\s+((?:not\ )?in)\b\s*(\S.*?)|\s+(is\ (?:not\ )?null))\s*"""
+_SECOND_CONDITION = r"(?i)\s(and|or|&&?|\|\|?)\s.*[=<>]"
 
 
 class Literal(NamedTuple):
+    """A `Literal` is a value in a condition, without any quotes that it was written in."""
+
     text: str
     is_quoted: bool
 
 
 class Condition(NamedTuple):
+    """A `Condition` is one parsed test of a column. It keeps its flag and its text for messages."""
+
     flag: str
     typed: str
     column: str
@@ -37,12 +42,12 @@ class Condition(NamedTuple):
 
 
 def where_option(what: str) -> Any:
-    return option(
-        f"Only the {what} for which this holds, such as 'day >= 10'; repeatable.", "'COL OP VALUE'", ()
-    )
+    help = f"Only the {what} for which this holds, such as 'day >= 10'; repeatable."
+    return option(help, "'COL OP VALUE'", ())
 
 
-def parse_condition(typed: str, flag: str) -> Condition:
+def _parse_condition(typed: str, flag: str) -> Condition:
+    """Parse one condition, or raise if it is malformed or holds several."""
     found = re.fullmatch(_CONDITION, typed, re.VERBOSE)
     if not found:
         raise UsageError(
@@ -55,9 +60,7 @@ def parse_condition(typed: str, flag: str) -> Condition:
     members = re.sub(r"^[(\[](.*)[)\]]$", r"\1", members or "")
     values = [value] if value else re.findall(rf"\s*({_QUOTED}|[^,\s][^,]*)", members)
     literals = tuple(map(_literal, values))
-    if any(
-        not each.is_quoted and re.search(r"(?i)\s(and|or|&&?|\|\|?)\s.*[=<>]", each.text) for each in literals
-    ):
+    if any(not each.is_quoted and re.search(_SECOND_CONDITION, each.text) for each in literals):
         raise UsageError(f"{flag} {typed!r} holds several conditions. Repeat {flag}, or use COL in A,B.")
     if not literals:
         raise UsageError(f"{flag} {typed!r} lists no value.")
@@ -66,7 +69,8 @@ def parse_condition(typed: str, flag: str) -> Condition:
 
 
 def conditions(typed: Sequence[str], flag: str) -> list[Condition]:
-    return [parse_condition(each, flag) for each in typed]
+    """Parse the conditions that were given with `flag`."""
+    return [_parse_condition(each, flag) for each in typed]
 
 
 def _literal(text: str) -> Literal:

@@ -1,4 +1,4 @@
-"""Makes each feature of a job, checked against the input, the tables and the features before it."""
+"""This module builds a job's features, checking each against the input, its table and those before it."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -10,17 +10,16 @@ from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.open import open_dataset
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
-from seqfeat.ops.arith import Arith
-from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
 from seqfeat.ops.scope import Scope
-from seqfeat.options.arith import ArithOptions
-from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
+from seqfeat.options.embed import EmbedGradOptions
 from seqfeat.options.job import FeatureSpec, TableSpec
+from seqfeat.options.operations import OPERATIONS, import_object
 from seqfeat.options.pool import PoolOptions
+from seqfeat.options.time import TimeOptions
 from seqfeat.options.where import conditions
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class ResourceCache:
-    """The tables and events that are open already."""
+    """This class holds the tables and events that are open already, so that features and runs share them."""
 
     def __init__(self) -> None:
         self.tables: dict[TableSpec, SharedTable] = {}
@@ -38,6 +37,8 @@ class ResourceCache:
 
 @dataclass(frozen=True)
 class PlannedFeature:
+    """A `PlannedFeature` is one step of a job: a feature, its table, and where its results go."""
+
     feature: Feature
     table: SharedTable | None
     is_written: bool
@@ -45,32 +46,25 @@ class PlannedFeature:
 
 
 def plan_steps(
-    specs: tuple[FeatureSpec, ...], rows: Dataset, nodes_file: TableSource | None, opened: ResourceCache
+    specs: tuple[FeatureSpec, ...], dataset: Dataset, nodes_file: TableSource | None, opened: ResourceCache
 ) -> list[PlannedFeature]:
-    """`nodes_file` is the input as a table. A feature that nothing needs is checked, and left out."""
-    scope, steps = Scope(rows), []
+    """Build every feature, and return those that are needed. `nodes_file` is the input read as a table."""
+    scope, steps = Scope(dataset), []
     for spec in specs:
         with prefixed(spec.where):
-            events = _events(spec.options, opened) if isinstance(spec.options, PoolOptions) else None
-            table = None
-            if spec.table and spec.table.path is not None:
-                with_ids = events.rows if events else rows
-                table = _vectors(
-                    _ids_last(spec.table, getattr(spec.options, "column", ()), with_ids), opened.tables
-                )
-            feature = _feature(spec, scope, table, events, nodes_file)
+            step = _build_step(spec, scope, dataset, nodes_file, opened)
             is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
-            if feature.own_rows and not is_alone:
+            if step.feature.own_rows and not is_alone:
                 raise UsageError(
-                    "its rows are not the input's, so it must come last, and no other may be written."
+                    f"this {spec.options.op} does not write one row for each input row. "
+                    "Put it last and set write = false on the other features, or run it alone."
                 )
-            for result in feature.results:
+            for result in step.feature.results:
                 if (name := result.column.name) in scope.computed:
-                    raise UsageError(
-                        f"there would be 2 columns named {name!r}. Ask for each once, or use --name."
-                    )
+                    remedy = "Ask for each once, or use --name."
+                    raise UsageError(f"there would be 2 columns named {name!r}. {remedy}")
                 scope.computed[name] = result.as_input
-        steps.append(PlannedFeature(feature, table, spec.write))
+        steps.append(step)
     needed: list[PlannedFeature] = []
     wanted: set[str] = set()
     for step in reversed(steps):
@@ -81,45 +75,32 @@ def plan_steps(
     return needed
 
 
-def _events(options: PoolOptions, opened: ResourceCache) -> "Events | None":
-    if not options.events:
-        return None
-    from seqfeat.ops.history.events import Events
+def _build_step(
+    spec: FeatureSpec, scope: Scope, dataset: Dataset, nodes_file: TableSource | None, opened: ResourceCache
+) -> PlannedFeature:
+    """Open the table and events of a feature, and call its operation's builder as `Operation` describes."""
+    options, table = spec.options, None
+    build = import_object(OPERATIONS[options.op].builder)
+    if options.table_use == "none":
+        feature = build(options, scope)
+    elif options.table_use == "input":
+        from seqfeat.plan.graphs import open_nodes
 
-    if (key := (options.events, options.event_where, options.event_header)) not in opened.events:
-        text = TextOptions("events", options.event_header, "--event-header")
-        rows = open_dataset(options.events, text, conditions(options.event_where, "--event-where"))
-        opened.events[key] = Events(rows.counted())
-    return opened.events[key]
-
-
-def _ids_last(spec: TableSpec, columns: str | tuple[str, ...], rows: Dataset) -> TableSpec:
-    """Of a compound key, ids stand for the part that is named as their column, or that the rows lack."""
-    keys = spec.options.key
-    named = [key for key in keys if key in ([columns] if isinstance(columns, str) else columns)]
-    for found in (named, [key for key in keys if key not in rows.names]):
-        if len(found) == 1 and len(keys) > 1:
-            ordered = (*(key for key in keys if key != found[0]), found[0])
-            return replace(spec, options=replace(spec.options, key=ordered))
-    return spec
-
-
-def _vectors(spec: TableSpec, tables: dict[TableSpec, SharedTable]) -> SharedTable:
-    assert spec.path is not None
-    if spec not in tables:
-        file = open_file(spec.path, "--table", spec.options)
-        if spec.graph:
-            from seqfeat.ops.graph.table import PropagatedTable
-
-            tables[spec] = PropagatedTable(file, spec.options, spec.graph)
-        else:
-            tables[spec] = SharedTable(open_table(file, spec.options))
-    return tables[spec]
+        assert nodes_file
+        feature = build(options, open_nodes(spec, nodes_file, scope.computed), nodes_file)
+    else:
+        events = _open_events(options, opened) if isinstance(options, TimeOptions) else None
+        if spec.table:
+            columns, with_ids = getattr(options, "column", ()), events.rows if events else dataset
+            table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), opened)
+        feature = build(options, scope, table, events) if events else build(options, scope, table)
+    return PlannedFeature(feature, table, spec.write)
 
 
-def pool_feature(
-    options: PoolOptions, scope: Scope, table: SharedTable | None, events: "Events | None"
+def build_pool(
+    options: PoolOptions, scope: Scope, table: SharedTable | None, events: "Events | None" = None
 ) -> Feature:
+    """Build a plain `pool`, or the kind that handles times and targets."""
     if options.is_plain:
         return Pool(options, scope, table)
     from seqfeat.ops.history.feature import HistoryPool
@@ -127,23 +108,43 @@ def pool_feature(
     return HistoryPool(options, scope, table, events)
 
 
-def _feature(
-    spec: FeatureSpec,
-    scope: Scope,
-    table: SharedTable | None,
-    events: "Events | None",
-    nodes_file: TableSource | None,
-) -> Feature:
-    options = spec.options
-    if isinstance(options, PoolOptions):
-        return pool_feature(options, scope, table, events)
-    if isinstance(options, ArithOptions):
-        return Arith(options, scope)
-    if isinstance(options, EmbedOptions) and table:
-        return Embed(options, scope, table)
-    if isinstance(options, EmbedGradOptions) and table:
-        return EmbedGrad(options, scope, table.header)
-    from seqfeat.plan.graphs import graph_feature
+def build_embed_grad(options: EmbedGradOptions, scope: Scope, table: SharedTable) -> Feature:
+    return EmbedGrad(options, scope, table.header)
 
-    assert nodes_file
-    return graph_feature(spec, scope, nodes_file)
+
+def _open_events(options: TimeOptions, opened: ResourceCache) -> "Events | None":
+    """Return the events that the options name, if any, and open them unless they are open already."""
+    if not options.events:
+        return None
+    from seqfeat.ops.history.events import Events
+
+    if (key := (options.events, options.event_where, options.event_header)) not in opened.events:
+        text = TextOptions("events", options.event_header, "--event-header")
+        dataset = open_dataset(options.events, text, conditions(options.event_where, "--event-where"))
+        opened.events[key] = Events(dataset.counted())
+    return opened.events[key]
+
+
+def _put_id_key_last(spec: TableSpec, columns: str | tuple[str, ...], dataset: Dataset) -> TableSpec:
+    """Move last the key that ids refer to: the one named like their column, or that the dataset lacks."""
+    keys = spec.options.key
+    named = [key for key in keys if key in ([columns] if isinstance(columns, str) else columns)]
+    for found in (named, [key for key in keys if key not in dataset.names]):
+        if len(found) == 1 and len(keys) > 1:
+            ordered = (*(key for key in keys if key != found[0]), found[0])
+            return replace(spec, options=replace(spec.options, key=ordered))
+    return spec
+
+
+def _open_shared_table(spec: TableSpec, opened: ResourceCache) -> SharedTable:
+    """Return the table of `spec`, and open it unless it is open already."""
+    assert spec.path is not None
+    if spec not in opened.tables:
+        file = open_file(spec.path, "--table", spec.options)
+        if spec.graph:
+            from seqfeat.ops.graph.table import PropagatedTable
+
+            opened.tables[spec] = PropagatedTable(file, spec.options, spec.graph)
+        else:
+            opened.tables[spec] = SharedTable(open_table(file, spec.options))
+    return opened.tables[spec]

@@ -1,4 +1,4 @@
-"""Shares a job's row groups among the workers of a Dask cluster."""
+"""This module divides a job's output files among the workers of a Dask cluster."""
 
 import contextlib
 import functools
@@ -34,13 +34,12 @@ _MAX_ROWS_IN_BUNDLE = 1 << 20  # so that the progress bar moves
 
 
 class Cluster:
-    """A local one starts only when there is work for it."""
+    """A `Cluster` runs a job on Dask workers. A local cluster starts only when there is work for it."""
 
     def __init__(self, job: JobSpec, plan: Plan, clock: Stopwatch) -> None:
         if importlib.util.find_spec("distributed") is None:
-            raise UsageError(
-                f"--cluster needs Dask. Install it with: {sys.executable} -m pip install distributed"
-            )
+            command = f"{sys.executable} -m pip install distributed"
+            raise UsageError(f"--cluster needs Dask. Install it with: {command}")
         self._job, self._plan, self._clock = with_absolute_paths(job), plan, clock
         self._stack, self._threads = contextlib.ExitStack(), job.run.threads
         self._client: Any = None
@@ -50,41 +49,38 @@ class Cluster:
     def close(self) -> None:
         self._stack.close()
 
-    def run(self, portions: Sequence[OutputFile], on_progress: OnProgress) -> Outcome:
+    def run(self, output_files: Sequence[OutputFile], on_progress: OnProgress) -> Outcome:
+        """Have the workers write `output_files`, and return what they did."""
         from distributed import KilledWorker, as_completed
 
         client = self._client or self._start_local()
-        order = worker.JobTicket(
-            os.urandom(8).hex(), self._job, self._ranks(client), self._threads, self._memory
-        )
-        counts = [span.rows for spans in spans_of(self._plan, portions) for span in spans]
+        token = os.urandom(8).hex()
+        ticket = worker.JobTicket(token, self._job, self._rank_workers(client), self._threads, self._memory)
+        counts = [span.rows for spans in spans_of(self._plan, output_files) for span in spans]
         total = None if None in counts else sum(filter(None, counts))
-        receipts: list[worker.TaskResult] = []
+        results: list[worker.TaskResult] = []
         futures, rows = [], 0
         on_progress(rows, total)
         try:
-            for number, bundle in enumerate(self._bundles(portions)):
-                key = f"seqfeat-{order.token}-{number}"
-                futures.append(
-                    client.submit(functools.partial(worker.do, order, bundle), key=key, priority=-number)
-                )
+            for number, bundle in enumerate(self._bundle(output_files)):
+                task = functools.partial(worker.do, ticket, bundle)
+                futures.append(client.submit(task, key=f"seqfeat-{token}-{number}", priority=-number))
             for future in as_completed(futures, loop=client.loop):
-                if isinstance(receipt := future.result(), SeqfeatError):
-                    raise receipt
-                receipts.append(receipt)
-                on_progress(rows := rows + receipt.outcome.rows, total)
+                if isinstance(result := future.result(), SeqfeatError):
+                    raise result
+                results.append(result)
+                on_progress(rows := rows + result.outcome.rows, total)
         except KilledWorker as error:
-            raise SeqfeatError(
-                f"{error.allowed_failures + 1} workers died on the same rows. "
-                "If they ran out of memory, lower --memory."
-            ) from error
+            cause = f"{error.allowed_failures + 1} workers died on the same rows"
+            raise SeqfeatError(f"{cause}. If they ran out of memory, lower --memory.") from error
         finally:
             with contextlib.suppress(Exception):  # the cluster may be gone
                 client.cancel(futures)
-                client.run(worker.end, order.token, on_error="ignore")
-        return self._merged(receipts)
+                client.run(worker.end, token, on_error="ignore")
+        return self._merge_results(results)
 
     def _plan_local(self) -> int:
+        """Choose the device, threads and memory of local workers, and return how many to start."""
         options, cores = self._job.run, available_threads()
         if options.device == "auto" and not devices.should_use_gpu(self._plan.workloads(), cores):
             # A worker has fewer threads, and might choose otherwise.
@@ -95,10 +91,11 @@ class Cluster:
         return size
 
     def _start_local(self) -> Any:
+        """Start a local cluster, and return its client."""
         import dask.config
         from distributed import Client, LocalCluster
 
-        # The jobs have budgets of their own, and Dask would count a mapped table against its.
+        # The jobs have budgets of their own, and Dask would count a mapped table against its limit.
         with dask.config.set({"distributed.worker.profile.enabled": False}), self._clock.stage("device"):
             cluster = LocalCluster(
                 n_workers=self.size,
@@ -114,15 +111,15 @@ class Cluster:
             return self._stack.enter_context(Client(cluster, set_as_default=False))
 
     def _connect(self) -> int:
+        """Connect to the scheduler, wait for enough workers, and return how many there are."""
         from distributed import Client
 
         address, wanted = self._job.run.cluster, self._job.run.workers or 1
         try:
             self._client = client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
         except (ValueError, TypeError) as error:
-            raise UsageError(
-                f"--cluster {address!r} is neither 'local' nor an address such as tcp://host:8786."
-            ) from error
+            expected = "neither 'local' nor an address such as tcp://host:8786"
+            raise UsageError(f"--cluster {address!r} is {expected}.") from error
         except OSError as error:
             raise SeqfeatError(f"no Dask scheduler answers at {address}.") from error
         self._stack.enter_context(client)
@@ -130,13 +127,14 @@ class Cluster:
             client.wait_for_workers(wanted, timeout=SECONDS_FOR_WORKERS)
         except TimeoutError as error:
             self.close()
-            raise SeqfeatError(
-                f"{address} still lacks {wanted} workers after {SECONDS_FOR_WORKERS} s."
-            ) from error
+            waited = f"after {SECONDS_FOR_WORKERS} s"
+            raise SeqfeatError(f"{address} still has fewer than {wanted} workers {waited}.") from error
         return max(wanted, len(client.nthreads()))
 
-    def _ranks(self, client: Any) -> dict[Any, int]:
-        def survey(dask_worker: Any) -> Any:  # travels by value, so it runs where seqfeat is missing
+    def _rank_workers(self, client: Any) -> dict[Any, int]:
+        """Check each worker's version, and return its rank among the workers that see the same GPUs."""
+
+        def survey(dask_worker: Any) -> Any:  # pickled by value, so it also runs where seqfeat is missing
             return importlib.import_module("seqfeat.run.dask_worker").survey(dask_worker)
 
         alike = defaultdict(list)
@@ -144,37 +142,36 @@ class Cluster:
             if isinstance(found, OSError):  # it has just died
                 continue
             if isinstance(found, BaseException) or found.version != __version__:
-                raise SeqfeatError(
-                    f"the worker at {address} lacks seqfeat {__version__}. Install it on each."
-                )
+                raise SeqfeatError(f"the worker at {address} lacks seqfeat {__version__}. Install it there.")
             alike[found.gpus].append(found.name)
         return {name: rank for names in alike.values() for rank, name in enumerate(names)}
 
-    def _bundles(self, portions: Sequence[OutputFile]) -> Iterator[list[OutputFile]]:
-        weights = [weight(spans) + 1 for spans in spans_of(self._plan, portions)]
-        most = min(_MAX_ROWS_IN_BUNDLE, sum(weights) // (self.size * _TASKS_PER_WORKER))
+    def _bundle(self, output_files: Sequence[OutputFile]) -> Iterator[list[OutputFile]]:
+        """Group small output files into tasks, so that scheduling does not outweigh the work."""
+        weights = [weight(spans) + 1 for spans in spans_of(self._plan, output_files)]
+        max_weight = min(_MAX_ROWS_IN_BUNDLE, sum(weights) // (self.size * _TASKS_PER_WORKER))
         bundle, held = [], 0
-        for portion, own in zip(portions, weights, strict=True):
-            bundle.append(portion)
-            if (held := held + own) >= most:
+        for output_file, own in zip(output_files, weights, strict=True):
+            bundle.append(output_file)
+            if (held := held + own) >= max_weight:
                 yield bundle
                 bundle, held = [], 0
         if bundle:
             yield bundle
 
-    def _merged(self, receipts: Sequence[worker.TaskResult]) -> Outcome:
+    def _merge_results(self, results: Sequence[worker.TaskResult]) -> Outcome:
+        """Add the workers' counts, times and warnings to this run's, and return their combined outcome."""
         for index, counts in enumerate(self._plan.counts):
-            counts.numbers[:] = receipts[0].counts_at_start[index] + sum(
-                each.counts[index] for each in receipts
-            )
-        for receipt in receipts:
-            self._clock.add(receipt.stages)
-            warn(*receipt.warnings)
-        outcomes = list({receipt.worker: receipt.outcome for receipt in receipts}.values())
+            added = sum(result.counts[index] for result in results)
+            counts.numbers[:] = results[0].counts_at_start[index] + added
+        for result in results:
+            self._clock.add(result.stages)
+            warn(*result.warnings)
+        outcomes = list({result.worker: result.outcome for result in results}.values())
         if len(models := sorted({each.model for each in outcomes})) > 1:
-            warn(f"the workers ran on {listed(models)}, which agree only to rounding.")
+            warn(f"the workers ran on {listed(models)}, whose results can differ in rounding.")
         return Outcome(
-            rows=sum(receipt.outcome.rows for receipt in receipts),
+            rows=sum(result.outcome.rows for result in results),
             device=", ".join(sorted({each.device for each in outcomes})),
             model=", ".join(models),
             threads=sum(each.threads for each in outcomes),

@@ -1,11 +1,10 @@
-"""What a run did: the source of the summary, and of `--report`."""
+"""This module describes what a run did, for the printed summary and for `--report`."""
 
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 
 from seqfeat import __version__
 from seqfeat.context import warn
@@ -20,6 +19,8 @@ STAGES = ("plan", "device", "read", "compute", "encode", "write")
 
 @dataclass(frozen=True)
 class FeatureReport:
+    """A `FeatureReport` holds the counts of one column that a feature reads."""
+
     column: str
     ids: int  # used or unknown; nulls and padding are neither. In a graph, edges
     unknown_ids: int
@@ -27,7 +28,7 @@ class FeatureReport:
     op: str
     # Where they are None, they do not apply, and the JSON leaves them out.
     skipped_events: int | None = None  # with a null key or time
-    unknown_targets: int | None = None  # or null, or padding
+    unknown_targets: int | None = None  # including those that are null or padding
 
     @property
     def counts_edges(self) -> bool:
@@ -36,6 +37,8 @@ class FeatureReport:
 
 @dataclass(frozen=True)
 class ResultReport:
+    """A `ResultReport` describes one result column."""
+
     name: str
     dtype: str
     offset: int | None  # among the dense results laid side by side, as in a .npy output; None for lists
@@ -44,7 +47,7 @@ class ResultReport:
 
 @dataclass(frozen=True)
 class Report:
-    """Field names are public: they are the keys of the JSON report."""
+    """A `Report` describes a finished run. Its field names are public, as the keys of the JSON report."""
 
     version: str
     output: str
@@ -70,7 +73,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What was computed, and where."""
+    """An `Outcome` says how many rows were computed, and on what."""
 
     rows: int
     device: str
@@ -81,7 +84,7 @@ class Outcome:
 
 
 class Stopwatch:
-    """Seconds per stage, added up over threads."""
+    """A `Stopwatch` adds up the seconds that all threads spend in each stage."""
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(STAGES, 0.0)
@@ -89,6 +92,7 @@ class Stopwatch:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Add the time that the block takes to the stage `name`."""
         start = time.perf_counter()
         yield
         self.add({name: time.perf_counter() - start})
@@ -99,13 +103,14 @@ class Stopwatch:
                 self.seconds[name] += spent
 
     def take(self) -> dict[str, float]:
-        """And start again from nothing."""
+        """Return the seconds so far, and reset them to zero."""
         with self._lock:
             taken, self.seconds = self.seconds, dict.fromkeys(STAGES, 0.0)
         return taken
 
 
 def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> Report:
+    """Return the report of a run that took `seconds`. The caller adds the warnings."""
     features = describe_features(plan.counts, outcome.rows)
     ids = sum(feature.ids for feature in features)
     return Report(
@@ -120,23 +125,23 @@ def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> 
         ids_per_second=round(ids / seconds),
         stages={stage: round(spent, 4) for stage, spent in clock.seconds.items()},
         features=features,
-        results=describe_results(plan.layout.results),
+        results=list(_describe_results(plan.layout.results)),
         warnings=[],
         served_from_host=outcome.is_offloaded or None,
         workers=outcome.workers,
     )
 
 
-def describe_results(columns: Sequence[ResultColumn]) -> list[ResultReport]:
-    offsets = accumulate((0 if column.is_list else column.values_per_row for column in columns), initial=0)
-    return [
-        ResultReport(column.name, column.dtype, None if column.is_list else offset, column.values_per_row)
-        for column, offset in zip(columns, offsets, strict=False)
-    ]
+def _describe_results(columns: Sequence[ResultColumn]) -> Iterator[ResultReport]:
+    """Describe each result column, with its offset among the dense ones."""
+    offset = 0
+    for each in columns:
+        yield ResultReport(each.name, each.dtype, None if each.is_list else offset, each.values_per_row)
+        offset += 0 if each.is_list else each.values_per_row
 
 
 def describe_features(all_counts: Sequence[Counts], rows: int) -> list[FeatureReport]:
-    """Each input column's counts, and warnings about any that look like a mistake."""
+    """Return the counts of each input column, and warn about any that look like a mistake."""
     features = [
         FeatureReport(name, ids, unknown, empty, counts.op, counts.skipped_events, counts.unknown_targets)
         for counts in all_counts

@@ -1,4 +1,4 @@
-"""`--report`."""
+"""This module writes the JSON file of `--report`."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -15,8 +15,9 @@ from seqfeat.storage.files import File, file_at, is_hidden, is_within
 
 
 class ReportFile:
+    """A `ReportFile` checks its name before the run, so that a bad name does not waste the work."""
+
     def __init__(self, options: RunOptions, inputs: Iterable[File]) -> None:
-        """Checked before the run, so that a bad name does not waste it."""
         assert options.report and options.output
         self._name, path, output = options.report, file_at(options.report), file_at(options.output)
         with writing(self._name):
@@ -25,33 +26,33 @@ class ReportFile:
             if path.resolve() == output.resolve():
                 raise UsageError("--report and --output name the same file.")
             if is_within(path, output) and not is_hidden(path.name):
-                raise UsageError(
-                    f"readers of {output} would take {path.name} for data. Name it _{path.name}."
-                )
-            self._target = FileSink(path, inputs, overwrite=True, fsync=options.fsync)
+                cause = f"readers of the output {output} would mistake {path.name} for data"
+                raise UsageError(f"{cause}. Name it _{path.name}.")
+            self._sink = FileSink(path, inputs, overwrite=True, fsync=options.fsync)
             if path.exists() and not _may_be_json(path):
                 raise UsageError(f"--report would replace {path}, which is not an earlier report.")
         if not is_within(path, output):
             with self._claimed():
-                pass
+                pass  # claiming it shows that it can be written
 
     def write(self, report: Report) -> None:
+        """Write the report, without the fields that do not apply."""
         fields = _without_nulls(asdict(report))
         fields["features"] = list(map(_without_nulls, fields["features"]))
         with self._claimed():
-            self._target.open(0).write(json.dumps(fields, indent=2).encode() + b"\n")
-            self._target.finish(0)
-            self._target.commit()
+            self._sink.open(0).write(json.dumps(fields, indent=2).encode() + b"\n")
+            self._sink.finish(0)
+            self._sink.commit()
 
     @contextmanager
     def _claimed(self) -> Iterator[None]:
-        """Shards that are given one name take turns."""
+        """Hold the file for the block. Shards that were given the same name take turns."""
         try:
             with writing(self._name):
-                self._target.claim(waits=True)
+                self._sink.claim(waits=True)
                 yield
         finally:
-            self._target.release()
+            self._sink.release()
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -59,5 +60,6 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _may_be_json(path: File) -> bool:
+    """Return True if the file starts like a JSON object, or is empty, as mktemp leaves it."""
     with path.open("rb") as file:
-        return file.read(1) in b"{"  # or is empty, as from mktemp
+        return file.read(1) in b"{"

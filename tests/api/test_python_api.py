@@ -13,7 +13,7 @@ import pytest
 import seqfeat
 from seqfeat.bundled import bundled
 from seqfeat.options.declare import declared
-from seqfeat.options.job import OPERATIONS
+from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.table import TableOptions
 
 SAMPLES = bundled("samples")
@@ -31,7 +31,7 @@ def test_the_public_names():
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        *((getattr(seqfeat, op.replace("-", "_")), kind) for op, kind in OPERATIONS.items()),
+        *((getattr(seqfeat, op.replace("-", "_")), each.options_class) for op, each in OPERATIONS.items()),
         (seqfeat.Table.open, TableOptions),
     ],
 )

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.commands import COMMANDS, load
+from seqfeat.commands import load_command, summaries
 from seqfeat.run import report
 from tests.support.files import ROOT
 
@@ -60,7 +60,7 @@ def test_every_public_name_is_documented():
 
 
 def test_every_flag_is_documented():
-    options = [option for name in COMMANDS for option in load(name).params]
+    options = [option for name in summaries() for option in load_command(name).params]
     flags = [option.opts for option in options if option.opts[0].startswith("-")]
     assert [names for names in flags if not any(re.search(rf"`{name}[ `]", MANUAL) for name in names)] == []
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from seqfeat.bundled import bundled
 from seqfeat.commands.demo import STEPS
-from seqfeat.options.job import OPERATIONS
+from seqfeat.options.operations import OPERATIONS
 from tests.support.reference import dense
 
 SAMPLES = bundled("samples")

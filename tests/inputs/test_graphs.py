@@ -176,7 +176,9 @@ class TestBipartite:
 
     @pytest.mark.parametrize("flag", ["--undirected", "--self-loops", "--hops=2"])
     def test_what_needs_one_kind_of_node(self, on_cpu, flag):
-        assert "sets them apart" in refused(on_cpu, 2, {"x": vectors(X)}, EDGES, "--out-size", 3, flag)
+        assert "does not work on a bipartite graph" in refused(
+            on_cpu, 2, {"x": vectors(X)}, EDGES, "--out-size", 3, flag
+        )
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ BROKEN = [
     (POOL + 'keep = "user"\n', "It belongs at the top"),
     (POOL.replace('"items"', '"itmes"'), "no table 'itmes'. Did you mean 'items'?"),
     (POOL.replace('"pool"', '"poll"'), "Did you mean 'pool'?"),
-    (POOL.replace('"pool"', '"sub"'), "that key is 'operation'"),
+    (POOL.replace('"pool"', '"sub"'), "Write op = 'arith' and operation = 'sub'"),
     (POOL.replace('column = "ids"', ""), "the key 'column' is missing"),
     (POOL.replace('"ids"', '"idz"'), "features.0: --column 'idz' matches no column"),
     (POOL + 'last = "5"\n', "--last must be a whole number, not '5'"),
@@ -65,7 +65,7 @@ BROKEN = [
     (POOL.replace("taste", "w") + POOL.replace('"ids"', '"w"'), "an input column and an earlier result"),
     (
         POOL + '[[features]]\nop = "embed-grad"\ncolumn = "ids"\ngrad = "w"\ntable = "items"\n',
-        "must come last",
+        "Put it last and set write = false on the other features",
     ),
     (
         '[[features]]\nop = "arith"\nx = "w"\ny = "w"\noperation = "add"\ntable = "items"\n',
@@ -96,4 +96,6 @@ def test_what_is_missing_is_named(on_cpu):
 
 def test_a_graph_cannot_read_a_result(on_cpu):
     file = job({"op": "pool", "name": "p", "column": "v"}, {**GRAPH, "vector": "p"})
-    assert "Write it first" in refused(on_cpu, 2, file, "job/items.parquet")
+    assert "Write it in one job, and run the graph in another" in refused(
+        on_cpu, 2, file, "job/items.parquet"
+    )

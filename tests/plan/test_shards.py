@@ -170,7 +170,7 @@ def test_what_needs_all_rows_cannot_be_shared_out(on_cpu):
 @given(st.lists(st.lists(st.integers(0, 1000), max_size=8), max_size=6), st.integers(1, 9))
 def test_pieces_hold_each_row_group_once_and_in_order(counts, ways):
     parts = [[Span("", 0, rows, rows * 8, 0, None) for rows in part] for part in counts]
-    pieces = shards.cut(parts, ways)
+    pieces = shards.split_parts(parts, ways)
     assert [part for part, _ in itertools.groupby(part for part, _ in pieces)] == list(range(len(parts)))
     groups = [(part, group) for part, own in pieces for group in own]
     assert groups == [(part, group) for part, own in enumerate(counts) for group in range(len(own))]

@@ -171,4 +171,4 @@ def test_no_scheduler_and_too_few_workers(on_cpu, client, monkeypatch):
         assert "no Dask scheduler answers" in on_cpu.refuses(
             1, "in", *FLAGS, "--cluster", address, output="out"
         )
-    assert "lacks 3 workers" in on_cpu.refuses(1, "in", *FLAGS, *on(client, workers=3), output="out")
+    assert "has fewer than 3 workers" in on_cpu.refuses(1, "in", *FLAGS, *on(client, workers=3), output="out")

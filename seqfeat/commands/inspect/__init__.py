@@ -1,1 +1,1 @@
-"""The `inspect` command, which shows what a file of any format holds."""
+"""This package is the `inspect` command, which shows what a file of any format holds."""

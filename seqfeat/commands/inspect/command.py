@@ -1,21 +1,20 @@
-"""`seqfeat inspect`."""
+"""This module defines `seqfeat inspect`, and prints its summary as text or JSON."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from seqfeat.commands import console
-from seqfeat.commands.flags import DEBUG, Strict, flags, given_flags
+from seqfeat.commands.flags import StrictCommand, flags, given_flags
+from seqfeat.commands.inspect.summary import ColumnSummary, Lengths, Summary
+from seqfeat.context import RunContext
 from seqfeat.errors import UsageError, counted, shown_size
 from seqfeat.options.declare import declared
 from seqfeat.options.inspect import InspectOptions
 from seqfeat.options.table import TableOptions
-
-if TYPE_CHECKING:
-    from seqfeat.commands.inspect.summary import ColumnSummary, Lengths, Summary
 
 EXAMPLES = """\b
 Examples:
@@ -27,13 +26,13 @@ _TYPE_LENGTH = 60
 
 
 @click.command(
-    cls=Strict,
+    cls=StrictCommand,
     epilog=EXAMPLES,
     params=[
         click.Argument(["paths"], metavar="PATH...", nargs=-1, required=True),
         *flags(InspectOptions),
         *flags(TableOptions, but=["normalize"]),
-        DEBUG,
+        console.DEBUG,
     ],
 )
 def inspect(paths: tuple[str, ...], **values: Any) -> None:
@@ -42,7 +41,6 @@ def inspect(paths: tuple[str, ...], **values: Any) -> None:
     PATH is any rows, table or edge list that the other commands read.
     """
     from seqfeat.commands.inspect.survey import survey
-    from seqfeat.context import RunContext
 
     given = given_flags(values)
     of_table = {name: given.pop(name) for name in declared(TableOptions) if name in given}
@@ -53,25 +51,26 @@ def inspect(paths: tuple[str, ...], **values: Any) -> None:
         summary = survey(paths, options, TableOptions(**of_table))
     summary.warnings.extend(context.warnings)
     click.echo(json.dumps(asdict(summary), indent=2) if options.json else "\n".join(_lines(summary)))
-    for warning in summary.warnings:
-        console.complain("Warning", warning)
+    console.print_problem("Warning", *summary.warnings)
 
 
-def _lines(summary: "Summary") -> Iterator[str]:
+def _lines(summary: Summary) -> Iterator[str]:
+    """Yield the summary as text: a line for the file, a line for each column, then the columns' details."""
     facts = [summary.format, counted(summary.rows, "row")]
     facts += [] if summary.row_groups is None else [counted(summary.row_groups, "row group")]
     facts += [counted(summary.files, "file")] * (summary.files > 1)
     facts += [] if summary.bytes is None else [shown_size(summary.bytes)]
     yield click.style(f"{console.printable(summary.path)}: ", bold=True) + ", ".join(facts)
-    schema = [[each.name, _shortened(each.type), ", ".join(_values(each))] for each in summary.columns]
+    schema = [[each.name, _shorten(each.type), ", ".join(_value_facts(each))] for each in summary.columns]
     yield from console.aligned(schema, left=3)
     for column in summary.columns:
         first_alike = next(each for each in summary.columns if each.lengths == column.lengths)
-        if details := list(_details(column, first_alike)):
+        if details := list(_detail_lines(column, first_alike)):
             yield from ["", click.style(console.printable(column.name), bold=True), *details]
 
 
-def _values(column: "ColumnSummary") -> Iterator[str]:
+def _value_facts(column: ColumnSummary) -> Iterator[str]:
+    """Yield the range of a column's values, and its counts of nulls and NaNs."""
     if column.min is not None and column.max is not None:
         yield f"{_number(column.min)} to {_number(column.max)}"
     if column.nulls:
@@ -80,25 +79,26 @@ def _values(column: "ColumnSummary") -> Iterator[str]:
         yield f"{column.nan_count:,} NaN"
 
 
-def _details(column: "ColumnSummary", first_alike: "ColumnSummary") -> Iterator[str]:
+def _detail_lines(column: ColumnSummary, first_alike: ColumnSummary) -> Iterator[str]:
+    """Yield a column's details. `first_alike` is the first column that has the same list lengths."""
     if column.note:
         yield f"  {console.printable(column.note)}"
     if column.width:
-        yield f"  width {column.width:,}" + (
-            "" if column.nan_count is None else f", {column.nan_count:,} NaN"
-        )
+        nans = "" if column.nan_count is None else f", {column.nan_count:,} NaN"
+        yield f"  width {column.width:,}{nans}"
     if norms := column.norms:
         yield f"  norms: min {norms.min:.4g}, mean {norms.mean:.4g}, max {norms.max:.4g}"
     if column.ids is not None:
         yield f"  unknown ids: {column.unknown_ids:,} of {column.ids:,} ({column.unknown_share:.1%})"
     if (lengths := column.lengths) and not lengths.min == lengths.max == column.width:
-        is_first = first_alike is column or lengths.min == lengths.max
-        yield from (
-            _lengths(lengths) if is_first else [f"  lengths: as in {console.printable(first_alike.name)}"]
-        )
+        if first_alike is column or lengths.min == lengths.max:
+            yield from _length_lines(lengths)
+        else:
+            yield f"  lengths: as in {console.printable(first_alike.name)}"
 
 
-def _lengths(lengths: "Lengths") -> Iterator[str]:
+def _length_lines(lengths: Lengths) -> Iterator[str]:
+    """Yield the percentiles of the list lengths, and their histogram."""
     marks = ", ".join(f"{name} {getattr(lengths, name):,}" for name in ("min", "p50", "p90", "p99", "max"))
     yield f"  lengths: {marks}, mean {lengths.mean:,.1f}"
     tallest = max(each.rows for each in lengths.histogram)
@@ -114,5 +114,5 @@ def _number(value: int | float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.6g}"
 
 
-def _shortened(type_: str) -> str:
+def _shorten(type_: str) -> str:
     return type_ if len(type_) <= _TYPE_LENGTH else type_[: _TYPE_LENGTH - 3] + "..."

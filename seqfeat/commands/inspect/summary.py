@@ -1,10 +1,12 @@
-"""What `inspect` finds. Field names are public: they are the keys of its JSON."""
+"""These classes hold what `inspect` finds. Their field names are public, as the keys of its JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Bin:
+    """A `Bin` counts the rows whose list length is from `least` to `most`."""
+
     least: int
     most: int
     rows: int
@@ -12,7 +14,7 @@ class Bin:
 
 @dataclass(frozen=True)
 class Lengths:
-    """A null row has length 0."""
+    """This class describes the lengths of a column's lists. A null row has length 0."""
 
     min: int
     p50: int
@@ -25,7 +27,7 @@ class Lengths:
 
 @dataclass(frozen=True)
 class Norms:
-    """Euclidean, of the vectors whose values are all finite."""
+    """This class describes the Euclidean norms of the vectors whose values are all finite."""
 
     min: float
     mean: float
@@ -34,7 +36,7 @@ class Norms:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnSummary:
-    """What does not apply is None."""
+    """A `ColumnSummary` describes one column. A field that does not apply to it is None."""
 
     name: str
     type: str
@@ -53,6 +55,8 @@ class ColumnSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """A `Summary` describes a whole dataset or file."""
+
     path: str
     format: str
     files: int
@@ -60,4 +64,4 @@ class Summary:
     rows: int
     row_groups: int | None
     columns: list[ColumnSummary]
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
