@@ -1,30 +1,26 @@
-"""What an output's rows depend on, as digests: a later run goes on from it only where they are the same."""
+"""These functions digest what an output's rows depend on. `--resume` keeps only rows whose digests match."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import MISSING
 
 from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
 from seqfeat.options.declare import Options, declared
 from seqfeat.options.job import JobSpec
 from seqfeat.output.record import digest
 from seqfeat.plan.plan import Plan
-from seqfeat.storage.files import File, for_each, stamp
-
-_OF_THE_RUN = ("list_separator", "header", "where", "keep", "drop", "compression")
+from seqfeat.storage.files import for_each, stamp
 
 
 def job_settings(job: JobSpec) -> dict[str, str]:
-    """Defaults are left out, so that an option which a later version adds changes nothing."""
-    settings = {f"--{name.replace('_', '-')}": value for name, value in _of_options(job.run, _OF_THE_RUN)}
+    """Return a digest of each setting that affects the results, under the name that messages call it by."""
+    settings = {f"--{name.replace('_', '-')}": value for name, value in _digest_options(job.run)}
     for number, feature in enumerate(job.features):
-        own = [("op", digest(feature.options.op, feature.write)), *_of_options(feature.options)]
+        own = [("op", digest(feature.options.op, feature.write)), *_digest_options(feature.options)]
         if table := feature.table:
-            own += [("table", _of_files([table.path]))] if table.path else []
-            own += _of_options(table.options)
-            own += (
-                [(f"graph.{name}", value) for name, value in _of_options(table.graph)] if table.graph else []
-            )
+            own += [("table", _digest_files([table.path]))] if table.path else []
+            own += _digest_options(table.options)
+            if table.graph:
+                own += [(f"graph.{name}", value) for name, value in _digest_options(table.graph)]
         for name, value in own:
             is_flag = len(job.features) == 1 and name != "op" and "." not in name
             settings[f"--{name.replace('_', '-')}" if is_flag else f"features.{number}.{name}"] = value
@@ -32,31 +28,36 @@ def job_settings(job: JobSpec) -> dict[str, str]:
 
 
 def sources(plan: Plan, parts: Sequence[Part]) -> list[str]:
-    """For each of those parts. A new part can widen a column, and then all must be written again."""
-    schema = [(field.name, str(field.type), field.nullable) for field in plan.layout.schema]
-    if ONLY_PART in plan.input.parts:
+    """Return, for each of `parts`, a digest of the input that its output rows depend on."""
+    if "-" in plan.options.input:  # a stream cannot be recognized again
         return [digest(os.urandom(8))] * len(parts)
     if plan.is_row_by_row:
-        stamps = _stamps([part.path for part in parts])
+        stamps = _stamps(parts)
     else:
-        stamps = [digest(*_stamps([part.path for part in plan.input.parts]))] * len(parts)
+        # Nodes that come from an array file have no parts of their own.
+        inputs = find_parts(plan.options.input) if ONLY_PART in plan.input.parts else plan.input.parts
+        stamps = [digest(*_stamps(inputs))] * len(parts)
+    # The schema counts because a new part can widen a column, and then all parts must be written again.
+    schema = [(field.name, str(field.type), field.nullable) for field in plan.layout.schema]
     return [digest(part.relative, own, schema) for part, own in zip(parts, stamps, strict=True)]
 
 
-def _of_options(options: Options, only: Sequence[str] | None = None) -> Iterator[tuple[str, str]]:
+def _digest_options(options: Options) -> Iterator[tuple[str, str]]:
+    """Yield the name and digest of each option that affects the results and differs from its default."""
     for name, option in declared(type(options)).items():
-        value = getattr(options, name)
-        is_default = option.default is not MISSING and value == option.default
-        if not is_default and (only is None or name in only) and name != "edge_grad":
+        # Skipping defaults lets a later version add an option without invalidating existing folders.
+        if option.affects_results and (value := getattr(options, name)) != option.default:
             paths = [value] if isinstance(value, str) else value
-            yield name, _of_files(paths) if option.is_path else digest(repr(value))
+            # The digest is of `repr(value)`, so an option's Python type is part of the record's format.
+            yield name, _digest_files(paths) if option.is_path else digest(repr(value))
 
 
-def _of_files(names: Sequence[str]) -> str:
-    """Not of where they lie, which may differ from one machine to the next."""
+def _digest_files(names: Sequence[str]) -> str:
+    """Digest the state of some files but not their paths, which may differ from one machine to the next."""
     parts = find_parts(names)
-    return digest(*(part.partitions for part in parts), *_stamps([part.path for part in parts]))
+    return digest(*(part.partitions for part in parts), *_stamps(parts))
 
 
-def _stamps(files: Sequence[File]) -> list[str]:
+def _stamps(parts: Sequence[Part]) -> list[str]:
+    files = [part.path for part in parts]
     return for_each(stamp, files, near=files)

@@ -13,7 +13,6 @@ from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad
 from seqfeat.ops.graph.sources import Sources
-from seqfeat.ops.scope import Scope
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
 from seqfeat.options.job import FeatureSpec
 from seqfeat.options.table import NO_KEY, TableOptions
