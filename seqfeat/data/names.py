@@ -1,4 +1,4 @@
-"""Columns as users name them: exactly, or by glob."""
+"""These functions find the columns that a user names, exactly or by a glob."""
 
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -12,6 +12,8 @@ Match = TypeVar("Match")
 
 
 class NoColumnError(UsageError):
+    """No column has the name that the user gave. Callers that know a likely reason `add` it."""
+
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
         self.name = name
@@ -21,12 +23,12 @@ class NoColumnError(UsageError):
 
 
 def numbered(place: int) -> str:
-    """What a column with no name is called."""
+    """Return the name that a column gets if its file names none."""
     return f"column{place}"
 
 
 def match(pattern: str, names: Collection[str], flag: str, owner: str = "the input") -> list[str]:
-    """An exact name wins over a glob. A glob gives its matches in the order of `names`."""
+    """Return the names that match, in their own order, or raise if none does. An exact name beats a glob."""
     found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
     if not found:
         remedy = f"Repeat {flag} for each column." if "," in pattern else suggestion(pattern, names)
@@ -44,8 +46,6 @@ def only(matches: Sequence[Match], pattern: str, flag: str) -> Match:
     return matches[0]
 
 
-def match_all(
-    patterns: Iterable[str], names: Collection[str], flag: str, owner: str = "the input"
-) -> list[str]:
-    """Each matching name once, in the order of the patterns."""
+def match_all(patterns: Iterable[str], names: Collection[str], flag: str, owner: str) -> list[str]:
+    """Return each name that matches once, in the order of the patterns."""
     return list(dict.fromkeys(name for pattern in patterns for name in match(pattern, names, flag, owner)))

@@ -1,4 +1,4 @@
-"""One type for a column whose parts differ, and each part's values in it."""
+"""These functions find one type for a column whose parts differ, and cast each part's values to it."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,15 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from seqfeat.data.arrays import (
-    is_list,
-    is_text,
-    plain_array,
-    plain_type,
-    to_arrow_bool,
-    type_label,
-    valid_mask,
-)
+from seqfeat.data.arrays import is_list, is_text, plain_array, plain_type, type_label, valid_mask
 from seqfeat.data.ragged import Ragged
 from seqfeat.errors import DataError
 
@@ -26,7 +18,7 @@ class ClashError(DataError):
 
 
 def joined_field(fields: Mapping[str, pa.Field]) -> tuple[pa.Field, str]:
-    """Of one column in each named file. Also gives the file that last widened it."""
+    """Return a field that holds one column of all the named files, and the file that last widened it."""
     widest, joined = next(iter(fields.items()))
     for file, field in fields.items():
         if (common := common_field(joined, field)) is None:
@@ -40,21 +32,22 @@ def joined_field(fields: Mapping[str, pa.Field]) -> tuple[pa.Field, str]:
 
 
 def common_field(one: pa.Field, other: pa.Field, prefers_unsigned: bool = False) -> pa.Field | None:
-    """None where no type holds the values of both."""
+    """Return a field whose type holds the values of both, or None if there is no such type."""
     if one.equals(other):
         return one
     for pair in ((one, other), (_in_plain_layout(one), _in_plain_layout(other))):
         with contextlib.suppress(pa.ArrowException):
             schemas = [pa.schema([field]) for field in pair]
             common = pa.unify_schemas(schemas, promote_options="permissive").field(0)
-            # Arrow checks every other cast for loss, but rounds a decimal to a float in silence.
+            # Arrow checks every other cast for loss, but silently rounds a decimal to a float.
             if _count_decimals(common) < max(map(_count_decimals, pair)):
                 return None
-            return _unsigned(common, [field.type for field in pair]) if prefers_unsigned else common
+            return _keep_unsigned(common, [field.type for field in pair]) if prefers_unsigned else common
     return None
 
 
 def _in_plain_layout(field: pa.Field) -> pa.Field:
+    """Return the field with large lists and large strings in place of any other layout of those."""
     type_ = field.type if pa.types.is_map(field.type) else plain_type(field.type)
     if is_list(type_):
         type_ = pa.large_list(_in_plain_layout(type_.value_field).with_name("element"))
@@ -63,27 +56,26 @@ def _in_plain_layout(field: pa.Field) -> pa.Field:
     return field.with_type(pa.large_string() if is_text(type_) else type_)
 
 
-def _unsigned(common: pa.Field, types: list[pa.DataType]) -> pa.Field:
-    """Arrow joins int64 and uint64 as int64."""
+def _keep_unsigned(common: pa.Field, types: list[pa.DataType]) -> pa.Field:
+    """Return `common` with uint64 where any of `types` has it. Arrow joins that and int64 as int64."""
     type_ = common.type
     if type_ == pa.int64() and pa.uint64() in types:
         return common.with_type(pa.uint64())
     if not (isinstance(type_, pa.ListType | pa.LargeListType) and all(map(is_list, types))):
         return common
-    child = _unsigned(type_.value_field, [each.value_type for each in types])
+    child = _keep_unsigned(type_.value_field, [each.value_type for each in types])
     make = pa.large_list if pa.types.is_large_list(type_) else pa.list_
     return common if child.equals(type_.value_field) else common.with_type(make(child))
 
 
 def _count_decimals(field: pa.Field) -> int:
     type_ = plain_type(field.type)
-    return int(pa.types.is_decimal(type_)) + sum(
-        map(_count_decimals, map(type_.field, range(type_.num_fields)))
-    )
+    children = map(type_.field, range(type_.num_fields))
+    return int(pa.types.is_decimal(type_)) + sum(map(_count_decimals, children))
 
 
 def cast_lossless(array: pa.Array, type_: pa.DataType) -> pa.Array:
-    """Raises Arrow's error where a value would change."""
+    """Cast an array to `type_`, and raise Arrow's error if any value would change."""
     if array.type == type_:
         return array
     if pa.types.is_null(array.type):
@@ -96,7 +88,5 @@ def cast_lossless(array: pa.Array, type_: pa.DataType) -> pa.Array:
     if pa.types.is_struct(type_) and pa.types.is_struct(array.type) and type_.num_fields:
         own = dict(zip(array.type.names, map(array.field, range(array.type.num_fields)), strict=True))
         children = [cast_lossless(own.get(field.name, pa.nulls(len(array))), field.type) for field in type_]
-        return pa.StructArray.from_arrays(
-            children, fields=list(type_), mask=to_arrow_bool(~valid_mask(array))
-        )
+        return pa.StructArray.from_arrays(children, fields=list(type_), mask=array.is_null())
     return array.cast(type_)

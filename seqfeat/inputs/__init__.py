@@ -1,1 +1,1 @@
-"""Opens a job's inputs as data sets, tables and edge lists, whatever their format."""
+"""This package opens a job's inputs as datasets, tables and edge lists, whatever their format."""

@@ -1,4 +1,4 @@
-"""The one way in for rows: many parts, seen through one schema."""
+"""This module presents the parts of an input as one dataset with one schema."""
 
 import bisect
 import functools
@@ -20,11 +20,11 @@ from seqfeat.data.names import NoColumnError
 from seqfeat.data.schemas import joined_field
 from seqfeat.data.span import AS_WRITTEN, BATCH_ROWS, Place, Reader, Span
 from seqfeat.errors import DataError, UsageError, listed
-from seqfeat.formats import arrow_reader as ipc
+from seqfeat.formats.arrow_reader import PipeReader
 from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.registry import FileFormat
 from seqfeat.formats.text.options import TextOptions
-from seqfeat.inputs.conform import Conform, SharedSchema, without_columns
+from seqfeat.inputs.conform import Conform, without_columns
 from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
 from seqfeat.inputs.opening import OpenedParts, is_side_file, open_parts
 from seqfeat.storage.compression import reading
@@ -32,13 +32,21 @@ from seqfeat.storage.files import File, shown_name
 
 
 class Dataset:
+    """A dataset is all the rows of an input, whatever the format and the number of its parts."""
+
     is_filtered = False
 
     def __init__(self, name: str, opened: OpenedParts, files: list[File], options: TextOptions) -> None:
         self.name, self._opened, self.files, self.options = name, opened, files, options
         self.parts, self._readers, self.formats = opened
-        # Parts nearly always share one schema, so each is looked at once.
-        self._schemas: list[Reader] = []
+        self.output_parts = self.parts  # those that get files in a folder output
+        self.held_bytes = sum(reader.held_bytes for reader in self._readers)
+        # One batch in memory, or mapped, lets a whole column be used without a copy.
+        self.is_one_batch = len(self._readers) == 1 and self._readers[0].is_one_batch and not self.is_filtered
+        self._csv = [reader.csv for reader in self._readers if reader.csv]
+        self.lacks_header = not all(csv.has_header for csv in self._csv)
+        self.has_decimal_commas = any(csv.has_decimal_commas for csv in self._csv)
+        self._schemas: list[Reader] = []  # the first reader with each schema; there is nearly always one
         for reader in self._readers:
             if not any(reader.schema.equals(seen.schema) for seen in self._schemas):
                 _refuse_repeated_names(reader)
@@ -57,22 +65,19 @@ class Dataset:
         unnamed_index: bool = False,
         is_wanted: Callable[[Part], bool] = lambda part: True,
     ) -> Self:
-        """`unnamed_index` asks for a pandas range index as a column even where it has no name."""
-        if "-" not in inputs:
-            parts = find_parts(inputs)
-            name = shown_name(inputs[0]) + (f" and {len(inputs) - 1} more" if inputs[1:] else "")
-            # Where none is wanted, one still gives the schema.
-            wanted = list(filter(is_wanted, parts))
-            if len(wanted) < len(parts) and all(map(is_side_file, wanted)):
-                wanted.append(next(part for part in parts if not is_wanted(part)))
-            return cls(
-                name, open_parts(wanted, options, unnamed_index), [part.path for part in parts], options
-            )
-        if len(inputs) > 1:
-            raise UsageError("'-' (standard input) must be the only INPUT.")
-        reader = _open_standard_input()
-        opened = OpenedParts([ONLY_PART], [reader], [FileFormat.ARROW_STREAM.value])
-        return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may lead to a file
+        """Open the wanted parts of files, folders, globs or `-`. `unnamed_index` keeps any pandas index."""
+        if "-" in inputs:
+            if len(inputs) > 1:
+                raise UsageError("'-' (standard input) must be the only INPUT.")
+            reader = _open_standard_input()
+            opened = OpenedParts([ONLY_PART], [reader], [FileFormat.ARROW_STREAM.value])
+            return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may be a redirected file
+        parts = find_parts(inputs)
+        name = shown_name(inputs[0]) + (f" and {len(inputs) - 1} more" if inputs[1:] else "")
+        wanted = list(filter(is_wanted, parts))
+        if len(wanted) < len(parts) and all(map(is_side_file, wanted)):
+            wanted.append(next(part for part in parts if not is_wanted(part)))  # only for its schema
+        return cls(name, open_parts(wanted, options, unnamed_index), [part.path for part in parts], options)
 
     @classmethod
     def in_memory(cls, reader: MemoryReader, options: TextOptions | None = None) -> Self:
@@ -82,7 +87,7 @@ class Dataset:
     def of_file(
         cls, path: File, format_: str, reader: MemoryReader, options: TextOptions | None = None
     ) -> Self:
-        """For a format that is read whole."""
+        """Return the dataset of a file that has been read into memory."""
         opened = OpenedParts([Part(path, Path(path.name))], [reader], [format_])
         return cls(reader.name, opened, [path], options or TextOptions())
 
@@ -92,7 +97,7 @@ class Dataset:
         return cls.in_memory(MemoryReader.of(name, rows.schema, batches), options)
 
     def counted(self) -> Self:
-        """The same rows, with their number known. Arrow input is held in memory for that, or mapped."""
+        """Return the dataset with its number of rows known. Arrow input is loaded or mapped for that."""
         opened = self._opened._replace(readers=[_counted(reader) for reader in self._readers])
         return type(self)(self.name, opened, self.files, self.options)
 
@@ -101,91 +106,67 @@ class Dataset:
         counts = [reader.row_groups for reader in self._readers if reader.row_groups is not None]
         return sum(counts) if counts else None
 
-    @property
-    def is_one_batch(self) -> bool:
-        """That is in memory or mapped, so that a whole column can be used without a copy."""
-        return len(self._readers) == 1 and self._readers[0].is_one_batch and not self.is_filtered
-
-    @property
-    def held_bytes(self) -> int:
-        return sum(reader.held_bytes for reader in self._readers)
-
-    @property
-    def lacks_header(self) -> bool:
-        return any(reader.csv and not reader.csv.has_header for reader in self._readers)
-
     def is_untyped(self, name: str) -> bool:
-        """Whether it is delimited text, in which a number and a string look the same."""
-        return name not in self.partition_names and all(reader.csv for reader in self._readers)
-
-    @property
-    def has_decimal_commas(self) -> bool:
-        return any(reader.csv and reader.csv.has_decimal_commas for reader in self._readers)
+        """Return True for a column of delimited text, in which a number and a string look the same."""
+        return name not in self.partition_names and len(self._csv) == len(self._readers)
 
     def as_written(self, name: str) -> str:
-        """The name under which an untyped column comes as text."""
+        """Return the name that reads an untyped column as text, and not in its inferred type."""
         return name + AS_WRITTEN
 
     def list_separator(self, name: str) -> str | None:
-        """An untyped column in which it never occurs holds single values."""
+        """Return the separator of a column's lists. An untyped column that never contains it has none."""
         occurs = (not reader.csv or name in reader.csv.separated for reader in self._readers)
         return self.options.separator if name not in self.partition_names and any(occurs) else None
 
     @contextmanager
     def with_header_hint(self) -> Iterator[None]:
+        """Add a hint to a `NoColumnError` that a wrong guess about the header may have caused."""
         try:
             yield
         except NoColumnError as error:
             if self.options.header is None and (flag := self.options.header_flag):
                 if self.lacks_header:
                     error.add(f"The first line was taken for data: if it is the header, pass {flag} yes.")
-                elif re.fullmatch(r"column\d+", error.name) and any(each.csv for each in self._readers):
+                elif re.fullmatch(r"column\d+", error.name) and self._csv:
                     error.add(f"The first line was taken for the header: if it is data, pass {flag} no.")
             raise
 
-    @property
-    def output_parts(self) -> list[Part]:
-        return self.parts
-
     def count(self) -> int:
-        """Of rows that are `counted`."""
-        return self._ends[-1] if self._ends else 0
+        """Return the number of rows of a dataset that is `counted`."""
+        return self._span_offsets[-1]
 
     def locate(self, position: int) -> Place:
-        """Of one of the rows that are `counted`."""
-        index = bisect.bisect_right(self._ends, position)
-        return self._bare_spans[index].place(position - (self._ends[index - 1] if index else 0))
+        """Return the file and row for a position in a dataset that is `counted`."""
+        index = bisect.bisect_right(self._span_offsets, position) - 1
+        return list(chain(*self.spans([])))[index].place(position - self._span_offsets[index])
 
     @functools.cached_property
-    def _bare_spans(self) -> list[Span]:
-        return list(chain.from_iterable(self.spans([])))
-
-    @functools.cached_property
-    def _ends(self) -> list[int]:
-        return list(accumulate(span.rows or 0 for span in self._bare_spans))
+    def _span_offsets(self) -> list[int]:
+        return [0, *accumulate(span.rows or 0 for span in chain(*self.spans([])))]
 
     def stored_fields(self, name: str) -> dict[str, pa.Field]:
-        """The column as each schema has it, by the name of the first file with that schema."""
+        """Return a column's field in each schema, by the name of the first file with that schema."""
         holders = [reader for reader in self._schemas if reader.schema.get_field_index(name) >= 0]
-        # A part with no rows has no say, as pandas makes its columns floats or leaves them out.
+        # Parts with no rows are ignored, as pandas makes their columns floats or leaves them out.
         holders = [reader for reader in holders if reader in self._schemas_with_rows] or holders
         return {reader.name: reader.schema.field(name) for reader in holders}
 
     @functools.cached_property
     def _schemas_with_rows(self) -> list[Reader]:
-        if len(self._schemas) == 1:
-            return self._schemas
-        return [
-            like
-            for like in self._schemas
-            if any(reader.schema.equals(like.schema) and reader.spans([]) for reader in self._readers)
-        ]
+        """Return those of `_schemas` that some part with rows has. A single schema always counts."""
+
+        def has_rows(like: Reader) -> bool:
+            return any(reader.schema.equals(like.schema) and reader.spans([]) for reader in self._readers)
+
+        return self._schemas if len(self._schemas) == 1 else list(filter(has_rows, self._schemas))
 
     def field(self, name: str) -> pa.Field:
-        """A type that holds the column's values from every part."""
+        """Return a field whose type holds the column's values from every part."""
         return self._field_and_widest_file(name)[0]
 
     def _field_and_widest_file(self, name: str) -> tuple[pa.Field, str]:
+        """Return a column's shared field, and the file that decided its type."""
         if name in self.partition_names:
             return pa.field(name, pa.string()), self.name
         fields = self.stored_fields(name)
@@ -193,13 +174,14 @@ class Dataset:
         field = map_leaves(field, self._writable_dictionary)
         return (field if len(fields) == len(self._schemas) else field.with_nullable(True)), widest
 
-    def _shared(self, names: Sequence[str]) -> SharedSchema:
+    def _conform_steps(self, names: Sequence[str]) -> list[Conform]:
         pairs = list(map(self._field_and_widest_file, names))
-        return SharedSchema(
-            pa.schema(field for field, _ in pairs), {field.name: file for field, file in pairs}
-        )
+        schema, widest = pa.schema(field for field, _ in pairs), {field.name: file for field, file in pairs}
+        parts = zip(self.parts, self._readers, strict=True)
+        return [Conform(reader.name, part.partitions, schema, widest) for part, reader in parts]
 
     def _writable_dictionary(self, type_: pa.DataType) -> pa.DataType:
+        """Widen a dictionary type so that the output can hold it. Any other type is returned as it is."""
         if not pa.types.is_dictionary(type_):
             return type_
         # Each part has a dictionary of its own, and together they can outgrow pandas' 8-bit indices.
@@ -209,10 +191,9 @@ class Dataset:
         return pa.dictionary(pa.int32() if is_narrow else type_.index_type, values, type_.ordered)
 
     def require_in_every_part(self, path: Sequence[str]) -> None:
-        """A kept column may be absent from some parts, but one that a result depends on may not."""
-        if lacking := [
-            reader.name for reader in self._readers if path[0] in reader.absent and reader.spans([])
-        ]:
+        """Raise if a part lacks a column that a result depends on. For JSON Lines, only warn."""
+        lacking = [reader.name for reader in self._readers if path[0] in reader.absent and reader.spans([])]
+        if lacking:
             warn(f"no line of {listed(lacking)} has the key {path[0]!r}, so it is null there.")
         for reader in [] if path[0] in self.partition_names else self._schemas_with_rows:
             holder = reader.schema
@@ -224,32 +205,24 @@ class Dataset:
                 holder = leaf_type(holder.field(name).type)
 
     def spans(self, names: Sequence[str]) -> list[list[Span]]:
-        """For each part. Every batch has exactly the columns `names`, each of the type that `field` gives."""
-        shared = self._shared(names)
+        """Return each part's spans. Their batches have exactly the columns `names`, typed as in `field`."""
         spans = []
-        for part, reader in zip(self.parts, self._readers, strict=True):
+        for reader, conform in zip(self._readers, self._conform_steps(names), strict=True):
             stored = set(reader.schema.names)
-            wanted = [name for name in names if name in stored]
-            own = (
-                reader.spans(wanted)
-                if wanted
-                else list(map(without_columns, reader.spans(reader.schema.names[:1])))
-            )
-            conform = Conform(reader.name, part, shared)
+            if wanted := [name for name in names if name in stored]:
+                own = reader.spans(wanted)
+            else:
+                own = list(map(without_columns, reader.spans(reader.schema.names[:1])))
             spans.append([replace(span, fetch=functools.partial(conform.fetch, span)) for span in own])
         return spans
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
-        """One column's batches, each with what places its rows. Even from a pipe, they are read again."""
-        shared = self._shared([name])
-        for part, reader in zip(self.parts, self._readers, strict=True):
+        """Yield a column's batches, each after a function that locates its rows. A pipe is not consumed."""
+        for reader, conform in zip(self._readers, self._conform_steps([name]), strict=True):
             row, stored = 0, name if name in reader.schema.names else next(iter(reader.schema.names), None)
             with reading(reader.name):
                 for batch in reader.peek(stored) if stored is not None else ():
-                    yield (
-                        functools.partial(_place, reader.name, row),
-                        Conform(reader.name, part, shared).apply(batch),
-                    )
+                    yield functools.partial(_place, reader.name, row), conform.apply(batch)
                     row += batch.num_rows
 
 
@@ -258,6 +231,7 @@ def _place(file: str, first_row: int, row: int) -> Place:
 
 
 def _counted(reader: Reader) -> Reader:
+    """Return `reader` if it knows its number of rows, or else a reader of those rows in memory."""
     if all(span.rows is not None for span in reader.spans([])):
         return reader
     with reading(reader.name):
@@ -267,14 +241,14 @@ def _counted(reader: Reader) -> Reader:
 
 
 def _open_standard_input() -> Reader:
+    """Open standard input as an Arrow stream."""
     if sys.stdin.isatty():
         raise UsageError("'-' reads an Arrow IPC stream from standard input, which is a terminal.")
     try:
-        return ipc.PipeReader(sys.stdin.buffer)
+        return PipeReader(sys.stdin.buffer)
     except (OSError, pa.ArrowException) as error:
-        raise DataError(
-            "standard input is empty, or is not an Arrow IPC stream. Pass a file by its path."
-        ) from error
+        cause = "standard input is empty, or is not an Arrow IPC stream"
+        raise DataError(f"{cause}. Pass a file by its path.") from error
 
 
 def _refuse_repeated_names(reader: Reader) -> None:

@@ -1,9 +1,9 @@
-"""Rows that meet conditions. Partitions and row groups that cannot are never read."""
+"""This module keeps the rows that meet conditions, and skips partitions and row groups that cannot."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from seqfeat.errors import RowError
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.discovery import Part
-from seqfeat.inputs.predicates import bind, holds_for_partition
+from seqfeat.inputs.predicates import bind_condition, holds_for_partition
 from seqfeat.options.where import Condition
 
 _BATCH_ROWS = 1 << 16
@@ -25,6 +25,8 @@ _BATCH_ROWS = 1 << 16
 def open_filtered(
     inputs: Sequence[str], options: TextOptions, conditions: Sequence[Condition], unnamed_index: bool = False
 ) -> "FilteredDataset":
+    """Open the parts whose partitions may meet the conditions, and filter their rows."""
+
     def open_(pruning: Sequence[Condition]) -> Dataset:
         def is_wanted(part: Part) -> bool:
             known = (each for each in pruning if each.column in part.partitions)
@@ -32,24 +34,24 @@ def open_filtered(
 
         return Dataset.open(inputs, options, unnamed_index, is_wanted)
 
-    rows = open_(conditions)
-    # A column that is in the files too has its values there.
-    in_folders = [each for each in conditions if each.column in rows.partition_names]
-    is_stored_too = any(
-        each.column in part.partitions for each in conditions if each not in in_folders for part in rows.parts
-    )
-    return FilteredDataset(open_(in_folders) if is_stored_too else rows, conditions)
+    dataset = open_(conditions)
+    # If a partition column is stored in the files too, the stored values count, so it must not prune parts.
+    in_folders = [each for each in conditions if each.column in dataset.partition_names]
+    in_files = {each.column for each in conditions if each not in in_folders}
+    is_stored_too = any(in_files.intersection(part.partitions) for part in dataset.parts)
+    return FilteredDataset(open_(in_folders) if is_stored_too else dataset, conditions)
 
 
 class _Picks:
-    """Which of a span's rows are wanted, at one bit each."""
+    """This class records which of a span's rows meet the conditions, at one bit for each."""
 
-    def __init__(self, masks: Sequence[Array] = ()) -> None:
-        self._bits = [(np.packbits(mask), len(mask)) for mask in masks]
-        self.count = sum(int(mask.sum()) for mask in masks)
+    def __init__(self) -> None:
+        self._bits: list[tuple[Array, int]] = []
+        self.count = 0
 
     def add(self, mask: Array) -> None:
         self._bits.append((np.packbits(mask), len(mask)))
+        self.count += int(mask.sum())
 
     def mask(self) -> Array:
         return np.concatenate([np.unpackbits(bits, count=rows) for bits, rows in self._bits]).view(np.bool_)
@@ -59,31 +61,32 @@ class _Picks:
 
 
 class FilteredDataset(Dataset):
-    """Where the number of rows is known beforehand, so is the number that are wanted."""
+    """A filtered dataset holds the rows of another that meet conditions.
+
+    Spans of known length are tested ahead, so that their new length is known too. Others are tested as read.
+    """
 
     is_filtered = True
 
-    def __init__(self, rows: Dataset, conditions: Sequence[Condition]) -> None:
-        super().__init__(rows.name, rows._opened, rows.files, rows.options)
-        self._all, self._conditions = rows, conditions
-        in_folders = [each for each in conditions if each.column in rows.partition_names]
-        self._predicates = [bind(each, rows) for each in conditions if each not in in_folders]
+    def __init__(self, dataset: Dataset, conditions: Sequence[Condition]) -> None:
+        super().__init__(dataset.name, dataset._opened, dataset.files, dataset.options)
+        self._all, self._conditions = dataset, conditions
+        in_folders = [each for each in conditions if each.column in dataset.partition_names]
+        self._predicates = [bind_condition(each, dataset) for each in conditions if each not in in_folders]
         self._tested = list(dict.fromkeys(predicate.reader.stored for predicate in self._predicates))
         self._is_wanted = [
             all(holds_for_partition(each, part.partitions.get(each.column)) for each in in_folders)
-            for part in rows.parts
+            for part in dataset.parts
         ]
-
-    @property
-    def output_parts(self) -> list[Part]:
-        """A part that is there only for its schema must not replace its partition."""
-        return list(compress(self.parts, self._is_wanted))
+        # A part that was opened only for its schema must not replace its partition in the output.
+        self.output_parts = list(compress(self.parts, self._is_wanted))
 
     def counted(self) -> Self:
         return type(self)(self._all.counted(), self._conditions)
 
     def spans(self, names: Sequence[str]) -> list[list[Span]]:
-        is_streamed = any(picks is None for part in self._picks for picks in part)
+        """Return each wanted part's spans, with only the rows that meet the conditions."""
+        is_streamed = None in chain(*self._picks)
         with_tested = self._all.spans(list(dict.fromkeys([*names, *self._tested]))) if is_streamed else None
         parts = []
         for index, (spans, all_picks) in enumerate(zip(self._all.spans(names), self._picks, strict=True)):
@@ -97,8 +100,9 @@ class FilteredDataset(Dataset):
         return list(compress(parts, self._is_wanted))
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
-        spans = [span for part in self.spans([name]) for span in part]
-        # A pipe cannot be read twice, and with no row left the others must tell the column's type.
+        """Yield a column's batches as `Dataset.peek` does, filtered where that is possible."""
+        spans = list(chain(*self.spans([name])))
+        # A pipe cannot be read twice, and if no row is left, the unfiltered ones must tell the column's type.
         if not spans or any(span.rows is None for span in spans):
             yield from self._all.peek(name)
             return
@@ -110,30 +114,28 @@ class FilteredDataset(Dataset):
 
     @functools.cached_property
     def _picks(self) -> list[list[_Picks | None]]:
-        """None for a span that is tested as it streams."""
+        """Test every span on all threads. A span of unknown length gets None, and is tested as it is read."""
 
         def pick(span: Span, is_wanted: bool) -> _Picks | None:
-            if not is_wanted or not all(
-                each.may_hold(span.extremes(each.reader.stored)) for each in self._predicates
-            ):
-                return _Picks()
-            if span.rows is None:
-                return None
-            return _Picks([mask for _, mask in self._tested_batches(span, _BATCH_ROWS, False)])
+            picks = _Picks()
+            may_hold = (each.may_hold(span.extremes(each.reader.stored)) for each in self._predicates)
+            if is_wanted and all(may_hold):
+                if span.rows is None:
+                    return None
+                for _, mask in self._test(span, _BATCH_ROWS, False):
+                    picks.add(mask)
+            return picks
 
-        with thread_pool() as readers:
-            parts = [
-                [readers.submit(pick, span, is_wanted) for span in spans]
-                for spans, is_wanted in zip(self._all.spans(self._tested), self._is_wanted, strict=True)
-            ]
-        picks = [[each.result() for each in part] for part in parts]
+        parts = zip(self._all.spans(self._tested), self._is_wanted, strict=True)
+        with thread_pool() as pool:
+            futures = [[pool.submit(pick, span, is_wanted) for span in spans] for spans, is_wanted in parts]
+        picks = [[each.result() for each in part] for part in futures]
         if all(each and not each.count for part in picks for each in part):
             warn(f"no row of {self.name} meets {self._conditions[0].flag}.")
         return picks
 
-    def _tested_batches(
-        self, span: Span, batch_rows: int, threaded: bool
-    ) -> Iterator[tuple[pa.RecordBatch, Array]]:
+    def _test(self, span: Span, batch_rows: int, threaded: bool) -> Iterator[tuple[pa.RecordBatch, Array]]:
+        """Yield each batch of a span with the mask of its rows that meet the conditions."""
         done = 0
         for batch in span.read(batch_rows, threaded):
             mask = np.ones(batch.num_rows, np.bool_)
@@ -146,10 +148,11 @@ class FilteredDataset(Dataset):
             done += batch.num_rows
 
     def _streamed(self, span: Span, names: Sequence[str]) -> Span:
+        """Return a span that tests its rows as it reads them, and keeps only the columns `names`."""
         picks = _Picks()
 
         def read(batch_rows: int, threaded: bool) -> Iterator[pa.RecordBatch]:
-            for batch, mask in self._tested_batches(span, batch_rows, threaded):
+            for batch, mask in self._test(span, batch_rows, threaded):
                 picks.add(mask)
                 yield Mask(mask).apply(batch.select(names))
 
@@ -157,31 +160,33 @@ class FilteredDataset(Dataset):
 
 
 def _narrowed(span: Span, picks: _Picks) -> Span:
+    """Return a span that masks its rows with `picks`."""
     if picks.count == span.rows:
         return span
-    share = picks.count / (span.rows or 1)
+    fraction = picks.count / (span.rows or 1)
 
     def fetch(batch_rows: int, threaded: bool) -> Iterator[Encoded]:
         mask, done = picks.mask(), 0
-        for encoded in span.fetch(min(len(mask), int(batch_rows / share)), threaded):
+        for encoded in span.fetch(min(len(mask), int(batch_rows / fraction)), threaded):
             if (own := mask[done : done + encoded.rows]).any():
                 yield encoded.then(Mask(own), rows=int(own.sum()))
             done += encoded.rows
 
-    # What is left out is decoded too, so the size stays.
-    return replace(span, rows=picks.count, values=int(span.values * share), fetch=fetch, picked=picks.row)
+    # The rows that are dropped are decoded too, so the size stays the same.
+    return replace(span, rows=picks.count, values=int(span.values * fraction), fetch=fetch, picked=picks.row)
 
 
 class Mask(NamedTuple):
-    """The step that keeps only the rows that meet the conditions."""
+    """This step keeps only the rows that meet the conditions."""
 
     is_kept: Array
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Return the rows for which `is_kept` is true."""
         if not rows.num_columns:
             return bare_rows(int(self.is_kept.sum()))
         try:
             return rows.filter(to_arrow_bool(self.is_kept))
-        except pa.ArrowNotImplementedError:  # for views of strings
+        except pa.ArrowNotImplementedError:  # for Arrow's string views
             runs = np.flatnonzero(np.diff(self.is_kept, prepend=False, append=False)).reshape(-1, 2)
             return pa.concat_batches([rows[:0], *(rows[start:end] for start, end in runs)])

@@ -1,4 +1,4 @@
-"""A condition, bound to the type of its column. No comparison rounds, and a null meets none."""
+"""This module binds a condition to its column's type. No comparison rounds, and a null meets none."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Array, Texts, as_numpy, is_text, numpy_type, true_mask, valid_mask
+from seqfeat.data.arrays import Array, Texts, as_numpy, is_number, is_text, numpy_type, true_mask, valid_mask
 from seqfeat.data.names import match_one
 from seqfeat.errors import UsageError
 from seqfeat.formats.text import samples
@@ -31,28 +31,31 @@ _ARROW_FUNCTIONS = {
     ">": "greater",
     ">=": "greater_equal",
 }
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
 class Predicate:
+    """A predicate is a condition whose values have been parsed in the type of its column."""
+
     reader: ColumnReader
     operator: str
-    values: Sequence[Any]  # as Parquet's statistics are given, which for times is in nanoseconds
-    compare: Callable[[pa.Array, str, Any], Array]
+    values: Sequence[Any]  # in the form of Parquet's statistics: text as bytes, and times in nanoseconds
     has_statistics: bool = False
     tick: int = 1  # of a column of times, in nanoseconds
 
     def holds(self, batch: pa.RecordBatch) -> Array:
+        """Return a mask of the rows that meet the condition."""
         array = self.reader.of(batch)
         if not self.values or array.null_count == len(array):
             return ~valid_mask(array) if self.operator == "is null" else valid_mask(array)
         join = operator.and_ if self.operator == "!=" else operator.or_
         values = self.values if self.tick == 1 else [Fraction(value, self.tick) for value in self.values]
-        answers = (self.compare(array, self.operator, value) for value in values)
+        answers = (_compare(array, self.operator, value) for value in values)
         return functools.reduce(join, answers) & valid_mask(array)
 
     def may_hold(self, extremes: tuple[Any, Any] | None) -> bool:
-        """Somewhere in a row group with these least and largest values."""
+        """Return False if no row can meet the condition in a row group with this minimum and maximum."""
         if not (extremes and self.has_statistics and self.values) or self.operator == "!=":
             return True
         if self.operator == "=":
@@ -61,7 +64,7 @@ class Predicate:
 
 
 def holds_for_partition(condition: Condition, value: str | None) -> bool:
-    """A folder's value is a number if it and the condition's both look like one, so 9 is below 10."""
+    """Test a partition's value. It is compared as a number if both sides look like one, so 9 is below 10."""
     if value is None or not condition.values:
         return condition.operator == ("is null" if value is None else "is not null")
 
@@ -74,82 +77,73 @@ def holds_for_partition(condition: Condition, value: str | None) -> bool:
     return (all if condition.operator == "!=" else any)(map(holds, condition.values))
 
 
-def bind(condition: Condition, rows: Dataset) -> Predicate:
-    paths = paths_by_name(rows)
-    with rows.with_header_hint():
-        view = ColumnReader.at(rows, paths[match_one(condition.column, paths, condition.flag, rows.name)])
-    type_, texts = view.type, [literal.text for literal in condition.values]
-    made = functools.partial(Predicate, operator=condition.operator, has_statistics=not view.casts)
-    if not texts or pa.types.is_null(type_):
-        return made(view, values=texts, compare=_as_arrow, has_statistics=False)
-    is_order = condition.operator not in ("=", "!=")
+def bind_condition(condition: Condition, dataset: Dataset) -> Predicate:
+    """Find a condition's column, and parse its values in that column's type."""
+    paths = paths_by_name(dataset)
+    with dataset.with_header_hint():
+        name = match_one(condition.column, paths, condition.flag, dataset.name)
+    reader = stored = ColumnReader.at(dataset, paths[name])
+    if not condition.values or pa.types.is_null(stored.type):
+        return Predicate(stored, condition.operator, [literal.text for literal in condition.values])
+    orders_text = is_text(stored.type) and condition.operator not in ("=", "!=")
     is_quoted = any(literal.is_quoted for literal in condition.values)
-    if is_text(type_) and is_order and iso_type(view.sample(rows)):
-        return _of_times(condition, rows, view)
-    if is_text(type_) and is_order and view.is_untyped and not is_quoted and samples.is_number(texts[0]):
-        view = as_numbers(rows, view)
-    elif view.is_untyped and is_quoted and not is_text(type_):
-        view = ColumnReader(view.name, rows.as_written(view.stored), pa.string())
-    if is_text(type_ := view.type):
-        return made(view, values=[text.encode() for text in texts], compare=_as_arrow)
-    if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
-        return _of_times(condition, rows, view)
-    if type_ == pa.bool_():
-        truth = {"true": True, "1": True, "false": False, "0": False}
-        values = _parsed(condition, type_, lambda text: truth.get(text.lower()))
-        return made(view, values=values, compare=_as_numpy)
-    if pa.types.is_floating(type_):
-        # As the column's own values were rounded: float32's 0.1 is not the float64.
-        with np.errstate(over="ignore"):
-            values = _parsed(condition, type_, lambda text: _float(text, numpy_type(type_)))
-        return made(view, values=values, compare=_as_numpy)
-    if not (pa.types.is_integer(type_) or pa.types.is_decimal(type_)):
-        raise UsageError(
-            f"{condition.flag} {condition.typed!r}: {view.name!r} is {type_}, which cannot be compared."
-        )
-    values = _parsed(
-        condition, type_, lambda text: Fraction(text) if re.fullmatch(_EXACT_NUMBER, text) else None
-    )
-    return made(view, values=values, compare=_as_integers if pa.types.is_integer(type_) else _as_decimals)
+    if orders_text and iso_type(stored.sample(dataset)):
+        return _bind_times(condition, dataset, stored)
+    if orders_text and stored.is_untyped and not is_quoted and samples.is_number(condition.values[0].text):
+        reader = as_numbers(dataset, stored)
+    elif stored.is_untyped and is_quoted and not is_text(stored.type):
+        reader = ColumnReader(stored.name, dataset.as_written(stored.stored), pa.string())
+    if pa.types.is_timestamp(reader.type) or pa.types.is_date(reader.type):
+        return _bind_times(condition, dataset, reader)
+    if not (is_text(reader.type) or is_number(reader.type)):
+        raise _condition_error(condition, f"{reader.name!r} is {reader.type}, which cannot be compared.")
+    values = _parse_values(condition, reader.type, functools.partial(_parse_value, reader.type))
+    return Predicate(reader, condition.operator, values, has_statistics=not stored.casts)
 
 
-def _float(text: str, dtype: np.dtype[Any]) -> float | None:
-    return float(dtype.type(text)) if samples.is_number(text) else None
+def _bind_times(condition: Condition, dataset: Dataset, stored: ColumnReader) -> Predicate:
+    """Bind a condition to a column of timestamps, dates or ISO 8601 text."""
+    reader, ticks = as_times(dataset, stored)
+    parse = functools.partial(_nanoseconds, condition, ticks)
+    moments = _parse_values(condition, f"{ticks.label}, which needs ISO 8601", parse)
+    has_statistics = not stored.casts and not is_text(stored.type)
+    return Predicate(reader, condition.operator, moments, has_statistics, ticks.nanoseconds or 1)
 
 
-def _parsed(condition: Condition, type_: object, parse: Callable[[str], Any]) -> list[Any]:
+def _condition_error(condition: Condition, cause: str) -> UsageError:
+    return UsageError(f"{condition.flag} {condition.typed!r}: {cause}")
+
+
+def _parse_values(condition: Condition, type_: object, parse: Callable[[str], Any]) -> list[Any]:
+    """Parse a condition's values, and raise for the first one for which `parse` returns None."""
     values = [parse(literal.text) for literal in condition.values]
-    for literal in (
-        literal for literal, value in zip(condition.values, values, strict=True) if value is None
-    ):
-        remedy = f" For nulls, write '{condition.column} is null'." if literal.text in samples.MISSING else ""
-        raise UsageError(
-            f"{condition.flag} {condition.typed!r}: {condition.column!r} is {type_}, "
-            f"and {literal.text!r} is no such value.{remedy}"
-        )
+    if None in values:
+        column, text = condition.column, condition.values[values.index(None)].text
+        remedy = f" For nulls, write '{column} is null'." if text in samples.MISSING else ""
+        raise _condition_error(condition, f"{column!r} is {type_}, and {text!r} is not of that type.{remedy}")
     return values
 
 
-def _of_times(condition: Condition, rows: Dataset, stored: ColumnReader) -> Predicate:
-    view, ticks = as_times(rows, stored)
-    moments = _parsed(
-        condition, f"{ticks.label}, which needs ISO 8601", functools.partial(_nanoseconds, condition, ticks)
-    )
-
-    has_statistics = not stored.casts and not is_text(stored.type)
-    return Predicate(view, condition.operator, moments, _as_integers, has_statistics, ticks.nanoseconds or 1)
+def _parse_value(type_: pa.DataType, text: str) -> Any:
+    """Return `text` as a value to compare with a column of strings or numbers, or None if it is not one."""
+    if is_text(type_):
+        return text.encode()
+    if type_ == pa.bool_():
+        return _BOOLEANS.get(text.lower())
+    if pa.types.is_floating(type_):  # rounded as the column's values were, or float32's 0.1 would differ
+        with np.errstate(over="ignore"):
+            return float(numpy_type(type_).type(text)) if samples.is_number(text) else None
+    return Fraction(text) if re.fullmatch(_EXACT_NUMBER, text) else None
 
 
 def _nanoseconds(condition: Condition, ticks: Ticks, text: str) -> int | None:
-    """A time with no zone is one on the column's own clock."""
+    """Parse a time as nanoseconds, or return None. A time with no zone is in the column's zone."""
     import pyarrow.compute as pc
 
     if not (type_ := iso_type([text])):
         return None
     if type_.tz and not ticks.zone:
-        raise UsageError(
-            f"{condition.flag} {condition.typed!r}: the time has a zone, and the column's have none."
-        )
+        raise _condition_error(condition, "the time has a zone, but the column has none. Leave the zone out.")
     try:
         moment = Texts.of([text.replace(" UTC", "Z")]).to_arrow().cast(type_)
         if ticks.zone not in (None, "UTC") and not type_.tz:
@@ -159,27 +153,18 @@ def _nanoseconds(condition: Condition, ticks: Ticks, text: str) -> int | None:
     return int(as_numpy(moment.view(pa.int64()))[0]) * NANOSECONDS[type_.unit]
 
 
-def _as_numpy(array: pa.Array, op: str, value: float) -> Array:
+def _compare(array: pa.Array, op: str, value: Any) -> Array:
+    """Compare each of an array's values with `value`, exactly. The result for a null is arbitrary."""
+    if is_text(array.type):
+        import pyarrow.compute as pc
+
+        scalar = Texts.of([value]).to_arrow().cast(array.type)[0]
+        return true_mask(pc.call_function(_ARROW_FUNCTIONS[op], [array, scalar]))
+    if pa.types.is_decimal(array.type):
+        return np.array([COMPARISONS[op](each or 0, value) for each in array.to_pylist()], np.bool_)
+    if pa.types.is_integer(array.type):
+        if op in ("=", "!=") and value % 1:
+            return np.full(len(array), op == "!=")
+        value = math.ceil(value) if op in ("<", ">=") else math.floor(value)
     values = true_mask(array) if array.type == pa.bool_() else as_numpy(array)
     return COMPARISONS[op](values, value)  # type: ignore[no-any-return]
-
-
-def _as_integers(array: pa.Array, op: str, value: Fraction) -> Array:
-    if op in ("=", "!=") and value % 1:
-        return np.full(len(array), op == "!=")
-    whole = math.ceil(value) if op in ("<", ">=") else math.floor(value)
-    return _as_numpy(array, op, whole)
-
-
-def _as_decimals(array: pa.Array, op: str, value: Fraction) -> Array:
-    return np.array(
-        [each is not None and COMPARISONS[op](each, value) for each in array.to_pylist()], np.bool_
-    )
-
-
-def _as_arrow(array: pa.Array, op: str, value: bytes) -> Array:
-    import pyarrow.compute as pc
-
-    return true_mask(
-        pc.call_function(_ARROW_FUNCTIONS[op], [array, Texts.of([value]).to_arrow().cast(array.type)[0]])
-    )

@@ -1,1 +1,1 @@
-"""Access to files, on a disk or in an object store, compressed or not."""
+"""This package opens files, on a disk or in an object store, and decompresses them."""

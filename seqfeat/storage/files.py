@@ -1,24 +1,21 @@
-"""A file or folder, on a disk or in an object store."""
+"""These functions treat files on a disk and files in an object store alike."""
 
 import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.context import parallel_map
+from seqfeat.context import Item, Result, parallel_map
 from seqfeat.data.arrays import Array
 from seqfeat.storage.remote import Remote, split_settings
 
 File = Path | Remote
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _REQUESTS_AT_ONCE = 32
 _SAMPLED_BYTES = 16 << 10
 
@@ -38,7 +35,7 @@ def absolute(file: File) -> File:
 
 
 def shown_name(name: str) -> str:
-    """Without a URI's settings, which may hold a token."""
+    """Return a file's name for messages: without a URI's settings, which may hold a token."""
     return split_settings(name)[0] if is_uri(name) else name
 
 
@@ -47,13 +44,14 @@ def is_hidden(name: str) -> bool:
 
 
 def data_files(folder: File) -> Iterator[File]:
+    """Yield the files at any depth below `folder`, but skip hidden files and folders."""
     if isinstance(folder, Remote):
         found = folder.files_below()
         yield from (file for file in found if not any(map(is_hidden, below(file, folder).parts)))
         return
 
     def fail(error: OSError) -> NoReturn:
-        raise error  # os.walk would drop an unreadable folder's rows in silence
+        raise error  # os.walk would silently skip an unreadable folder, and so its rows
 
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [name for name in folders if not is_hidden(name)]
@@ -65,12 +63,12 @@ def below(file: File, folder: File) -> Path:
 
 
 def is_within(file: File, folder: File) -> bool:
-    """Or is it."""
+    """Return True if `file` is `folder` or lies below it."""
     return folder.resolve() in (file.resolve(), *file.resolve().parents)
 
 
 def for_each(work: Callable[[Item], Result], items: Iterable[Item], near: Iterable[File]) -> list[Result]:
-    """Many at once if any file that the work is `near` is remote, as each request then waits long."""
+    """Return `work` of each item. If any file of `near` is remote, many run at once to hide the latency."""
     is_remote = any(isinstance(file, Remote) for file in near)
     return parallel_map(work, list(items), _REQUESTS_AT_ONCE if is_remote else 1)
 
@@ -80,7 +78,7 @@ def arrow_file(file: File) -> pa.NativeFile:
 
 
 def mapped(file: File) -> Array:
-    """Its bytes. A remote file is first copied to a temporary one, so that it need not fit in memory."""
+    """Memory-map a file's bytes. A remote file is first downloaded to a temporary file."""
     if isinstance(file, Path):
         return np.asarray(np.memmap(file, np.uint8, "r"))
     with file.downloaded() as copy:
@@ -93,7 +91,7 @@ def size_and_time(file: File) -> str:
 
 
 def stamp(file: File) -> str:
-    """Changes when the file does. Its two ends are read too, because some tools set the time."""
+    """Return a string that changes when the file does. It covers both ends, as some tools reset the time."""
     with arrow_file(file) as source:
         size = min(source.size(), _SAMPLED_BYTES)
         ends = source.read_at(size, 0) + source.read_at(size, source.size() - size)

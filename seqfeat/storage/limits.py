@@ -1,4 +1,4 @@
-"""The most that a file may declare. Each is checked before anything of that size is allocated."""
+"""These limits bound what a file may declare. Each is checked before that much is allocated."""
 
 from seqfeat.errors import DataError, shown_size
 from seqfeat.machine import available_memory
@@ -10,7 +10,7 @@ MAX_NPY_HEADER_BYTES = 1 << 20
 MAX_COLUMNS = 100_000
 MAX_JSON_KEYS = 20_000
 MAX_NESTING = 64
-_ALWAYS_FITS = 64 << 20  # which spares a look at the container's limits for each batch
+_ALWAYS_FITS = 64 << 20  # so that small batches do not each read the container's limits
 
 
 def check_width(place: str, width: int) -> None:
@@ -19,8 +19,9 @@ def check_width(place: str, width: int) -> None:
 
 
 def check_fits(place: str, size: int) -> None:
+    """Raise if `size` bytes are more than the available memory. `place` says what needs them."""
     if size > _ALWAYS_FITS and size > available_memory():
         raise DataError(
             f"{place} needs {shown_size(size)} of memory, more than this machine or container has. "
-            "If it cannot be that large, it is damaged."
+            "If it should not be that large, the file is damaged."
         )

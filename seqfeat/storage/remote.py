@@ -1,4 +1,4 @@
-"""A file in an object store, through pyarrow's filesystems, with the methods of `Path` that we use."""
+"""This module reaches object stores through pyarrow's filesystems."""
 
 import ctypes
 import errno
@@ -20,33 +20,28 @@ import pyarrow.fs as pafs
 from seqfeat.errors import UsageError
 
 TEMPORARY_PREFIX = ".seqfeat-"
-_SCHEMES = {
-    "s3": "s3",
-    "s3a": "s3",
-    "gs": "gs",
-    "gcs": "gs",
-    "abfs": "abfs",
-    "abfss": "abfss",
-    "hdfs": "hdfs",
-}
+_SCHEMES = ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "hdfs")
+_ALIASES = {"s3a": "s3", "gcs": "gs"}
 _COPY_STEP = 8 << 20
-MAX_COPIED_BYTES = 5 * 10**9  # S3 copies no larger object by itself
+MAX_COPIED_BYTES = 5 * 10**9  # the largest object that S3 copies in one request
 
 
 class Status(NamedTuple):
+    """A status holds the fields of `os.stat_result` that an object store can tell."""
+
     st_size: int
     st_mtime_ns: int
 
 
 def split_settings(uri: str) -> tuple[str, str]:
-    """`?region=...` holds settings, and any other `?` is a glob."""
+    """Split a URI from its settings, such as `?region=...`. Any other `?` is part of a glob."""
     found = re.search(r"\?[a-z_]+=", uri)
     return (uri[: found.start()], uri[found.start() :]) if found else (uri, "")
 
 
 @functools.cache
 def filesystem(uri: str) -> tuple[pafs.FileSystem, str]:
-    """And the path of the bucket in it."""
+    """Return the filesystem for a bucket's URI, and the bucket's path in that filesystem."""
     try:
         found, root = pafs.FileSystem.from_uri(uri)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -56,26 +51,27 @@ def filesystem(uri: str) -> tuple[pafs.FileSystem, str]:
 
 @dataclass(frozen=True)
 class Remote:
+    """A `Remote` is a file or folder in an object store, with the methods of `Path` that seqfeat uses."""
+
     scheme: str
     bucket: str
     key: PurePosixPath
     settings: str = field(default="", compare=False, repr=False)
-    listed: Any = field(default=None, compare=False, repr=False)  # its FileInfo, where a listing gave it
+    listed: Any = field(default=None, compare=False, repr=False)  # its FileInfo, if it came from a listing
 
     @classmethod
     def parse(cls, uri: str) -> "Remote":
-        """A key is taken as it is written, as the stores' own tools take it: `%20` is no space."""
+        """Parse a URI. The key is taken literally, as object stores' own tools do: `%20` is not a space."""
         address, settings = split_settings(uri)
         scheme, _, rest = address.partition("://")
         bucket, _, key = rest.partition("/")
         if re.match(r"[^/@]*:[^@]*@", rest):
-            raise UsageError(
-                f"a {scheme}:// URI holds a password, which would show in logs. Put it in the environment."
-            )
-        if scheme.lower() not in _SCHEMES or not bucket:
+            cause = f"a {scheme}:// URI holds a password, which would show in logs"
+            raise UsageError(f"{cause}. Put it in the environment.")
+        if (scheme := scheme.lower()) not in _SCHEMES or not bucket:
             known = ", ".join(f"{name}://" for name in _SCHEMES)
             raise UsageError(f"{address} is not a bucket in an object store ({known}). Copy or mount it.")
-        return cls(_SCHEMES[scheme.lower()], bucket, PurePosixPath(key.lstrip("/")), settings)
+        return cls(_ALIASES.get(scheme, scheme), bucket, PurePosixPath(key.lstrip("/")), settings)
 
     def __str__(self) -> str:
         return "/".join(self.parts)
@@ -119,7 +115,7 @@ class Remote:
         return bool(self._info().type == pafs.FileType.Directory)
 
     def stat(self) -> Status:
-        """In whole seconds, as a listing may give a finer time than the object itself does."""
+        """Return the size and time. The time is in whole seconds, as a listing may have a finer one."""
         if (info := self._info()).type != pafs.FileType.File:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
         return Status(info.size, info.mtime_ns // 10**9 * 10**9)
@@ -132,24 +128,25 @@ class Remote:
         return [each for each in self._listing(True) if each.is_file() and not each.name.endswith("$folder$")]
 
     def arrow_file(self) -> pa.NativeFile:
-        with self._request() as (store, path):
-            return store.open_input_file(path)
+        with self._request() as (fs, path):
+            return fs.open_input_file(path)
 
     def open(self, mode: Literal["rb"]) -> BinaryIO:
         return io.BufferedReader(self.arrow_file())
 
     @contextmanager
     def downloaded(self) -> Iterator[IO[bytes]]:
+        """Download the object to a temporary file, which lasts until the block ends."""
         with tempfile.TemporaryFile() as copy, self.arrow_file() as source:
             try:
                 shutil.copyfileobj(source, copy, _COPY_STEP)
                 copy.flush()
             except OSError as error:
-                raise _named(error, f"a copy of {self} in {tempfile.gettempdir()}") from error
+                raise _as_os_error(error, f"a copy of {self} in {tempfile.gettempdir()}") from error
             yield copy
 
     def upload(self, source: IO[bytes]) -> None:
-        """The object appears whole, or not at all."""
+        """Write the object from `source`, in such a way that it appears whole or not at all."""
         if self.scheme == "s3":
             self._write(source)
             return
@@ -163,33 +160,35 @@ class Remote:
     def touch(self) -> None:
         self._write(io.BytesIO())
 
-    def replace(self, target: "Remote") -> None:
+    def replace(self, destination: "Remote") -> None:
+        """Move the object to `destination`. One that is too large for S3 to copy is uploaded again."""
         if self.scheme == "s3" and self.stat().st_size > MAX_COPIED_BYTES:
             with self.arrow_file() as source:
-                target.upload(source)
+                destination.upload(source)
             self.unlink()
             return
-        with self._request() as (store, path), target._request() as (_, target_path):
-            store.move(path, target_path)
+        with self._request() as (fs, path), destination._request() as (_, new_path):
+            fs.move(path, new_path)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok), self._request() as (store, path):
-            store.delete_file(path)
+        with suppress(*[FileNotFoundError] * missing_ok), self._request() as (fs, path):
+            fs.delete_file(path)
 
     def mkdir(self, parents: bool = True, exist_ok: bool = True) -> None:
         if self.scheme not in ("s3", "gs"):  # where a folder is only the start of some keys
-            with self._request() as (store, path):
-                store.create_dir(path)
+            with self._request() as (fs, path):
+                fs.create_dir(path)
 
     def rmdir(self) -> None:
         if self.iterdir():
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), str(self))
-        with self._request() as (store, path):
-            store.delete_dir(path)
+        with self._request() as (fs, path):
+            fs.delete_dir(path)
 
     def _write(self, source: IO[bytes]) -> None:
-        with self._request() as (store, path):
-            stream = store.open_output_stream(path, compression=None)
+        """Write the object directly. After an error, the upload is never completed."""
+        with self._request() as (fs, path):
+            stream = fs.open_output_stream(path, compression=None)
             try:
                 shutil.copyfileobj(source, stream, _COPY_STEP)
             except BaseException:
@@ -204,25 +203,26 @@ class Remote:
     def _info(self) -> Any:
         if self.listed is not None:
             return self.listed
-        with self._request() as (store, path):
-            return store.get_file_info(path)
+        with self._request() as (fs, path):
+            return fs.get_file_info(path)
 
     def _listing(self, recursive: bool) -> list["Remote"]:
-        with self._request() as (store, path):
-            found = store.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
+        with self._request() as (fs, path):
+            found = fs.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
         return [self._at(self.key / info.path[len(path) :].lstrip("/"), info) for info in found]
 
     @contextmanager
     def _request(self) -> Iterator[tuple[pafs.FileSystem, str]]:
+        """Yield the filesystem and the object's path in it, and name the object in any error."""
         try:
-            store, root = filesystem(f"{self.scheme}://{self.bucket}{self.settings}")
-            yield store, "/".join([root, *self.key.parts])
+            fs, root = filesystem(f"{self.scheme}://{self.bucket}{self.settings}")
+            yield fs, "/".join([root, *self.key.parts])
         except (OSError, pa.ArrowException) as error:
-            raise _named(error, str(self)) from error
+            raise _as_os_error(error, str(self)) from error
 
 
-def _named(error: Exception, file: str) -> OSError:
-    """pyarrow's errors have neither a number nor a file."""
+def _as_os_error(error: Exception, file: str) -> OSError:
+    """Return `error` as an `OSError` with a number and a file name, which pyarrow's errors lack."""
     number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
     cause = os.strerror(number) if number else " ".join(str(error).split()).rstrip(".")
     if "NO_SUCH_BUCKET" in cause:

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from seqfeat.bundled import bundled
 from seqfeat.formats.text import file as text_file
-from seqfeat.formats.text.lists import in_brackets
+from seqfeat.formats.text.lists import parse_bracketed
 from seqfeat.formats.text.numerals import to_integers
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
@@ -152,7 +152,7 @@ def test_what_csv_writes_reads_back(tmp_path_factory, rows, delimiter, line_end,
     st.sampled_from([str, json.dumps, lambda words: str(np.array(words, object))]),
 )
 def test_printed_lists_of_strings_read_back(lists, printed):
-    assert in_brackets(pa.array(map(printed, lists)), 1, None).to_pylist() == lists
+    assert parse_bracketed(pa.array(map(printed, lists)), 1, None).to_pylist() == lists
 
 
 @settings(max_examples=300)

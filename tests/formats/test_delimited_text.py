@@ -310,7 +310,7 @@ def test_a_separator_that_is_not_given_is_asked_for(on_cpu, numbers, words):
     assert "pass --list-separator '|'" in on_cpu.refuses(1, rows, "-c", "x", *words)
     for cell in ("7|null", "['7', 'null']", 'c("7", "null")'):
         late = quoted(*["7"] * 200, "New York", cell).encode()
-        assert f"row 201: {cell!r} is no key" in on_cpu.refuses(1, late, "-c", "x", *words)
+        assert f"row 201: {cell!r} is not a key of the table" in on_cpu.refuses(1, late, "-c", "x", *words)
     assert "may have been rounded" in on_cpu.refuses(
         1, quoted("7", "1.23457E+11").encode(), "-c", "x", *words
     )
@@ -353,15 +353,15 @@ def test_only_a_header(on_cpu, numbers):
 @pytest.mark.parametrize("separator", ["|", " ", ",", ";"])
 def test_a_single_column_keeps_its_blank_lines(on_cpu, separator):
     assert sums(on_cpu, "x\n1|2\n\n3|4\n".replace("|", separator), "--list-separator", separator) == [3, 0, 7]
-    assert "no value, 1 in all. Each gave a row" in on_cpu.stderr
+    assert "no value, 1 in all. Each became a row of nulls" in on_cpu.stderr
 
 
 def test_what_is_passed_over_on_a_guess_draws_a_warning(on_cpu, words):
     assert sums(on_cpu, "id,x\n1,1\n,\n2,2\n" + ",\n" * 9) == [1, 0, 2]
-    assert "1 in all. Each gave a row" in on_cpu.stderr
-    assert "9 in all. They gave no rows" in on_cpu.stderr
+    assert "1 in all. Each became a row of nulls" in on_cpu.stderr
+    assert "9 in all. They were skipped" in on_cpu.stderr
     assert sums(on_cpu, "My words\nid,x\na,null\n", *words) == [[2]]
-    assert "'My words' was passed over as a title" in on_cpu.stderr
+    assert "'My words' was skipped as a title" in on_cpu.stderr
 
 
 def test_parts_share_their_types(on_cpu):
@@ -382,7 +382,7 @@ def test_quotes_that_come_late(on_cpu):
     plain = "t,x\n" + "a,1\n" * 100
     assert on_cpu.pool((plain + '"say \\"a, b\\"",2\n').encode(), "-c", "x")["t"][-1].as_py() == 'say "a, b"'
     sums(on_cpu, (plain + '"a,1\n5",2\n').replace(",", "\t"))
-    assert "it has swallowed rows" in on_cpu.stderr
+    assert "several rows were read as one" in on_cpu.stderr
 
 
 def test_a_first_row_is_no_title(on_cpu):

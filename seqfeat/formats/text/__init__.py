@@ -1,1 +1,1 @@
-"""Typed text: its encodings, dialects, headers, numbers and lists."""
+"""This package reads delimited text and JSON Lines, and parses the numbers and lists in their cells."""

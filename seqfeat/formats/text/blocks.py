@@ -1,58 +1,68 @@
-"""What the formats of text share: a first reading of every block, which settles the columns' types."""
+"""This module reads text in two passes: one settles the columns' types, and the other parses rows in them."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 
 from seqfeat.data.span import Reader, Span, as_encoded
 from seqfeat.errors import DataError, RowError
-from seqfeat.formats.text.file import Block, TextFile, in_order, whole_lines
+from seqfeat.formats.text.file import Block, TextFile, end_of_last_line, run_ahead
 from seqfeat.storage.compression import reading
 
 Finding = TypeVar("Finding")
 _BYTES_PER_VALUE = 5  # of text, roughly
 
 
-class _Extent(NamedTuple):
+@dataclass
+class _Extent:
+    """An extent records where a block lies in its file, and which rows it holds."""
+
     offset: int
     length: int
     first_row: int
     rows: int
-    held: pa.RecordBatch | None
-    left_out: int = 0  # rows after those
+    held: pa.RecordBatch | None  # as the first pass parsed it
+    dropped_rows: int = 0  # after `rows`
 
 
 class BlockReader(Reader, Generic[Finding]):
+    """This is the base of the readers of text. A `Finding` is what the first pass learns from one block."""
+
     def __init__(self, text: TextFile, start: int, holds_rows: bool) -> None:
-        """With `holds_rows` the first reading is kept, for what would be read whole anyway."""
+        """Read from the offset `start`. With `holds_rows`, keep the first pass's batches in memory."""
         self.name, self.text, self._start, self._holds_rows = text.name, text, start, holds_rows
         self._extents: list[_Extent] = []
-        self._first_cells: pa.RecordBatch | None = None
+        self._first_batch: pa.RecordBatch | None = None
         self.schema, self.rows = pa.schema([]), 0
 
-    def whole(self, data: bytes) -> int:
-        return whole_lines(data)
+    @abstractmethod
+    def examine(self, data: bytes) -> tuple[pa.RecordBatch, Finding]:
+        """Parse a block in the types that suit it alone. This runs on any thread."""
 
-    def survey(self, data: bytes) -> tuple[pa.RecordBatch, Finding]:
-        """A block's rows, in the types that suit that block. On any thread."""
-        raise NotImplementedError
+    @abstractmethod
+    def add_finding(self, finding: Finding) -> None:
+        """Record what `examine` found. This is called for each block in order."""
 
-    def note(self, finding: Finding) -> None:
-        raise NotImplementedError
-
+    @abstractmethod
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
-        """In the schema's types, or in any that can be cast to those."""
-        raise NotImplementedError
+        """Parse a block in the schema's types, or in any that can be cast to those."""
 
-    def leave_out_last(self, rows: int) -> None:
-        for index, extent in reversed(list(enumerate(self._extents))):
-            own = min(rows, extent.rows)
-            self._extents[index], rows = extent._replace(rows=extent.rows - own, left_out=own), rows - own
+    def end_of_last_record(self, data: bytes) -> int:
+        return end_of_last_line(data)
+
+    def drop_last_rows(self, count: int) -> None:
+        for extent in reversed(self._extents):
+            extent.dropped_rows = min(count, extent.rows)
+            extent.rows -= extent.dropped_rows
+            count -= extent.dropped_rows
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
-        """Packed text cannot be entered in the middle."""
+        """Return a span for each block, or a single one if the file can only be read from its start."""
         runs = [[extent] for extent in self._extents] if self.text.is_seekable else [self._extents]
         spans = []
         for run in runs:
@@ -63,75 +73,69 @@ class BlockReader(Reader, Generic[Finding]):
         return spans
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        """The first block is kept, because each of hundreds of columns may be looked at."""
+        """Read a column from the start. The first block is cached, as hundreds of columns may be sampled."""
         if self._holds_rows or not self._extents:
             yield from super().peek(column)
             return
-        if self._first_cells is None:
-            self._first_cells = next(self._read(self._extents[:1], self.schema.names, 0, False))
-        yield self._first_cells
-        later = self._read(self._extents, [column], 0, False)
-        yield from (batch for index, batch in enumerate(later) if index)
+        if self._first_batch is None:
+            self._first_batch = next(self._read(self._extents[:1], self.schema.names, 0, False))
+        yield self._first_batch
+        yield from islice(self._read(self._extents, [column], 0, False), 1, None)
 
     def _read(
         self, extents: Sequence[_Extent], columns: Sequence[str], _: int, threaded: bool
     ) -> Iterator[pa.RecordBatch]:
-        held = [
-            each.held.select(columns).slice(0, each.rows)
-            for each in extents
-            if each.held is not None and self._serves(each.held, columns)
-        ]
-        if len(held) == len(extents):
-            yield from held
+        """Yield a batch for each extent: the held ones if they can be reused, or else parsed again."""
+        held = [each.held[: each.rows] for each in extents if each.held is not None]
+        if self._holds_rows and all(self._can_reuse(each.schema, name) for each in held for name in columns):
+            yield from (batch.select(columns) for batch in held)
             return
         if self.text.is_seekable:
             blocks = (self.text.block_at(extent.offset, extent.length) for extent in extents)
         else:
-            blocks = (block.data for block in self.text.blocks(self._start, self.whole))
+            blocks = (block.data for block in self._blocks())
 
         def parse(data: bytes) -> pa.RecordBatch:
             return self.parse(self.text.checked(data), columns)
 
-        batches = (
-            (done.result() for _, done in in_order(parse, blocks))
-            if (threaded or self._holds_rows) and len(extents) > 1
-            else map(parse, blocks)
-        )
+        batches: Iterator[pa.RecordBatch] = map(parse, blocks)
+        if (threaded or self._holds_rows) and len(extents) > 1:
+            batches = (done.result() for _, done in run_ahead(parse, blocks))
         for extent in extents:
             try:
                 batch = next(batches, None)
             except RowError as error:
                 raise error.located(self.name, extent.first_row + error.row) from error
-            if batch is None or batch.num_rows != extent.rows + extent.left_out:
+            if batch is None or batch.num_rows != extent.rows + extent.dropped_rows:
                 raise DataError(f"{self.name} changed while it was being read.")
             yield batch.slice(0, extent.rows)
 
-    def _serves(self, held: pa.RecordBatch, columns: Sequence[str]) -> bool:
-        """Whether a block's own types lose nothing that later blocks call for."""
-        for name in columns:
-            if (index := held.schema.get_field_index(name)) < 0:
-                return False
-            own, wanted = held.schema.field(index).type, self.schema.field(name).type
-            if own not in (wanted, pa.null()) and (own, wanted) != (pa.int64(), pa.float64()):
-                return False
-        return True
+    def _blocks(self) -> Iterator[Block]:
+        return self.text.blocks(self._start, self.end_of_last_record)
+
+    def _can_reuse(self, types: pa.Schema, name: str) -> bool:
+        """Return True if a column that was parsed in `types` can be cast to the settled type with no loss."""
+        if (index := types.get_field_index(name)) < 0:
+            return False
+        own, wanted = types.field(index).type, self.schema.field(name).type
+        return own in (wanted, pa.null()) or (own, wanted) == (pa.int64(), pa.float64())
 
 
-def scan(readers: Sequence[BlockReader[Finding]]) -> None:
-    def survey(work: tuple[BlockReader[Finding], Block]) -> tuple[pa.RecordBatch, Finding]:
+def run_first_pass(readers: Sequence[BlockReader[Finding]]) -> None:
+    """Examine every block of every reader on all threads, and record its extent and finding."""
+
+    def examine(work: tuple[BlockReader[Finding], Block]) -> tuple[pa.RecordBatch, Finding]:
         reader, block = work
         with reading(reader.name):
-            return reader.survey(reader.text.checked(block.data))
+            return reader.examine(reader.text.checked(block.data))
 
-    blocks = (
-        (reader, block) for reader in readers for block in reader.text.blocks(reader._start, reader.whole)
-    )
-    for (reader, block), done in in_order(survey, blocks):
+    blocks = ((reader, block) for reader in readers for block in reader._blocks())
+    for (reader, block), done in run_ahead(examine, blocks):
         try:
             batch, finding = done.result()
         except RowError as error:
             raise error.located(reader.name, reader.rows + error.row) from error
-        reader.note(finding)
+        reader.add_finding(finding)
         held = batch if reader._holds_rows else None
         reader._extents.append(_Extent(block.offset, len(block.data), reader.rows, batch.num_rows, held))
         reader.held_bytes += 0 if held is None else held.get_total_buffer_size()

@@ -1,4 +1,4 @@
-"""Rows from CSV, TSV and text in columns."""
+"""This module reads rows from CSV, TSV and text in columns."""
 
 import functools
 import operator
@@ -13,8 +13,8 @@ from seqfeat.context import warn
 from seqfeat.data.arrays import Array, to_arrow_bool, valid_mask
 from seqfeat.data.span import AS_WRITTEN, CsvInfo
 from seqfeat.errors import listed
-from seqfeat.formats.text.blocks import BlockReader, scan
-from seqfeat.formats.text.column_types import CandidateTypes, TypeInference, cast_cells, examine
+from seqfeat.formats.text.blocks import BlockReader, run_first_pass
+from seqfeat.formats.text.column_types import TypeInference, Types, infer_type
 from seqfeat.formats.text.csv_layout import guess_layout
 from seqfeat.formats.text.file import TextFile
 from seqfeat.formats.text.numerals import matches
@@ -23,104 +23,95 @@ from seqfeat.storage.files import File
 
 
 class _Finding(NamedTuple):
-    evidence: list[TypeInference]
+    """A finding is what the first pass learns from one block."""
+
+    types: list[TypeInference]
     is_blank: Array  # for each row, whether it has no value
-    hides_rows: bool
+    may_hide_rows: bool  # inside a quoted cell
 
 
 class DelimitedReader(BlockReader[_Finding]):
+    """This class reads one file of delimited text. It has no schema until `settle_types` is called."""
+
     def __init__(self, path: File, options: TextOptions) -> None:
         text = TextFile(path)
-        self._options, self._outline = options, guess_layout(text, options)
-        super().__init__(text, self._outline.start, holds_rows=options.is_read_whole)
-        self.evidence = [TypeInference()] * len(self._outline.names)
-        self._blank_rows = self._last_blank_rows = 0
+        self._options, self.layout = options, guess_layout(text, options)
+        super().__init__(text, self.layout.start, holds_rows=options.is_read_whole)
+        self.own_types = [TypeInference()] * len(self.layout.names)
+        self._blank_rows = self._trailing_blank_rows = 0
         self._may_hide_rows = False
         # In rows, `1,5` could as well be a list.
         may_be_decimal = options.is_read_whole or options.has_single_values
-        self._commas = self._outline.dialect.delimiter == b";" or (None if may_be_decimal else False)
+        self._commas = self.layout.dialect.delimiter == b";" or (None if may_be_decimal else False)
 
-    def whole(self, data: bytes) -> int:
-        return self._outline.dialect.whole(data)
+    def end_of_last_record(self, data: bytes) -> int:
+        return self.layout.dialect.end_of_last_record(data)
 
-    def survey(self, data: bytes) -> tuple[pa.RecordBatch, _Finding]:
+    def examine(self, data: bytes) -> tuple[pa.RecordBatch, _Finding]:
+        """Infer the types of a block's columns, and look for blank rows and for rows inside quotes."""
         columns = self._cells(data)
-        found = [examine(cells, self._options.separator, self._commas) for cells in columns]
-        batch = pa.RecordBatch.from_arrays([array for _, array in found], self._outline.names)
-        return batch, _Finding(
-            [evidence for evidence, _ in found], _is_blank(columns), self._hides_rows(data, columns)
-        )
+        found = [infer_type(cells, self._options.separator, self._commas) for cells in columns]
+        batch = pa.RecordBatch.from_arrays([array for _, array in found], self.layout.names)
+        is_quoted_tsv = self.layout.dialect.delimiter == b"\t" and b'"' in data
+        hides = is_quoted_tsv and any((matches(each, "\n") & matches(each, "\t")).any() for each in columns)
+        return batch, _Finding([inference for inference, _ in found], _is_blank(columns), hides)
 
-    def note(self, finding: _Finding) -> None:
-        self.evidence = [one & other for one, other in zip(self.evidence, finding.evidence, strict=True)]
-        self._may_hide_rows |= finding.hides_rows
+    def add_finding(self, finding: _Finding) -> None:
+        """Narrow the file's types by a block's, and count its blank rows."""
+        self.own_types = [one & other for one, other in zip(self.own_types, finding.types, strict=True)]
+        self._may_hide_rows |= finding.may_hide_rows
         self._blank_rows += int(finding.is_blank.sum())
         if finding.is_blank.all():
-            self._last_blank_rows += len(finding.is_blank)
+            self._trailing_blank_rows += len(finding.is_blank)
         else:
-            self._last_blank_rows = int(finding.is_blank[::-1].argmin())
+            self._trailing_blank_rows = int(finding.is_blank[::-1].argmin())
 
-    def settle(self, evidence: dict[str, TypeInference]) -> None:
-        """`evidence` is that of all parts."""
-        outline, names = self._outline, list(self._outline.names)
-        while (
-            len(names) > 1
-            and names[-1] in outline.unnamed
-            and evidence[names[-1]].kind == CandidateTypes.NULL
-        ):
-            names.pop()  # spreadsheets end lines with empty cells
-        if len(outline.names) > 1:  # and sheets with empty rows
-            self.leave_out_last(self._last_blank_rows)
-        self._settled = evidence
-        fields = [(name, evidence[name].type) for name in names]
+    def settle_types(self, types: dict[str, TypeInference]) -> None:
+        """Set the schema from the types of all parts, and drop the padding that spreadsheets add."""
+        self._types, names = types, list(self.layout.names)
+        trailing_rows = self._trailing_blank_rows if len(names) > 1 else 0
+        self.drop_last_rows(trailing_rows)
+        while len(names) > 1 and names[-1] in self.layout.unnamed and types[names[-1]].best == Types.NULL:
+            names.pop()
+        fields = [(name, types[name].type) for name in names]
         self.schema = pa.schema(fields + [(name + AS_WRITTEN, pa.string()) for name in dict.fromkeys(names)])
-        separated = frozenset(name for name in names if evidence[name].has_separator)
-        self.csv = CsvInfo(outline.has_header, separated, has_decimal_commas=self._commas is True)
-        self._warn_of_doubts(names)
+        separated = frozenset(name for name in names if types[name].has_separator)
+        self.csv = CsvInfo(self.layout.has_header, separated, has_decimal_commas=self._commas is True)
+        self._warn_of_guesses(names, trailing_rows)
 
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
-        cells = dict(zip(self._outline.names, self._cells(data), strict=True))
+        """Parse a block in the settled types. A name that ends in `AS_WRITTEN` gets the column's text."""
+        cells = dict(zip(self.layout.names, self._cells(data), strict=True))
         arrays = [
-            cast_cells(cells[name], self._settled[name])
-            if name in cells
-            else cells[name.removesuffix(AS_WRITTEN)]
+            self._types[name].cast(cells[name]) if name in cells else cells[name.removesuffix(AS_WRITTEN)]
             for name in columns
         ]
         return pa.RecordBatch.from_arrays(arrays, list(columns))
 
     def _cells(self, data: bytes) -> list[pa.Array]:
-        columns = self._outline.dialect.cells(data, len(self._outline.names))
-        # Elsewhere a row's position counts, so it stays.
+        """Split a block into columns. Only edges lose their blank rows: elsewhere, row numbers count."""
+        columns = self.layout.dialect.cells(data, len(self.layout.names))
         if self._options.holds == "edges" and (is_blank := _is_blank(columns)).any():
             return [cells.filter(to_arrow_bool(~is_blank)) for cells in columns]
         return columns
 
-    def _hides_rows(self, data: bytes, columns: list[pa.Array]) -> bool:
-        if self._outline.dialect.delimiter != b"\t" or b'"' not in data:
-            return False
-        return any((matches(cells, "\n") & matches(cells, "\t")).any() for cells in columns)
-
-    def _warn_of_doubts(self, names: list[str]) -> None:
-        last = self._last_blank_rows if len(self._outline.names) > 1 else 0
-        if self._blank_rows > last and not self._options.is_read_whole:
-            warn(f"{self.name} has lines with no value, {self._blank_rows - last:,} in all. Each gave a row.")
-        if last and not self._options.is_read_whole:
-            warn(f"{self.name} ends in lines with no value, {last:,} in all. They gave no rows.")
+    def _warn_of_guesses(self, names: list[str], trailing_rows: int) -> None:
+        """Warn of blank lines, of quotes that may hide rows, and of mixed decimal commas and points."""
+        if (inner_rows := self._blank_rows - trailing_rows) and not self._options.is_read_whole:
+            warn(f"{self.name} has lines with no value, {inner_rows:,} in all. Each became a row of nulls.")
+        if trailing_rows and not self._options.is_read_whole:
+            warn(f"{self.name} ends in lines with no value, {trailing_rows:,} in all. They were skipped.")
         if self._may_hide_rows:
             warn(
                 f"{self.name} has a quoted cell with tabs and line breaks in it. "
-                "If its quotes are stray ones, it has swallowed rows."
+                "If its quotes are a mistake, several rows were read as one: remove the quotes."
             )
-        commas, points = (
-            [name for name in names if self._settled[name].kind == kind]
-            for kind in (CandidateTypes.COMMAS, CandidateTypes.POINTS)
-        )
-        if commas and (
-            points := [name for name in points if CandidateTypes.COMMAS not in self._settled[name].fits]
-        ):
+        commas = [name for name in names if self._types[name].best == Types.COMMAS]
+        points = [name for name in names if self._types[name].fits == Types.POINTS]
+        if commas and points:
             warn(
                 f"{self.name} has decimal commas in {listed(commas)}, but points in {listed(points)}. "
-                "Those were read as decimal points, and not as marks of thousands."
+                "The points were read as decimal points, and not as thousands separators."
             )
 
 
@@ -131,13 +122,13 @@ def _is_blank(columns: list[pa.Array]) -> Array:
 
 
 def open_delimited(paths: Sequence[File], options: TextOptions) -> list[DelimitedReader]:
-    """A column has one type in all parts, so that a key is not a number in some and text in others."""
+    """Open the parts with one type for each column, so that no key is a number in some and text in others."""
     readers = [DelimitedReader(path, options) for path in paths]
-    scan([reader for reader in readers if reader.evidence])
-    evidence: dict[str, TypeInference] = defaultdict(TypeInference)
+    run_first_pass([reader for reader in readers if reader.layout.names])
+    types: dict[str, TypeInference] = defaultdict(TypeInference)
     for reader in readers:
-        for name, own in zip(reader._outline.names, reader.evidence, strict=True):
-            evidence[name] &= own
+        for name, own in zip(reader.layout.names, reader.own_types, strict=True):
+            types[name] &= own
     for reader in readers:
-        reader.settle(evidence)
+        reader.settle_types(types)
     return readers

@@ -1,8 +1,8 @@
-"""How delimited text marks its cells, and the cells of a block of it."""
+"""This module splits delimited text into records and cells, given its dialect."""
 
-import functools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from seqfeat.data.arrays import edge_bytes, plain_array
 from seqfeat.errors import RowError, shown
-from seqfeat.formats.text.file import whole_lines
+from seqfeat.formats.text.file import end_of_last_line
 
 BLANKS = b" "  # as a delimiter: any run of spaces and tabs
 NO_DELIMITER = b"\x1f"  # of a single column
@@ -24,6 +24,8 @@ _LINE_END = rb"(?:\r*\n|\r(?=[^\r\n]))"
 
 
 class Line(NamedTuple):
+    """A line is one of a file's first records, from which its layout is guessed."""
+
     end: int
     text: bytes
     cells: list[str] | None  # None where its quotes are wrong
@@ -37,24 +39,27 @@ class Line(NamedTuple):
         return self.text.lower().startswith((b"sep=", b'"sep='))
 
     def hides_rows(self, delimiter: bytes) -> bool:
-        """Whether two stray quotes have joined lines that would each be a whole row."""
+        """Return True if two stray quotes have joined lines that would each be a whole row."""
         counts = [line.count(delimiter) for line in self.text.split(b"\n")]
         return len(counts) > 1 and set(counts) == {len(self.cells or ()) - 1}
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """A dialect says how a file separates, quotes and comments its cells."""
+
     delimiter: bytes
     quoting: str = "doubled"
-    comments: bytes | None = None  # the pattern of one, where they may stand among the data
+    comments: bytes | None = None  # the pattern that starts a comment, if comments may lie among the rows
     ends_in_dict: bool = False  # as NetworkX writes an edge's attributes
 
-    @functools.cached_property
+    @property
     def _marks(self) -> bytes:
         return rb" \t" if self.delimiter == BLANKS else re.escape(self.delimiter)
 
-    @functools.cached_property
+    @property
     def _cell(self) -> bytes:
+        """Return the pattern of one cell, quoted or not."""
         pad = b"" if self.delimiter == BLANKS else b" *+"
         unquoted = rb"[^%b\r\n]*+" % self._marks
         if self.quoting == "none":
@@ -62,28 +67,28 @@ class Dialect:
         cell = rb'%b%b%b|(?!%b")%b' % (pad, QUOTINGS[self.quoting], pad, pad, unquoted)
         return rb"\{[^\r\n]*\}|" + cell if self.ends_in_dict else cell
 
-    @functools.cached_property
+    @property
     def _record(self) -> bytes:
         record = rb"(?>%b)(?:[%b](?>%b))*+%b" % (self._cell, self._marks, self._cell, _LINE_END)
         return record if self.comments is None else rb"(?:%b.*\n|%b)" % (self.comments, record)
 
-    def whole(self, data: bytes) -> int:
-        """Arrow would let a quote that is never closed swallow the lines after it."""
+    def end_of_last_record(self, data: bytes) -> int:
+        """Return where the valid records end. Arrow would read on past a quote that is never closed."""
         if self.quoting == "none" or b'"' not in data:
-            return whole_lines(data)
-        return max(dialect._whole(data) for dialect in self._variants(data))
+            return end_of_last_line(data)
+        return max(dialect._valid_length(data) for dialect in self._variants(data))
 
-    def _whole(self, data: bytes) -> int:
+    def _valid_length(self, data: bytes) -> int:
         found = re.match(rb"(?:%b)*+" % self._record, data)
         return found.end() if found else 0
 
     def _variants(self, data: bytes) -> list["Dialect"]:
-        """The first escaped quote may come long after the first lines."""
+        """Return the dialects that a block may be in, as the first escaped quote may come late in a file."""
         may_escape = self.quoting == "doubled" and b'\\"' in data
         return [self, replace(self, quoting="backslash")] if may_escape else [self]
 
     def lines(self, data: bytes) -> Iterator[Line]:
-        """Slow, and so only for a look at the first few."""
+        """Yield each record with its cells. This is slow, so it serves only for the first few."""
         record, cell = re.compile(self._record), re.compile(rb"(%b)[%b\r\n]" % (self._cell, self._marks))
         start = 0
         while start < len(data):
@@ -101,27 +106,26 @@ class Dialect:
         return cell.decode()
 
     def cells(self, data: bytes, width: int) -> list[pa.Array]:
-        """A column of strings for each. Spaces around a cell go, unless they are quoted; no text is null."""
-        if len(variants := self._variants(data)) > 1 and self._whole(data) < len(data):
+        """Split a block into `width` columns of strings. Unquoted padding goes, and empty cells are null."""
+        if len(variants := self._variants(data)) > 1 and self._valid_length(data) < len(data):
             return variants[1].cells(data, width)
         if self.comments is not None and (b"#" in data or b"%" in data):
-            data = self._outside_quotes(rb"^%b.*\n" % self.comments, b"", data)
+            data = self._sub_unquoted(rb"^%b.*\n" % self.comments, b"", data)
         if self.delimiter == BLANKS:
             return self._parse(self._single_spaced(data), width)
-        try:
+        with suppress(RowError):  # for a line of spaces, or spaces before a quote
             columns = self._parse(data, width)
             if not any(map(_has_padding, columns)):
                 return columns
-        except RowError:
-            pass  # a line of spaces, or spaces before a quote
         pad = rb" " if self.delimiter == b"\t" else rb"[ \t]"
         padding = rb"(?<![^%b\r\n])%b++|(?<!%b)%b++(?=[%b\r\n])" % (self._marks, pad, pad, pad, self._marks)
-        return self._parse(self._outside_quotes(padding, b"", data), width)
+        return self._parse(self._sub_unquoted(padding, b"", data), width)
 
     def _single_spaced(self, data: bytes) -> bytes:
+        """Rewrite a block with one space between cells, which is a delimiter that Arrow can take."""
         if self.quoting != "none" and b'"' in data:
-            data = self._outside_quotes(rb"[ \t]++", b" ", data)
-            data = self._outside_quotes(rb"^ | ?\r*$", b"", data)
+            data = self._sub_unquoted(rb"[ \t]++", b" ", data)
+            data = self._sub_unquoted(rb"^ | ?\r*$", b"", data)
         else:
             data = data.replace(b"\t", b" ").replace(b"\r", b"\n")
             while b"  " in data:
@@ -129,15 +133,18 @@ class Dialect:
             data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
         return re.sub(rb" (\{.*\})\n", rb' "\1"\n', data.replace(b'"', b"'")) if self.ends_in_dict else data
 
-    def _outside_quotes(self, pattern: bytes, replacement: bytes, data: bytes) -> bytes:
+    def _sub_unquoted(self, pattern: bytes, replacement: bytes, data: bytes) -> bytes:
+        """Replace `pattern` everywhere but in quoted cells."""
         if self.quoting == "none" or b'"' not in data:
             return re.sub(pattern, replacement, data, flags=re.MULTILINE)
         pad = b"" if self.delimiter == BLANKS else b" *+"
         quoted = rb"(?<![^%b\r\n])%b(%b)" % (self._marks, pad, QUOTINGS[self.quoting])
-        either = quoted + b"|" + pattern
-        return re.sub(either, lambda found: found[1] or replacement, data, flags=re.MULTILINE)
+        return re.sub(
+            quoted + b"|" + pattern, lambda found: found[1] or replacement, data, flags=re.MULTILINE
+        )
 
     def _parse(self, data: bytes, width: int) -> list[pa.Array]:
+        """Parse a block with Arrow, and raise a `RowError` for a line with the wrong number of cells."""
         names = list(map(str, range(width)))
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.delimiter.decode(),
@@ -152,9 +159,9 @@ class Dialect:
             strings_can_be_null=True,
             check_utf8=False,
         )
-        in_one = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1)
+        one_block = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1)
         try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(data or b"\n"), in_one, parsing, as_text)
+            table = pyarrow.csv.read_csv(pa.BufferReader(data or b"\n"), one_block, parsing, as_text)
         except pa.ArrowInvalid as error:
             if not (found := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))):
                 raise

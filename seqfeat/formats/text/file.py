@@ -1,12 +1,14 @@
-"""A text file as blocks of whole lines in UTF-8, however it is packed and encoded."""
+"""This module reads a text file as blocks of whole lines in UTF-8, however it is compressed and encoded."""
 
 import codecs
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import NamedTuple, TypeVar
+from contextlib import suppress
+from typing import NamedTuple
 
-from seqfeat.context import thread_count, thread_pool, warn
+from seqfeat.context import Item, Result, thread_count, thread_pool, warn
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.storage.compression import compression_of, leading_bytes, open_decompressed, reading
 from seqfeat.storage.files import File
@@ -20,22 +22,22 @@ _WIDE_ENCODINGS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_CONTROL_CHARACTER = rb"[\x00-\x08\x0b\x0c\x0e-\x1f]"  # other than a tab or a line break
 
 
 class Block(NamedTuple):
+    """A block is some whole lines of a file. Its offset counts from the start of the decompressed text."""
+
     offset: int
-    data: bytes  # ends with a newline, and is still to be `checked`
+    data: bytes  # ends with a newline, and has not been through `TextFile.checked`
 
 
-def whole_lines(data: bytes) -> int:
+def end_of_last_line(data: bytes) -> int:
     return data.rfind(b"\n") + 1
 
 
 class TextFile:
-    """Offsets count from the start of the unpacked text, as `blocks` gives it."""
+    """A text file finds its own compression, encoding and line ends, and is read in blocks."""
 
     def __init__(self, path: File) -> None:
         self.path, self.name = path, str(path)
@@ -47,7 +49,7 @@ class TextFile:
         self.is_seekable = not (compression_of(leading_bytes(path)) or self._encoding or self._has_mac_lines)
 
     def head(self, lines: int = 3) -> tuple[bytes, bool]:
-        """The first lines, unchecked, and whether they are all."""
+        """Return at least the first `lines` lines, unchecked, and whether they are the whole file."""
         head = b""
         for block in self.blocks(self.start, size=HEAD_BYTES):
             if head.count(b"\n") >= lines and len(head) >= HEAD_BYTES // 2:
@@ -56,25 +58,25 @@ class TextFile:
         return head, True
 
     def blocks(
-        self, start: int, whole: Callable[[bytes], int] = whole_lines, size: int | None = None
+        self, start: int, find_end: Callable[[bytes], int] = end_of_last_line, size: int | None = None
     ) -> Iterator[Block]:
-        """`whole` tells how many of some bytes make whole records."""
+        """Yield the blocks from the offset `start`. `find_end` returns where the last whole record ends."""
         pending, offset = b"", start
         wanted = size = size or BLOCK_BYTES
-        for piece in self._pieces(start, size):
-            pending += piece
+        for data in self._read_from(start, size):
+            pending += data
             if len(pending) < wanted:
                 continue
-            if length := whole(pending):
+            if length := find_end(pending):
                 yield Block(offset, pending[:length])
                 pending, offset = pending[length:], offset + length
             elif len(pending) > MAX_LINE_BYTES:
-                raise self._endless(pending)
+                raise self._unended_error(pending)
             wanted = size if length else min(2 * len(pending), MAX_LINE_BYTES + 1)
         if pending:
             pending = pending if pending.endswith(b"\n") else pending + b"\n"
-            if (length := whole(pending)) < len(pending):
-                raise self._endless(pending[length:])
+            if (length := find_end(pending)) < len(pending):
+                raise self._unended_error(pending[length:])
             yield Block(offset, pending)
 
     def block_at(self, offset: int, length: int) -> bytes:
@@ -84,69 +86,65 @@ class TextFile:
         return data if data.endswith(b"\n") else data + b"\n"
 
     def checked(self, data: bytes, warns: bool = True) -> bytes:
-        """As UTF-8. Excel's plain CSV is Windows-1252, which has no mark to tell it by."""
+        """Return `data` as UTF-8, or raise if it is not text. Valid UTF-8 is returned as the same object."""
         if b"\0" in data:
-            raise self._not_text()
-        if data.isascii():
-            return data
+            raise self._not_text_error()
         try:
-            data.decode()
+            if not data.isascii():
+                data.decode()
         except UnicodeDecodeError as error:
-            if data.translate(None, bytes(range(32)).translate(None, b"\t\r\n")) != data:
-                raise self._not_text() from error
-            if not data.decode(errors="ignore").isascii() or self.start or self._encoding:
-                raise self._not_utf8(data, error.start) from error
-            if warns:
-                warn(
-                    f"{self.name} is not UTF-8, and was read as Windows-1252. If it is neither, save it as UTF-8."
-                )
-            try:
-                return data.decode("cp1252").encode()
-            except UnicodeDecodeError:
-                raise self._not_utf8(data, error.start) from error
+            if re.search(_CONTROL_CHARACTER, data):
+                raise self._not_text_error() from error
+            # Excel's plain CSV is Windows-1252, which has no byte order mark to tell it by.
+            if not (self.start or self._encoding) and data.decode(errors="ignore").isascii():
+                if warns:
+                    remedy = "If it is neither, save it as UTF-8."
+                    warn(f"{self.name} is not UTF-8, and was read as Windows-1252. {remedy}")
+                with suppress(UnicodeDecodeError):
+                    return data.decode("cp1252").encode()
+            near = data[max(0, error.start - 20) : error.start + 20].decode(errors="replace")
+            message = f"{self.name} is damaged, or is not UTF-8, near {near!r}. Save it as UTF-8."
+            raise DataError(message) from error
         return data
 
     def parsed(
         self, start: int, parse: Callable[[Block], Result], rows: Callable[[Result], int]
     ) -> list[Result]:
-        """Every block from `start`. `rows` counts a result's, so that an error can name its row."""
+        """Return `parse` of each block from `start`. `rows` counts a result's rows, to locate an error."""
         results: list[Result] = []
-        for _, done in in_order(parse, self.blocks(start)):
+        for _, done in run_ahead(parse, self.blocks(start)):
             try:
                 results.append(done.result())
             except RowError as error:
                 raise error.located(self.name, sum(map(rows, results)) + error.row) from error
         return results
 
-    def _pieces(self, start: int, size: int) -> Iterator[bytes]:
+    def _read_from(self, start: int, size: int) -> Iterator[bytes]:
+        """Yield the text from `start` on, with UTF-16 and UTF-32 as UTF-8, and lone CR line ends as LF."""
         decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
         with open_decompressed(self.path) as file:
-            while True:
-                raw = file.read(size)
-                piece = decoder.decode(raw, final=not raw).encode() if decoder else raw
-                if not raw:
-                    return
-                yield (piece.replace(b"\r", b"\n") if self._has_mac_lines else piece)[start:]
-                start = max(0, start - len(piece))
+            while raw := file.read(size):
+                data = decoder.decode(raw).encode() if decoder else raw
+                yield (data.replace(b"\r", b"\n") if self._has_mac_lines else data)[start:]
+                start = max(0, start - len(data))
+            if decoder:
+                decoder.decode(b"", final=True)  # raises if the file ends inside a character
 
-    def _endless(self, line: bytes) -> DataError:
+    def _unended_error(self, line: bytes) -> DataError:
+        """Return the error for a record that has no end."""
         if b"\0" in line:
-            return self._not_text()
+            return self._not_text_error()
         text = shown(line[:200].partition(b"\n")[0].decode(errors="replace"))
         if b"\n" in line:
             return DataError(f"{self.name}: a quote in the line {text} is not closed where its cell ends.")
         return DataError(f"{self.name}: the line {text} is over the limit of {MAX_LINE_BYTES >> 20} MB.")
 
-    def _not_text(self) -> DataError:
+    def _not_text_error(self) -> DataError:
         return DataError(f"{self.name} is damaged, or is neither text nor a format that seqfeat reads.")
 
-    def _not_utf8(self, data: bytes, position: int) -> DataError:
-        near = data[max(0, position - 20) : position + 20].decode(errors="replace")
-        return DataError(f"{self.name} is damaged, or is not UTF-8, near {near!r}. Save it as UTF-8.")
 
-
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Future[Result]]]:
-    """On all cores, and only a few items ahead of the caller."""
+def run_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Future[Result]]]:
+    """Yield each item with the future of its `work`, in order. The threads stay only a few items ahead."""
     ahead: deque[tuple[Item, Future[Result]]] = deque()
     with thread_pool() as workers:
         for item in items:

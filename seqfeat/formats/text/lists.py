@@ -1,4 +1,4 @@
-"""Lists that are written in cells of text, as lists of strings."""
+"""These functions parse lists that are written in cells of text, into lists of strings."""
 
 import ast
 import json
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from seqfeat.data.arrays import Texts, text_bytes, to_arrow_bool, valid_mask, with_nulls
 from seqfeat.data.ragged import Ragged, map_entries, to_arrow_lists
 from seqfeat.errors import RowError, shown
-from seqfeat.formats.text.numerals import cut_short_error, matches
+from seqfeat.formats.text.numerals import CUT_SHORT, contains_any, matches
 from seqfeat.formats.text.samples import MISSING
 
 _NO_LIST = f"^({'|'.join(map(re.escape, (*MISSING, 'nan', 'NaN')))})$"
@@ -27,35 +27,35 @@ _SPREADSHEET_CELL = 32_767  # characters, after which Excel drops the rest
 _BETWEEN_LISTS = "\x1f"
 
 
-def in_brackets(cells: pa.Array, depth: int, separator: str | None) -> pa.Array:
-    """As Python, NumPy, JSON, Spark and PostgreSQL print them. Lists within lists hold numbers."""
+def parse_bracketed(cells: pa.Array, depth: int, separator: str | None) -> pa.Array:
+    """Parse lists as Python, NumPy, JSON, Spark and PostgreSQL print them. Nested lists hold numbers."""
     cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string()))
-    if _has(cells, b"("):
+    if contains_any(cells, b"("):
         cells = pc.replace_substring_regex(cells, r"^set\(\)$", "{}")
         cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
         cells = pc.replace_substring_regex(cells, r"(?:array|tensor)\((\[[^()]*\])[^()]*\)", r"\1")
     if (is_bare := valid_mask(cells) & ~matches(cells, _ENCLOSED)).any():
         cells = with_nulls(cells, ~matches(cells, _NO_LIST))
         if (is_bare := is_bare & valid_mask(cells)).any():
-            raise _unclosed(cells, int(is_bare.argmax()))
+            raise _unclosed_error(cells, int(is_bare.argmax()))
     inner = pc.binary_slice(cells.view(pa.large_binary()), 1, -1).view(pa.large_string())
     inner = pc.ascii_rtrim(pc.ascii_trim_whitespace(inner), ",")
     if depth > 1:
         marked = pc.replace_substring_regex(inner, r"([\])}]|None|null)[\s,]+", rf"\1{_BETWEEN_LISTS}")
-        return map_entries(_split(marked, _BETWEEN_LISTS), lambda each: in_brackets(each, depth - 1, None))
-    if _has(inner, b"'\""):
+        lists = _split(marked, _BETWEEN_LISTS)
+        return map_entries(lists, lambda each: parse_bracketed(each, depth - 1, None))
+    if contains_any(inner, b"'\""):
         is_plain = not (valid_mask(inner) & ~matches(inner, _PLAINLY_QUOTED)).any()
-        return _between_quotes(inner) if is_plain else _one_by_one(inner)
-    return _unquoted(
-        pc.replace_substring(inner, separator, ",") if separator and separator.strip() else inner
-    )
+        return _split_at_quotes(inner) if is_plain else _split_one_by_one(inner)
+    if separator and separator.strip():
+        inner = pc.replace_substring(inner, separator, ",")
+    return _split_unquoted(inner)
 
 
-def separated(cells: pa.Array, separator: str) -> pa.Array:
+def parse_separated(cells: pa.Array, separator: str) -> pa.Array:
+    """Parse lists that have `separator` between their entries, and perhaps after the last."""
     if (is_cut := (np.diff(text_bytes(cells)[0]) == _SPREADSHEET_CELL)).any():
-        raise RowError(
-            int(is_cut.argmax()), "the cell has 32,767 characters: a spreadsheet has cut it short."
-        )
+        raise RowError(int(is_cut.argmax()), "the cell has 32,767 characters: a spreadsheet cut it short.")
     cells = pc.ascii_trim_whitespace(cells)
     if not separator.strip():
         return _split(cells, separator if separator != " " else None)
@@ -64,26 +64,19 @@ def separated(cells: pa.Array, separator: str) -> pa.Array:
     return map_entries(_split(cells, separator), _trimmed)
 
 
-def _has(cells: pa.Array, characters: bytes) -> bool:
-    data = text_bytes(cells)[1]
-    return any((data == character).any() for character in characters)
-
-
-def _unclosed(cells: pa.Array, row: int) -> RowError:
+def _unclosed_error(cells: pa.Array, row: int) -> RowError:
+    """Return the error for a cell that is not enclosed in brackets."""
     cell = cells[row].as_py()
     if cell.endswith("..."):
-        return cut_short_error(row)
+        return RowError(row, CUT_SHORT)
     if cell.startswith(("[", "(", "{")):
         return RowError(row, f"the list {shown(cell)} is cut short: its bracket is not closed.")
-    return RowError(
-        row,
-        f"{shown(cell)} is not a list in brackets, as other cells are. "
-        "If each cell is one value, pass --list-separator none.",
-    )
+    remedy = "If each cell is one value, pass --list-separator none."
+    return RowError(row, f"{shown(cell)} is not a list in brackets, as other cells are. {remedy}")
 
 
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
-    """No text is no entry. Without a separator, any run of spaces is one."""
+    """Split each cell at `separator`, or else at runs of spaces. An empty cell has no entries."""
     written = with_nulls(cells, np.diff(text_bytes(cells)[0]) > 0)
     lists = pc.split_pattern(written, separator) if separator else pc.ascii_split_whitespace(written)
     return Ragged.of_lists(lists).to_arrow(valid_mask(cells))
@@ -94,41 +87,44 @@ def _trimmed(entries: pa.Array) -> pa.Array:
     return with_nulls(entries, np.diff(text_bytes(entries)[0]) > 0)
 
 
-def _unquoted(inner: pa.Array) -> pa.Array:
-    """NumPy sets numbers apart with spaces. Spark's `[New York]` is one string."""
+def _split_unquoted(inner: pa.Array) -> pa.Array:
+    """Split lists with no quotes: at commas, or at spaces between numbers. `[New York]` is one string."""
     if (is_spaced := matches(inner, r"^([-+]?(nan|inf|None|[\d.][\d.eE+-]*)(\s+|$)){2,}$")).any():
-        if not _has(inner, b",") and (is_spaced == matches(inner, r"\s")).all():
-            return map_entries(_split(inner, None), _bare_entries)
+        if not contains_any(inner, b",") and (is_spaced == matches(inner, r"\s")).all():
+            return map_entries(_split(inner, None), _clean_entries)
         inner = pc.if_else(to_arrow_bool(is_spaced), pc.replace_substring_regex(inner, r"\s+", ","), inner)
-    return map_entries(_split(inner, ","), lambda entries: _bare_entries(_trimmed(entries)))
+    return map_entries(_split(inner, ","), lambda entries: _clean_entries(_trimmed(entries)))
 
 
-def _bare_entries(entries: pa.Array) -> pa.Array:
-    if _has(entries, b"[]{}") and (is_nested := matches(entries, r"[\[\]{}]")).any():
+def _clean_entries(entries: pa.Array) -> pa.Array:
+    """Turn the unquoted words for null into nulls, and raise for a nested list or an ellipsis."""
+    if contains_any(entries, b"[]{}") and (is_nested := matches(entries, r"[\[\]{}]")).any():
         raise RowError(int(is_nested.argmax()), "the cell holds lists or objects, where others hold values.")
-    if _has(entries, b".\xe2") and (is_gap := matches(entries, "^(\\.\\.\\.|\u2026)( \\d+ more.*)?$")).any():
-        raise cut_short_error(int(is_gap.argmax()))
-    return (
-        with_nulls(entries, ~matches(entries, "^(None|null|NULL|<NA>)$")) if _has(entries, b"nN") else entries
-    )
+    if (
+        contains_any(entries, b".\xe2")
+        and (is_gap := matches(entries, "^(\\.\\.\\.|\u2026)( \\d+ more.*)?$")).any()
+    ):
+        raise RowError(int(is_gap.argmax()), CUT_SHORT)
+    if not contains_any(entries, b"nN"):
+        return entries
+    return with_nulls(entries, ~matches(entries, "^(None|null|NULL|<NA>)$"))
 
 
-def _between_quotes(inner: pa.Array) -> pa.Array:
+def _split_at_quotes(inner: pa.Array) -> pa.Array:
+    """Split lists whose entries are all quoted, with no escapes or quotes inside."""
     pieces = Ragged.of_lists(_split(pc.replace_substring(inner, '"', "'"), "'"))
     places = np.arange(len(pieces.entries)) - np.repeat(pieces.starts, pieces.lengths)
     return pieces.where(places % 2 == 1).to_arrow(valid_mask(inner))
 
 
-def _one_by_one(inner: pa.Array) -> pa.Array:
-    """For escapes, nulls among strings, and strings that are quoted only where they must be."""
+def _split_one_by_one(inner: pa.Array) -> pa.Array:
+    """Split lists in Python, for escapes, nulls among strings, and strings that are only partly quoted."""
     rows = []
     for row, cell in enumerate(inner.to_pylist()):
         try:
-            rows.append(_entries(cell or ""))
+            rows.append(_parse_entries(row, cell or ""))
         except (ValueError, SyntaxError):
             raise RowError(row, f"{shown(f'[{cell}]')} is not a list of numbers or strings.") from None
-        except EOFError:
-            raise cut_short_error(row) from None
     flat = [entry for entries in rows for entry in entries]
     entries = Texts.of(entry or b"" for entry in flat).to_arrow()
     offsets = np.cumsum([0, *map(len, rows)])
@@ -136,20 +132,18 @@ def _one_by_one(inner: pa.Array) -> pa.Array:
     return to_arrow_lists(offsets, with_nulls(entries, is_entry), valid_mask(inner))
 
 
-def _entries(cell: str) -> list[bytes | None]:
+def _parse_entries(row: int, cell: str) -> list[bytes | None]:
+    """Return the entries of one list, without its brackets. Raise `ValueError` if it is malformed."""
     entries: list[bytes | None] = []
-    pattern = (
-        _ENTRY
-        if "," in re.sub(_QUOTED, "", cell) or not re.match(r"[bu]?['\"]|None", cell)
-        else _SPACED_ENTRY
-    )
+    is_spaced = "," not in re.sub(_QUOTED, "", cell) and re.match(r"[bu]?['\"]|None", cell)
+    pattern = _SPACED_ENTRY if is_spaced else _ENTRY
     position = 0
     while position < len(cell):
         if not (found := pattern.match(cell, position)):
             raise ValueError(cell)
         quoted, bare = found.groups()
         if bare == "...":
-            raise EOFError
+            raise RowError(row, CUT_SHORT)
         is_null = bare in ("", "None", "null", "NULL", "<NA>", "nan")
         entries.append(None if is_null else (bare or _unescaped(quoted)).encode())
         position = found.end()
@@ -157,6 +151,7 @@ def _entries(cell: str) -> list[bytes | None]:
 
 
 def _unescaped(quoted: str) -> str:
+    """Return the value of a string literal of JSON or Python."""
     if "\\" not in quoted:
         return quoted[1:-1]
     try:

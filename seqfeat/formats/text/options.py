@@ -1,4 +1,4 @@
-"""What is known about a text file before it is read."""
+"""This module holds what is known about a text file before it is read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from seqfeat.options.text import NO_SEPARATOR
 
 @dataclass(frozen=True)
 class TextOptions:
+    """These options say what a text file is read for, and what the user has said about it."""
+
     holds: Literal["rows", "events", "table", "edges", "anything"] = "rows"
     header: str | None = None  # yes or no, where the user has said
     header_flag: str | None = "--header"
     list_separator: str | None = None
     named: Sequence[str] = ()  # columns that the user has named
-    # Whether a first line of text over more text is the header. None where there is no telling.
+    # Decides whether a first line of words over more words is the header, or returns None if it cannot.
     is_header: Callable[[Sequence[str]], bool | None] = lambda cells: True
 
     @property

@@ -1,10 +1,10 @@
-"""What a few cells of a column look like."""
+"""These functions guess from a few cells whether a column of text holds numbers, lists or vectors."""
 
 import re
 from collections.abc import Sequence
 
 NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan|inf|infinity)"
-# What databases, R, pandas and spreadsheets write for no value. Only where a number is due is it null.
+# What databases, R, pandas and spreadsheets write for no value. They are null only among numbers.
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NULL", "null", "None", r"\N")
 SEPARATORS = "|;, ^"
 
@@ -13,7 +13,7 @@ _OPENING = re.compile(rf"(?:(?:{_WRAPPER})?[\[({{]\s*(?:(?:None|null),?\s*)*)+")
 _WORDS_IN_BRACKETS = re.compile(r"[\[(][^\[\]()'\"]*[\])][^\])]")  # such as `[CLS] a b [SEP]`
 
 
-def written(cells: Sequence[str]) -> list[str]:
+def present_cells(cells: Sequence[str]) -> list[str]:
     return [cell for cell in map(str.strip, cells) if cell not in MISSING]
 
 
@@ -22,8 +22,8 @@ def is_number(cell: str) -> bool:
 
 
 def bracket_depth(cells: Sequence[str]) -> int:
-    """0 unless most are lists in brackets."""
-    cells = [cell for cell in written(cells) if cell.lower() not in ("nan", "set()")]
+    """Return how deeply the cells' lists are nested, up to 3, or 0 unless most cells are in brackets."""
+    cells = [cell for cell in present_cells(cells) if cell.lower() not in ("nan", "set()")]
     openings = [
         re.sub(_WRAPPER, "", found[0])
         for cell in cells
@@ -35,19 +35,19 @@ def bracket_depth(cells: Sequence[str]) -> int:
 
 
 def vector_separator(cells: Sequence[str]) -> str | None:
-    """What stands between the numbers, if the first cell holds several. `1,5` could be one."""
-    cell = next(iter(written(cells)), "")
+    """Return what separates the numbers in the first cell, or None if it may be one number, like `1,5`."""
+    cell = next(iter(present_cells(cells)), "")
     if re.fullmatch(r"-?\d+(,\d+|(,\d{3})+)", cell):
         return None
     for separator in SEPARATORS:
-        pieces = cell.rstrip(separator).split(separator.strip() or None)
-        if len(pieces) > 1 and all(is_number(piece.strip()) or piece == "..." for piece in pieces):
+        tokens = cell.rstrip(separator).split(separator.strip() or None)
+        if len(tokens) > 1 and all(is_number(token.strip()) or token == "..." for token in tokens):
             return separator
     return None
 
 
 def list_separator(cells: Sequence[str]) -> str | None:
-    """One that the cells seem to have: a bar between anything, or any between numbers."""
+    """Return a separator that the cells seem to have: a bar between anything, or any between numbers."""
     found = (vector_separator([cell]) or ("|" if "|" in cell else None) for cell in cells)
     return next(filter(None, found), None)
 
@@ -55,11 +55,11 @@ def list_separator(cells: Sequence[str]) -> str | None:
 def holds_vectors(cells: Sequence[str]) -> bool:
     if not bracket_depth(cells):
         return vector_separator(cells) is not None
-    pieces = re.split(r"[\s,\[\](){}]+|array|tensor|np\.\w+", written(cells)[0][:200])
-    return is_number(next(filter(None, pieces), ""))
+    tokens = re.split(r"[\s,\[\](){}]+|array|tensor|np\.\w+", present_cells(cells)[0][:200])
+    return is_number(next(filter(None, tokens), ""))
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
-    """Though a few may be bad."""
-    cells = written(cells)
+    """Return True if at least half of the cells are numbers, so that a few bad ones do not decide."""
+    cells = present_cells(cells)
     return 2 * sum(is_number(cell.replace(",", ".", 1)) for cell in cells) >= len(cells)

@@ -1,1 +1,1 @@
-"""Reads a stored column as what a feature needs: ids, numbers or times."""
+"""This package reads a stored column as what a feature needs: ids, numbers or times."""

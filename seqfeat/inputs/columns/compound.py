@@ -1,4 +1,4 @@
-"""A key of several columns, as one string."""
+"""These functions join the columns of a compound key into one string, and split it again."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,31 +12,32 @@ from seqfeat.data.table import BETWEEN_PARTS
 from seqfeat.errors import RowError
 
 
-def join_keys(parts: Sequence[pa.Array]) -> pa.Array:
-    """Null where any part is. Where the last holds lists, each entry gets its row's other parts."""
+def join_keys(columns: Sequence[pa.Array]) -> pa.Array:
+    """Join columns into keys, which are null where any column is. Only the last column may hold lists."""
     import pyarrow.compute as pc
 
-    *leading, last = parts
+    *leading, last = columns
     if is_list(last.type):
         ragged = Ragged.of_lists(last)
         owners = to_arrow(np.repeat(np.arange(len(last)), ragged.lengths))
         with ragged.map_errors_to_rows():
-            entries = join_keys([*(part.take(owners) for part in leading), ragged.entries])
+            entries = join_keys([*(each.take(owners) for each in leading), ragged.entries])
         return replace(ragged, entries=entries).to_arrow(valid_mask(last))
-    texts = [part.cast(pa.large_string()) for part in parts]
+    texts = [column.cast(pa.large_string()) for column in columns]
     for offsets, data in map(text_bytes, texts):
         if len(found := np.flatnonzero(data == ord(BETWEEN_PARTS))):
             row = int(np.searchsorted(offsets, found[0], side="right")) - 1
-            raise RowError(row, "a part of a compound key holds the control character U+001F.")
+            raise RowError(row, "a column of a compound key holds the control character U+001F.")
     return pc.binary_join_element_wise(*texts, Texts.of([BETWEEN_PARTS]).to_arrow()[0])
 
 
 def split(keys: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
+    """Split joined keys into columns of the given types."""
     import pyarrow.compute as pc
 
-    parts = pc.split_pattern(keys, BETWEEN_PARTS).flatten()
+    flat = pc.split_pattern(keys, BETWEEN_PARTS).flatten()
     places = np.arange(len(keys)) * len(types)
-    return [parts.take(to_arrow(places + place)).cast(type_) for place, type_ in enumerate(types)]
+    return [flat.take(to_arrow(places + place)).cast(type_) for place, type_ in enumerate(types)]
 
 
 def without_padding(ids: pa.Array, padding_id: int) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Spark ML's vectors, dense or sparse, as lists."""
+"""These functions read Spark ML's vectors, dense or sparse, as lists."""
 
 from dataclasses import replace
 
@@ -14,16 +14,17 @@ _SPARSE = 0
 
 
 def is_vector(type_: pa.DataType) -> bool:
+    """Return True for the struct in which Spark ML stores a vector."""
     if not pa.types.is_struct(type_) or sorted(type_.names) != ["indices", "size", "type", "values"]:
         return False
     kind, size, indices, values = (type_.field(name).type for name in ("type", "size", "indices", "values"))
-    has_lists = (
-        is_list(values) and is_number(values.value_type) and (is_list(indices) or indices == pa.null())
-    )
-    return pa.types.is_integer(kind) and is_number(size) and has_lists
+    has_values = is_list(values) and is_number(values.value_type)
+    has_indices = is_list(indices) or indices == pa.null()
+    return pa.types.is_integer(kind) and is_number(size) and has_values and has_indices
 
 
 def dense(vectors: pa.Array) -> pa.Array:
+    """Return the vectors as lists of float64, with zeros where a sparse one has no value."""
     fields = dict(zip(vectors.type.names, vectors.flatten(), strict=True))
     values = Ragged.of_lists(fields["values"])
     if values.entries.null_count:
@@ -36,14 +37,14 @@ def dense(vectors: pa.Array) -> pa.Array:
     lengths = np.where(is_sparse, sizes, values.lengths)
     indices = Ragged.of_lists(fields["indices"].cast(pa.large_list(pa.int64())))
     _refuse((lengths < 0) | (lengths > MAX_WIDTH), f"its size is null, negative or over {MAX_WIDTH:,}")
-    _refuse(indices.lengths != values.lengths * is_sparse, "it has not one index for each value")
+    _refuse(indices.lengths != values.lengths * is_sparse, "its numbers of indices and values differ")
     check_fits("a batch of sparse vectors, made dense,", 8 * int(lengths.sum()))
     rows = np.repeat(np.arange(len(vectors)), values.lengths)
     places = np.arange(len(rows)) - values.starts[rows]
     places[is_sparse[rows]] = np.where(valid_mask(indices.entries), as_numpy(indices.entries), -1)
     is_wrong = (places < 0) | (places >= lengths[rows])
     is_wrong[1:] |= (rows[1:] == rows[:-1]) & (places[1:] <= places[:-1])
-    _refuse(np.bincount(rows[is_wrong]) > 0, "its indices do not rise, or lie outside it")
+    _refuse(np.bincount(rows[is_wrong]) > 0, "its indices are not increasing, or lie outside it")
     ends = np.cumsum(lengths)
     filled = np.zeros(ends[-1])
     filled[(ends - lengths)[rows] + places] = as_float_array(values.entries)

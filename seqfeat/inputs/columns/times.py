@@ -1,4 +1,4 @@
-"""A column of times, as integer ticks."""
+"""This module reads a column of timestamps, dates, integers or ISO 8601 text as integer ticks."""
 
 import re
 from typing import NamedTuple
@@ -21,9 +21,9 @@ _NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's and pandas' NaT
 
 
 class Ticks(NamedTuple):
-    """What a column's integers mean."""
+    """`Ticks` says what the integers of a column of times mean."""
 
-    nanoseconds: int | None  # in each; None for plain integers
+    nanoseconds: int | None  # in one tick; None for plain integers
     zone: str | None
     label: str
     are_days: bool = False
@@ -33,40 +33,39 @@ class Ticks(NamedTuple):
         return self.nanoseconds is None
 
 
-def as_times(rows: Dataset, view: ColumnReader, may_be_lists: bool = False) -> tuple[ColumnReader, Ticks]:
-    if "pandas.period" in f"{rows.field(view.stored).type} {rows.field(view.stored).metadata}":
-        raise DataError(
-            f"{rows.name}, column {view.name!r} holds periods. Convert them with .dt.to_timestamp()."
-        )
-    view = as_lists(rows, view) if may_be_lists else view
-    type_, cells = leaf_type(view.type), _first_cells(rows, view) if is_text(leaf_type(view.type)) else []
+def as_times(
+    dataset: Dataset, reader: ColumnReader, may_be_lists: bool = False
+) -> tuple[ColumnReader, Ticks]:
+    """Add the casts that make a column int64 ticks, and return the reader with what a tick means."""
+    field, place = dataset.field(reader.stored), f"{dataset.name}, column {reader.name!r}"
+    if "pandas.period" in f"{field.type} {field.metadata}":
+        raise DataError(f"{place} holds periods. Convert them with .dt.to_timestamp().")
+    reader = as_lists(dataset, reader) if may_be_lists else reader
+    type_ = leaf_type(reader.type)
+    cells = _first_cells(dataset, reader) if is_text(type_) else []
     if iso := iso_type(cells):
-        view, type_ = view.with_cast(iso, parse_times, iso), iso
+        reader, type_ = reader.with_cast(iso, parse_times, iso), iso
     elif is_text(type_) and not cells:  # all are null
-        view, type_ = view.with_cast(pa.null(), _as_nulls), pa.null()
-    elif cells and not (view.is_untyped and samples.holds_numbers(cells)):
-        raise DataError(f"{rows.name}, column {view.name!r} holds text such as {shown(cells[0])}.{_TIMES}")
+        reader, type_ = reader.with_cast(pa.null(), _as_nulls), pa.null()
+    elif cells and not (reader.is_untyped and samples.holds_numbers(cells)):
+        raise DataError(f"{place} holds text such as {shown(cells[0])}.{_TIMES}")
     elif not pa.types.is_temporal(type_):
-        view = as_ids(rows, view, KeyKind(), _TIMES, may_be_lists=False)
-        type_ = leaf_type(view.type)
+        reader = as_ids(dataset, reader, KeyKind(), _TIMES, may_be_lists=False)
+        type_ = leaf_type(reader.type)
     if pa.types.is_timestamp(type_):
-        ticks = Ticks(
-            NANOSECONDS[type_.unit],
-            type_.tz,
-            str(type_),
-            bool(cells) and max(map(len, cells)) == len("2025-03-01"),
-        )
+        are_days = bool(cells) and max(map(len, cells)) == len("2025-03-01")
+        ticks = Ticks(NANOSECONDS[type_.unit], type_.tz, str(type_), are_days)
     elif pa.types.is_date(type_):
         ticks = Ticks(NANOSECONDS["d" if type_ == pa.date32() else "ms"], None, "a date", are_days=True)
     elif pa.types.is_integer(type_) or pa.types.is_null(type_):
         ticks = Ticks(None, None, "null" if pa.types.is_null(type_) else "an integer")
     else:
-        raise DataError(f"{rows.name}, column {view.name!r} holds {type_}.{_TIMES}")
-    return view.with_cast(pa.int64(), _ticks), ticks
+        raise DataError(f"{place} holds {type_}.{_TIMES}")
+    return reader.with_cast(pa.int64(), _to_ticks), ticks
 
 
 def iso_type(cells: list[str]) -> pa.DataType | None:
-    """The timestamp that suits the cells, if most are in ISO 8601."""
+    """Return the timestamp type that suits the cells, or None unless most are in ISO 8601."""
     found = [match for cell in cells if (match := re.fullmatch(ISO_TIME, cell))]
     if 2 * len(found) <= len(cells):
         return None
@@ -75,26 +74,26 @@ def iso_type(cells: list[str]) -> pa.DataType | None:
 
 
 def parse_times(cells: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Parse ISO 8601 text as timestamps of `type_`. The usual words for no value become null."""
     import pyarrow.compute as pc
 
-    from seqfeat.formats.text.numerals import first_failure, try_cast, without_missing
+    from seqfeat.formats.text.numerals import first_failure, missing_to_null, try_cast
 
     if (times := try_cast(cells, type_)) is not None:
         return times
-    cells = pc.replace_substring(without_missing(cells, (*samples.MISSING, "NaT")), " UTC", "Z")
+    cells = pc.replace_substring(missing_to_null(cells, (*samples.MISSING, "NaT")), " UTC", "Z")
     if (times := try_cast(cells, type_)) is not None:
         return times
-    row = first_failure(cells, lambda some: try_cast(some, type_))
-    zone = "a zone" if type_.tz else "no zone"
-    raise RowError(
-        row, f"{shown(cells[row].as_py())} is not a time like the first ones, in ISO 8601 with {zone}."
-    )
+    row = first_failure(cells, type_)
+    cell, zone = shown(cells[row].as_py()), "a zone" if type_.tz else "no zone"
+    raise RowError(row, f"{cell} is not a time like the first ones, in ISO 8601 with {zone}.")
 
 
-def _first_cells(rows: Dataset, view: ColumnReader) -> list[str]:
-    for array in view.peek(rows):
+def _first_cells(dataset: Dataset, reader: ColumnReader) -> list[str]:
+    """Return some of the first strings in a column, or in its lists, that hold a value."""
+    for array in reader.peek(dataset):
         cells = array if is_text(array.type) else Ragged.of_lists(array).entries
-        if found := samples.written([cell or "" for cell in cells[:1000].to_pylist()]):
+        if found := samples.present_cells([cell or "" for cell in cells[:1000].to_pylist()]):
             return found
     return []
 
@@ -103,7 +102,8 @@ def _as_nulls(cells: pa.Array) -> pa.Array:
     return pa.nulls(len(cells))
 
 
-def _ticks(times: pa.Array) -> pa.Array:
+def _to_ticks(times: pa.Array) -> pa.Array:
+    """Return times as int64, with null for NaT."""
     if pa.types.is_null(times.type):
         return pa.nulls(len(times), pa.int64())
     if pa.types.is_temporal(times.type):
