@@ -39,7 +39,7 @@ class Places:
             positions, has_id = positions.ravel(), (positions < ids.ends[:, None]).ravel()
         else:
             offsets, positions = compact(starts, ids.ends)
-            has_id = np.ones(len(positions), np.bool_, like=starts)
+            has_id = np.ones_like(positions, np.bool_)
         if ids.valid is not None:
             has_id &= ids.valid[np.minimum(positions, len(ids.entries) - 1)]
         return cls(offsets, np.minimum(positions, len(ids.entries), out=positions), has_id)
