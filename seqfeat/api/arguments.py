@@ -31,7 +31,7 @@ from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges.open import Endpoints
-from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
+from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.ops.scope import Scope
 
 _OWNER = "the call"
@@ -194,7 +194,7 @@ def as_tensors(name: str, data: Any) -> Array:
         raise DataError(f"{name} is {array.type}, but must hold numbers.{remedy}")
     rows = Dataset.of(_OWNER, pa.record_batch({name: array}))
     column = NumberColumn(rows, ColumnReader.whole(rows, name), "it is null.", width_if_empty=1)
-    read_whole(rows, [column])
+    load_columns(rows, [column])
     return column.matrix.reshape(len(array), *column.shape)
 
 
@@ -211,7 +211,7 @@ def as_ids(name: str, data: Any) -> tuple[Endpoints, pa.DataType]:
         return Endpoints(wide_integers(array)), type_
     rows = Dataset.of(_OWNER, pa.record_batch({name: array}))
     column = IdColumn(rows, ColumnReader.whole(rows, name), if_null=None)
-    read_whole(rows, [column])
+    load_columns(rows, [column])
     return Endpoints(column.ids(), column.nulls), type_
 
 

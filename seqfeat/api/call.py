@@ -35,9 +35,9 @@ def call(feature: Feature, batch: Batch, arrays: Sequence[Any], device: str) -> 
         stored = [each for each in feature.inputs if each.column.reader]
         given = zip(batch.columns, map(backend.to_device, batch.columns.values()), strict=True)
         batch = backend.decode([Encoded.of(batch.arrow)], stored, 0, 1).with_columns(given)
-        if features.aggregator and feature.own_rows:
+        if features.aggregator and feature.own_dataset:
             features.aggregator.merge(features.aggregator.prepare(batch)[0])
-            batch = replace(batch, arrow=bare_rows(feature.own_rows.count()))
+            batch = replace(batch, arrow=bare_rows(feature.own_dataset.count()))
         features.finish(batch := features.compute(batch))
 
         columns = [result.column for result in feature.results]

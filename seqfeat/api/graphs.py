@@ -105,7 +105,7 @@ def graph_grad(
         unknown=unknown,
         dtype=dtype,
     )
-    given, gradients = _Given(options, x, src, dst, edge_value), Table(grad)._vectors.header
+    given, gradients = _Given(options, x, src, dst, edge_value), Table(grad)._vectors.info
     given.arrays.append(gradients.loaded.values)
     feature = GraphGrad(options, given.sources, replace(gradients, name="grad"))
     results = given.call(feature, given.sources.nodes.length, device)
@@ -116,7 +116,7 @@ class _Given:
     def __init__(self, options: EdgeOptions, x: Any, src: Any, dst: Any, edge_value: Any) -> None:
         x = x if isinstance(x, Table) else converted("x", x)
         table = as_table(x)
-        nodes = table._vectors.header if table is x else replace(table._vectors.header, name="x")
+        nodes = table._vectors.info if table is x else replace(table._vectors.info, name="x")
         receivers = nodes if options.out_size is None else numbered_receivers(options.out_size, nodes.width)
         self.sources = Sources(options, nodes, receivers, _edges(src, dst, edge_value, nodes, receivers))
         edges, self._shape = self.sources.edges.loaded, table._shape

@@ -35,4 +35,4 @@ def rows_and_events(
         if "times" in lists and pa.types.is_fixed_size_list(own := lists["sequences"].type):
             lists["sequences"] = lists["sequences"].cast(pa.large_list(own.value_type))  # and not one vector
         return Columns(**lists, **arrow(of_rows)), None
-    return Columns(**arrow(of_rows)), Events(Columns(**arrow(of_entries)).scope.rows)
+    return Columns(**arrow(of_rows)), Events(Columns(**arrow(of_entries)).scope.dataset)

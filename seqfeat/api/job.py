@@ -69,10 +69,10 @@ class Job:
         with RunContext(self._spec.run.threads).active() as context:
             plan = Plan(self._spec, ResourceCache())
             if self._spec.run.output not in (None, "-"):
-                outputs.main_output(self._spec, plan, self._spec.run.share[1]).check()
+                outputs.main_output(self._spec, plan, self._spec.run.shard_position[1]).check()
             for output in outputs.side_outputs(self._spec, plan):
                 output.check()
-            rows, size = plan.output_pass.written_size() or (None, None)
+            rows, size = plan.output_scan.written_size() or (None, None)
         return DryRun(plan.layout.schema, rows, size, context.warnings)
 
     def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":

@@ -96,7 +96,7 @@ def pool(
         results = _call(Pool(options, columns.scope, vectors), columns, vectors, device)
     else:
         columns, events = rows_and_events(of_rows, of_entries, offsets, has_events=bool(options.events))
-        arrays = [converted("sequences", sequences), *([vectors.header.loaded.values] if vectors else [])]
+        arrays = [converted("sequences", sequences), *([vectors.info.loaded.values] if vectors else [])]
         results = call(HistoryPool(options, columns.scope, vectors, events), columns.batch, arrays, device)
     if isinstance(reduce, str) and len(results) == 1:
         return results[0]
@@ -133,7 +133,7 @@ def embed_grad(
     """For each of the table's rows, the sum of `grad`, shaped as `embed`'s result, over its occurrences."""
     options = EmbedGradOptions(column="ids", grad="grad", unknown=unknown, last=last, pad=pad, dtype=dtype)
     columns, vectors = Columns(ids=ids, grad=grad), for_lookup(table)
-    return _call(EmbedGrad(options, columns.scope, vectors.header), columns, vectors, device)[0]
+    return _call(EmbedGrad(options, columns.scope, vectors.info), columns, vectors, device)[0]
 
 
 def arith(
@@ -151,5 +151,5 @@ def arith(
 
 
 def _call(feature: Feature, columns: Columns, table: SharedTable | None, device: str) -> list[Any]:
-    arrays = [*columns.arrays.values(), *([table.header.loaded.values] if table else [])]
+    arrays = [*columns.arrays.values(), *([table.info.loaded.values] if table else [])]
     return call(feature, columns.batch, arrays, device)

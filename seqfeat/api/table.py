@@ -88,7 +88,7 @@ class Table:
         return table
 
     def __getstate__(self) -> tuple[Stored, tuple[int, ...]]:
-        return replace(self._vectors.header.loaded, locate=None), self._shape
+        return replace(self._vectors.info.loaded, locate=None), self._shape
 
     def __setstate__(self, state: tuple[Stored, tuple[int, ...]]) -> None:
         table, self._shape = state
@@ -96,13 +96,13 @@ class Table:
 
     @property
     def width(self) -> int:
-        return self._vectors.header.width
+        return self._vectors.info.width
 
     def __len__(self) -> int:
-        return self._vectors.header.length
+        return self._vectors.info.length
 
     def __repr__(self) -> str:
-        header = self._vectors.header
+        header = self._vectors.info
         ids = "by position" if header.key_name is None else "by key"
         return f"<seqfeat.Table: {header.length:,} x {header.width} {header.dtype}, {ids}>"
 
@@ -113,8 +113,8 @@ def as_table(table: Any) -> Table:
 
 def for_lookup(table: Any) -> SharedTable:
     vectors = as_table(table)._vectors
-    if vectors.header.has_integers:
-        raise DataError(f"{vectors.header.name} is {vectors.header.dtype}, but ids are looked up in floats.")
+    if vectors.info.has_integers:
+        raise DataError(f"{vectors.info.name} is {vectors.info.dtype}, but ids are looked up in floats.")
     return vectors
 
 

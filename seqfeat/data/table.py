@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from seqfeat.data.arrays import Array, Texts
 from seqfeat.errors import DataError
 
-BETWEEN_PARTS = "\x1f"  # of a compound key, which is held as one string
+KEY_SEPARATOR = "\x1f"  # of a compound key, which is held as one string
 
 
 def shown_key(key: int | str) -> str:
-    is_compound = isinstance(key, str) and BETWEEN_PARTS in key
-    return f"({', '.join(str(key).split(BETWEEN_PARTS))})" if is_compound else repr(key)
+    is_compound = isinstance(key, str) and KEY_SEPARATOR in key
+    return f"({', '.join(str(key).split(KEY_SEPARATOR))})" if is_compound else repr(key)
 
 
 @dataclass(frozen=True)

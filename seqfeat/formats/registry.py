@@ -6,7 +6,7 @@ A format's code is imported when it is first used, so this module needs neither 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,12 +56,6 @@ class FileFormat:
     encoder: Callable[["Layout", str], "Encoder"] | None = None  # it is passed the value of --compression
     writes_kept_columns: bool = True
 
-    ARROW_STREAM: ClassVar["FileFormat"]
-
-    @property
-    def value(self) -> str:
-        return self.name
-
 
 def lazy(path: str, **keywords: object) -> Callable[..., Any]:
     """Return a function that imports `path`, which is "module:name", and calls it with `keywords` added."""
@@ -85,7 +79,7 @@ ARROW_FILE = FileFormat(
     output_suffix=".arrow",
     encoder=lazy("seqfeat.formats.arrow_writer:ArrowEncoder", is_stream=False),
 )
-ARROW_STREAM = FileFormat.ARROW_STREAM = FileFormat(
+ARROW_STREAM = FileFormat(
     "Arrow stream",
     magic=ARROW_STREAM_MAGIC,
     input_suffix="arrows",

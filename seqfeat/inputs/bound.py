@@ -101,7 +101,7 @@ class SequenceColumn:
         """Decode a stored column from Arrow, on the host."""
         assert self.column.reader
         with in_column(self.name):
-            array = self.column.reader.of(arrow)
+            array = self.column.reader.read(arrow)
             ragged = Ragged.of_lists(array) if self.is_list else Ragged.of_singles(array)
             if self.cut_by:
                 ragged = Ragged(

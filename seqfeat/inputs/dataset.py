@@ -22,7 +22,7 @@ from seqfeat.data.span import AS_WRITTEN, BATCH_ROWS, Place, Reader, Span
 from seqfeat.errors import DataError, UsageError, listed
 from seqfeat.formats.arrow_reader import PipeReader
 from seqfeat.formats.memory import MemoryReader
-from seqfeat.formats.registry import FileFormat
+from seqfeat.formats.registry import ARROW_STREAM
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.conform import Conform, without_columns
 from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
@@ -70,7 +70,7 @@ class Dataset:
             if len(inputs) > 1:
                 raise UsageError("'-' (standard input) must be the only INPUT.")
             reader = _open_standard_input()
-            opened = OpenedParts([ONLY_PART], [reader], [FileFormat.ARROW_STREAM.value])
+            opened = OpenedParts([ONLY_PART], [reader], [ARROW_STREAM.name])
             return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may be a redirected file
         parts = find_parts(inputs)
         name = shown_name(inputs[0]) + (f" and {len(inputs) - 1} more" if inputs[1:] else "")

@@ -100,7 +100,7 @@ class NumberColumn:
         return numbers.reshape(len(array), self.matrix.shape[1])
 
 
-def read_whole(dataset: Dataset, columns: Sequence[IdColumn | NumberColumn]) -> None:
+def load_columns(dataset: Dataset, columns: Sequence[IdColumn | NumberColumn]) -> None:
     """Fill the columns from a dataset that is `counted`, in one pass."""
     names = list(dict.fromkeys(name for column in columns for name in column.reader.all_stored))
 
@@ -118,7 +118,7 @@ def read_whole(dataset: Dataset, columns: Sequence[IdColumn | NumberColumn]) -> 
             try:
                 for column in columns if batch.num_rows else ():
                     with in_column(column.reader.name):
-                        put(column, column.reader.of(batch), position + done)
+                        put(column, column.reader.read(batch), position + done)
             except RowError as error:
                 raise error.located(*span.place(error.row, done)) from error
             done += batch.num_rows

@@ -46,7 +46,7 @@ class Predicate:
 
     def holds(self, batch: pa.RecordBatch) -> Array:
         """Return a mask of the rows that meet the condition."""
-        array = self.reader.of(batch)
+        array = self.reader.read(batch)
         if not self.values or array.null_count == len(array):
             return ~valid_mask(array) if self.operator == "is null" else valid_mask(array)
         join = operator.and_ if self.operator == "!=" else operator.or_

@@ -40,7 +40,7 @@ def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
     return binary
 
 
-class Loaded(Generic[Kernel]):
+class LoadedKernels(Generic[Kernel]):
     """This class keeps loaded kernels. Unlike `functools.cache`, it loads once if threads miss together."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from numpy.typing import NDArray
 
-from seqfeat.jit.cache import Loaded, cached_binary
+from seqfeat.jit.cache import LoadedKernels, cached_binary
 from seqfeat.jit.sources import hash_python_sources
 
 _ENTRY = "seqfeat_kernel"
@@ -39,7 +39,7 @@ class Kernel:
         _signature(ctypes.PYFUNCTYPE, len(arguments))(self._entry)(*arguments)
 
 
-_loaded: Loaded[Kernel] = Loaded()
+_loaded: LoadedKernels[Kernel] = LoadedKernels()
 
 
 def address(array: NDArray[Any]) -> int:

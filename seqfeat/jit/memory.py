@@ -27,7 +27,7 @@ def pointer(_: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic
-def untyped(_: Any, address: Any) -> Any:
+def void_pointer(_: Any, address: Any) -> Any:
     """Return `address` as the void pointer that `numba.carray` takes."""
 
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:

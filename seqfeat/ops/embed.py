@@ -55,9 +55,9 @@ class Embed(Feature):
 
     def __init__(self, options: EmbedOptions, scope: Scope, table: SharedTable) -> None:
         self._options, self._table = options, table
-        self._dtype = options.result_type(table.header.dtype == "float64")
+        self._dtype = options.result_type(table.info.dtype == "float64")
         columns = scope.find(options.column, "--column")
-        self.inputs = [id_sequences(column, table.header, scope) for column in columns]
+        self.inputs = [id_sequences(column, table.info, scope) for column in columns]
         self.results = [self._result_of(column) for column in self.reads]
         self.counts = Counts(options.op, [column.name for column in self.reads])
 
@@ -66,7 +66,7 @@ class Embed(Feature):
 
     def _result_of(self, column: BoundColumn) -> Result:
         """Describe a column's result: one vector for single or padded ids, and else a list of vectors."""
-        options, width = self._options, self._table.header.width
+        options, width = self._options, self._table.info.width
         name = options.result_name(column.name, "emb", columns=len(self.inputs))
         if options.pad or not is_list(column.type):
             vectors = options.last if options.pad and options.last else 1

@@ -18,7 +18,7 @@ from seqfeat.errors import RowError
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.embed import Places
 from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
-from seqfeat.ops.lookup import needs_of, row_finder, shown_id, unknown_id_error
+from seqfeat.ops.lookup import memory_of, row_finder, shown_id, unknown_id_error
 from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import id_sequences, read_without_nulls, value_sequences
 from seqfeat.options.embed import EmbedGradOptions
@@ -39,12 +39,12 @@ class EmbedGrad(Feature):
         name = "grad" if options.name is None else options.result_name(ids.name, "grad")
         self.results = [Result(ResultColumn(name, dtype, table.width), grad.name)]
         self.counts = Counts(options.op, [ids.name])
-        self.own_rows = table.key_rows()
-        self.keys = self.own_rows.names
+        self.own_dataset = table.key_dataset()
+        self.keys = self.own_dataset.names
 
-    def needs(self) -> list[MemoryEstimate]:
+    def memory(self) -> list[MemoryEstimate]:
         size = 8 * self.table.length * self.table.width
-        return [needs_of(self.table), MemoryEstimate(f"the gradient of {self.table.name}", 0, size)]
+        return [memory_of(self.table), MemoryEstimate(f"the gradient of {self.table.name}", 0, size)]
 
     def start(self, backend: Backend) -> StartedFeature:
         sums = _Sums(self, backend)

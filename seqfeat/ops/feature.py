@@ -90,7 +90,7 @@ class Feature:
     counts: Counts
     inputs: Sequence[SequenceColumn] = ()  # what the back end must decode for it
     files: Sequence[File] = ()  # that it reads, beside the input's and its table's
-    own_rows: Dataset | None = None  # the output's rows, if they are not the input's
+    own_dataset: Dataset | None = None  # the output's rows, if they are not the input's
     keys: Sequence[str] = ()  # columns of the output's rows that are always kept
     has_text_key = False
     vectors: Sequence[str] = ()  # columns that it loads whole, which by default are not kept
@@ -104,7 +104,7 @@ class Feature:
     def load(self) -> None:
         """Read whatever is held for the whole run into the host's memory."""
 
-    def needs(self) -> list[MemoryEstimate]:
+    def memory(self) -> list[MemoryEstimate]:
         return []
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:

@@ -38,7 +38,7 @@ def row_finder(table: EmbeddingTable, backend: Backend) -> RowFinder:
     return find
 
 
-def needs_of(table: TableInfo) -> MemoryEstimate:
+def memory_of(table: TableInfo) -> MemoryEstimate:
     """Estimate the memory of a table and its key index."""
     index = 0 if table.key_type is None else BUCKET_BYTES * bucket_count(table.length)
     on_host = index if table.has_text_keys else 0
@@ -87,15 +87,15 @@ class SharedTable:
     counts: Counts | None = None
 
     def __init__(self, header: TableInfo) -> None:
-        self.header = header
+        self.info = header
         self._on_devices: dict[tuple[str, int], DeviceTable] = {}
         self._lock = threading.Lock()
 
     def load(self) -> None:
-        _ = self.header.loaded
+        _ = self.info.loaded
 
-    def needs(self) -> list[MemoryEstimate]:
-        return [needs_of(self.header)]
+    def memory(self) -> list[MemoryEstimate]:
+        return [memory_of(self.info)]
 
     def workload(self) -> Workload:
         """Estimate the work of making the table, which is none unless it is propagated over a graph."""
@@ -112,7 +112,7 @@ class SharedTable:
         self._on_devices.clear()
 
     def _table(self, backend: Backend) -> EmbeddingTable:
-        return self.header.loaded
+        return self.info.loaded
 
 
 class _Numerals:

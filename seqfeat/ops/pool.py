@@ -38,7 +38,7 @@ def values_of(column: BoundColumn, scope: Scope, options: PoolOptions) -> Sequen
         raise UsageError(
             f"column {column.name!r} holds no vector to take the width from. Give it with --dim."
         )
-    return value_sequences(column, width or options.least_width, "--dim" if options.dim else None)
+    return value_sequences(column, width or options.min_width, "--dim" if options.dim else None)
 
 
 def find_weights(options: PoolOptions, scope: Scope, on_host: bool = False) -> SequenceColumn | None:
@@ -53,9 +53,9 @@ def find_weights(options: PoolOptions, scope: Scope, on_host: bool = False) -> S
 
 def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, columns: int) -> list[Result]:
     """Return the results for one of the `columns` pooled columns, by reducer and then by window."""
-    if (width or 1) < options.least_width:
+    if (width or 1) < options.min_width:
         raise UsageError(
-            f"--cvm {options.cvm} needs vectors of at least {options.least_width} values, "
+            f"--cvm {options.cvm} needs vectors of at least {options.min_width} values, "
             f"and those of {name!r} have {width or 1}."
         )
     named = functools.partial(options.result_name, name, columns=columns, results_each=len(options.suffixes))
@@ -86,7 +86,7 @@ class Pool(Feature):
         options.check_table(is_given=table is not None)
         self._options, self._table = options, table
         self._sequences = [
-            id_sequences(column, table.header, scope, _WITHOUT_TABLE)
+            id_sequences(column, table.info, scope, _WITHOUT_TABLE)
             if table
             else values_of(scope.as_numbers(column, IDS_NEED_TABLE), scope, options)
             for column in scope.find(options.column, "--column")
@@ -105,7 +105,7 @@ class Pool(Feature):
         """Count the table values that the ids gather. Without a table, a GPU would gain nothing."""
         if not self._table:
             return Workload()
-        ids, header = sum(count(each.column) for each in self._sequences), self._table.header
+        ids, header = sum(count(each.column) for each in self._sequences), self._table.info
         has_integer_keys = header.key_type is not None and not header.has_text_keys
         return Workload(ids * header.width, probed=ids * has_integer_keys)
 

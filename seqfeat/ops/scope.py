@@ -17,7 +17,7 @@ class Scope:
     """A scope has a dataset's columns, their struct fields, and the results of earlier features."""
 
     def __init__(self, rows: Dataset, called: str = "the input") -> None:
-        self.rows, self._called = rows, called
+        self.dataset, self._called = rows, called
         self.computed: dict[str, BoundColumn] = {}
 
     def find(self, patterns: Sequence[str], flag: str) -> list[BoundColumn]:
@@ -27,7 +27,7 @@ class Scope:
             paths = self._input_paths(pattern)
             names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
-            with self.rows.with_header_hint():
+            with self.dataset.with_header_hint():
                 found = match(pattern, names, flag, self._called)
             chosen += [self._column(name, paths, flag) for name in found if name not in taken]
         return chosen
@@ -42,17 +42,17 @@ class Scope:
             raise
 
     def as_ids(self, column: BoundColumn, keys: KeyKind, remedy: str) -> BoundColumn:
-        return column.with_reader(column.reader and as_ids(self.rows, column.reader, keys, remedy))
+        return column.with_reader(column.reader and as_ids(self.dataset, column.reader, keys, remedy))
 
     def as_numbers(self, column: BoundColumn, remedy: str = "") -> BoundColumn:
-        return column.with_reader(column.reader and as_numbers(self.rows, column.reader, remedy))
+        return column.with_reader(column.reader and as_numbers(self.dataset, column.reader, remedy))
 
     def peek(self, column: BoundColumn) -> Iterator[pa.Array]:
-        return column.reader.peek(self.rows) if column.reader else iter(())
+        return column.reader.peek(self.dataset) if column.reader else iter(())
 
     def place_of(self, column: BoundColumn) -> str:
         """Name a column for a message."""
-        owner = "the result" if column.is_computed else f"{self.rows.name}, column"
+        owner = "the result" if column.is_computed else f"{self.dataset.name}, column"
         return f"{owner} {column.name!r}"
 
     def _may_mean_results(self, pattern: str, inputs: Iterable[str]) -> bool:
@@ -62,7 +62,9 @@ class Scope:
         return pattern in self.computed or not any(fnmatchcase(name, pattern) for name in inputs)
 
     def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
-        return paths_by_name(self.rows) if "." in pattern else {name: (name,) for name in self.rows.names}
+        return (
+            paths_by_name(self.dataset) if "." in pattern else {name: (name,) for name in self.dataset.names}
+        )
 
     def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> BoundColumn:
         """Bind one name, which must not be both an input column and a result."""
@@ -72,7 +74,7 @@ class Scope:
                     f"{flag} {name!r} is an input column and an earlier result. Rename the result."
                 )
             return self.computed[name]
-        reader = ColumnReader.at(self.rows, paths[name])
-        if name in self.rows.partition_names:  # a folder's name does not tell 7 from "7"
+        reader = ColumnReader.at(self.dataset, paths[name])
+        if name in self.dataset.partition_names:  # a folder's name does not tell 7 from "7"
             reader = replace(reader, is_untyped=True)
         return BoundColumn(paths[name], reader.type, reader)

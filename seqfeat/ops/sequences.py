@@ -10,7 +10,7 @@ from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Ragged, first_length
 from seqfeat.errors import DataError, RowError, UsageError, counted, listed
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
-from seqfeat.inputs.columns.compound import without_padding
+from seqfeat.inputs.columns.compound import padding_to_null
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.scope import Scope
@@ -29,7 +29,7 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
     elif column.reader and column.reader.is_untyped and is_text(column.type):
         from seqfeat.formats.text.unsplit import reject_unsplit_lists
 
-        if not scope.rows.options.has_single_values:
+        if not scope.dataset.options.has_single_values:
             column = column.with_reader(
                 column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
             )
@@ -54,7 +54,7 @@ def _in_compound_key(column: BoundColumn, table: TableInfo, scope: Scope) -> Bou
     if not column.reader or len(leading) < len(table.leading_keys):
         raise UsageError("a compound key is made of stored columns, and not of earlier results.")
     if table.padding_id is not None:
-        unpadded = column.reader.with_cast(entry_type(column.type), without_padding, table.padding_id)
+        unpadded = column.reader.with_cast(entry_type(column.type), padding_to_null, table.padding_id)
         column = replace(column, reader=unpadded)
     return column.after(leading)
 

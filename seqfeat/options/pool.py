@@ -83,6 +83,6 @@ class PoolOptions(TimeOptions, FeatureOptions):
         return 0 if self.cvm != "drop" else 2 if self.cvm_offset is None else self.cvm_offset
 
     @property
-    def least_width(self) -> int:
+    def min_width(self) -> int:
         """Return the smallest vector width that --cvm can work on."""
         return 2 if self.cvm == "keep" else self.dropped_columns + 1

@@ -65,7 +65,7 @@ class RunOptions(Options):
             raise UsageError(f"--device {self.device!r} is not one of auto, cpu, cuda and cuda:N.")
         if self.shard is not None:
             is_pair = re.fullmatch(r"[0-9]{1,6}/[0-9]{1,6}", self.shard)
-            if not is_pair or self.share[0] >= self.share[1]:
+            if not is_pair or self.shard_position[0] >= self.shard_position[1]:
                 raise UsageError(f"--shard {self.shard!r} is not I/N with I from 0 to N - 1, such as 0/4.")
             if self.cluster is not None:
                 raise UsageError("--shard and --cluster both divide the job among processes. Give only one.")
@@ -75,7 +75,7 @@ class RunOptions(Options):
             raise UsageError("--workers needs --cluster. To use more cores in one process, set --threads.")
 
     @property
-    def share(self) -> tuple[int, int]:
+    def shard_position(self) -> tuple[int, int]:
         """Return the number of this process's shard, and how many shards there are."""
         index, count = (self.shard or "0/1").split("/")
         return int(index), int(count)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from seqfeat.errors import UsageError
 from seqfeat.output.lease import Lease
 from seqfeat.output.record import digest
-from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
+from seqfeat.output.sink import Sink, already_there, busy, refuse_overwriting_inputs
 from seqfeat.output.staging import TempFile, flush_folders
 from seqfeat.storage.files import File
 from seqfeat.storage.remote import TEMPORARY_PREFIX
@@ -19,7 +19,7 @@ class FileSink(Sink):
     """This sink writes in a hidden folder beside its file, where the next run clears up after a kill."""
 
     def __init__(self, path: File, inputs: Iterable[File], overwrite: bool, fsync: bool) -> None:
-        refuse_if_holding(path, inputs)
+        refuse_overwriting_inputs(path, inputs)
         if path.is_dir():
             raise UsageError(f"{path} is a folder. End the name with '/' to write parts into it.")
         if path.exists() and not path.is_file():

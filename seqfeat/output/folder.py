@@ -21,7 +21,7 @@ from seqfeat.output.lease import Lease
 from seqfeat.output.names import OutputNames
 from seqfeat.output.record import FOLDER, OutputFileId, ResumeRecord, digest, entry_name
 from seqfeat.output.schema_warnings import warn_if_mixed, warn_if_retyped
-from seqfeat.output.sink import Sink, already_there, busy, refuse_if_holding
+from seqfeat.output.sink import Sink, already_there, busy, refuse_overwriting_inputs
 from seqfeat.output.staging import OutputFile, Staging, flush_folders, move
 from seqfeat.parquet.writer import is_written_by_seqfeat
 from seqfeat.storage.files import File, for_each, size_and_time
@@ -47,7 +47,7 @@ class FolderSink(Sink):
         options: RunOptions,
     ) -> None:
         """Take the `files` of all shards, and `settings`: digests of all that the job's rows depend on."""
-        refuse_if_holding(path, inputs)
+        refuse_overwriting_inputs(path, inputs)
         if path.exists() and not path.is_dir():
             suffixes = listed_output_suffixes("or")
             raise UsageError(f"{path} is a file, but an output is a folder unless it ends in {suffixes}.")
@@ -56,7 +56,7 @@ class FolderSink(Sink):
         self._names = OutputNames(path, parts)
         self._all_names = {self._names.name_of(each.part, each.key) for each in files}
         self._begun = (self._job, digest(*self._names.names))
-        self._shard, self._shards = options.share
+        self._shard, self._shards = options.shard_position
         self._own = [each for each in files if each.shard == self._shard]
         self._lease = Lease(path / FOLDER, f"{self._shard}-{self._shards}-{self._job}")
         self._staging = Staging(path, [], options.fsync)

@@ -48,7 +48,7 @@ class Output:
     """An `Output` stays hidden until it is committed. Its parts may be written at once, each in row order."""
 
     def __init__(self, name: str, layout: Layout, compression: str, sink: Sink) -> None:
-        self._name, self.target = name, sink
+        self._name, self.sink = name, sink
         self._writers: dict[int, Writer] = {}
         make_encoder = (output_format(name) or PARQUET).encoder
         assert make_encoder
@@ -56,7 +56,7 @@ class Output:
 
     def check(self) -> None:
         with writing(self._name):
-            self.target.check()
+            self.sink.check()
 
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
         """Encode one chunk for `append`. This may run on any thread and in any order."""
@@ -76,26 +76,26 @@ class Output:
         with writing(self._name):
             self._writer(part).finish()
             del self._writers[part]
-            self.target.finish(part)
+            self.sink.finish(part)
 
     def commit(self) -> None:
         with writing(self._name):
-            self.target.commit()
+            self.sink.commit()
 
     def __enter__(self) -> Self:
         try:
             with writing(self._name):
-                self.target.claim()
+                self.sink.claim()
         except BaseException:
-            self.target.release()
+            self.sink.release()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.target.release()
+        self.sink.release()
 
     def _writer(self, part: int) -> Writer:
         """Return the writer of a part, and open its file on first use."""
         if part not in self._writers:
-            self._writers[part] = self._encoder.writer(self.target.open(part))
+            self._writers[part] = self._encoder.writer(self.sink.open(part))
         return self._writers[part]

@@ -30,7 +30,7 @@ class Sink:
         """Remove what is unfinished. This is called even if `claim` failed."""
 
 
-def refuse_if_holding(output: File, inputs: Iterable[File]) -> None:
+def refuse_overwriting_inputs(output: File, inputs: Iterable[File]) -> None:
     """Raise if `output` is one of the inputs or holds one, even by way of a link."""
     inputs = [file for file in inputs if type(file) is type(output)]
     if not output.exists():

@@ -45,7 +45,7 @@ class PlannedFeature:
     is_read_later: bool = False
 
 
-def plan_steps(
+def plan_features(
     specs: tuple[FeatureSpec, ...], dataset: Dataset, nodes_file: TableSource | None, opened: ResourceCache
 ) -> list[PlannedFeature]:
     """Build every feature, and return those that are needed. `nodes_file` is the input read as a table."""
@@ -54,7 +54,7 @@ def plan_steps(
         with prefixed(spec.where):
             step = _build_step(spec, scope, dataset, nodes_file, opened)
             is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
-            if step.feature.own_rows and not is_alone:
+            if step.feature.own_dataset and not is_alone:
                 raise UsageError(
                     f"this {spec.options.op} does not write one row for each input row. "
                     "Put it last and set write = false on the other features, or run it alone."
@@ -91,7 +91,7 @@ def _build_step(
     else:
         events = _open_events(options, opened) if isinstance(options, TimeOptions) else None
         if spec.table:
-            columns, with_ids = getattr(options, "column", ()), events.rows if events else dataset
+            columns, with_ids = getattr(options, "column", ()), events.dataset if events else dataset
             table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), opened)
         feature = build(options, scope, table, events) if events else build(options, scope, table)
     return PlannedFeature(feature, table, spec.write)
@@ -109,7 +109,7 @@ def build_pool(
 
 
 def build_embed_grad(options: EmbedGradOptions, scope: Scope, table: SharedTable) -> Feature:
-    return EmbedGrad(options, scope, table.header)
+    return EmbedGrad(options, scope, table.info)
 
 
 def _open_events(options: TimeOptions, opened: ResourceCache) -> "Events | None":

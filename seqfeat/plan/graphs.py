@@ -6,7 +6,7 @@ from dataclasses import replace
 from seqfeat.context import warn
 from seqfeat.data.names import match
 from seqfeat.errors import UsageError, listed
-from seqfeat.inputs.tables.choice import FOR_GRAPH, choose_key, keys_beside
+from seqfeat.inputs.tables.choice import FOR_GRAPH, choose_key, possible_keys
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
@@ -50,7 +50,7 @@ def _open_gradients(options: GraphGradOptions, sources: Sources, nodes_file: Tab
     table = TableOptions(key=(NO_KEY,), vector=(options.grad,) if options.grad else ())
     grad = open_table(file, table, FOR_GRAPH, flag="--grad")
     if key is None:
-        if options.grad_file and (keys := keys_beside(file, grad.length, grad.vectors)):
+        if options.grad_file and (keys := possible_keys(file, grad.length, grad.vectors)):
             warn(
                 f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, "
                 f"pass --grad-key. If not, --grad-key {NO_KEY} silences this."

@@ -7,6 +7,7 @@ from seqfeat.context import warn
 from seqfeat.data.layout import Layout
 from seqfeat.data.span import Span
 from seqfeat.errors import UsageError
+from seqfeat.formats.registry import listed_output_suffixes
 from seqfeat.inputs.discovery import ONLY_PART, Part
 from seqfeat.options.job import JobSpec
 from seqfeat.options.operations import OPERATIONS
@@ -47,7 +48,7 @@ def main_output(job: JobSpec, plan: Plan, ways: int) -> Output:
     if (name := job.run.output) is None:
         raise UsageError("the job has no output. Give one with -o, or with the key 'output'.")
     _warn_about_name(name, job.run.input)
-    sink = _make_sink(name, job, plan, plan.rows.output_parts, plan.output_pass.parts, ways)
+    sink = _make_sink(name, job, plan, plan.dataset.output_parts, plan.output_scan.parts, ways)
     return Output(name, plan.layout, job.run.compression, sink)
 
 
@@ -66,7 +67,7 @@ def side_outputs(job: JobSpec, plan: Plan) -> list[Output]:
 
 def spans_of(plan: Plan, output_files: Sequence[OutputFile]) -> list[list[Span]]:
     """Return the spans of the input that go to each output file."""
-    return [plan.output_pass.parts[each.part][each.key.first : each.key.stop] for each in output_files]
+    return [plan.output_scan.parts[each.part][each.key.first : each.key.stop] for each in output_files]
 
 
 def _make_sink(
@@ -93,7 +94,8 @@ def _plan_output_files(
     digests, splits = sources(plan, parts), shards.split_parts(spans, ways)
     weights = (shards.weight(spans[part][groups.start : groups.stop]) for part, groups in splits)
     output_files = []
-    for (part, groups), shard in zip(splits, shards.assign(weights, plan.options.share[1]), strict=True):
+    owners = shards.assign(weights, plan.options.shard_position[1])
+    for (part, groups), shard in zip(splits, owners, strict=True):
         key = OutputFileId(job, digests[part], groups.start, groups.stop, len(spans[part]))
         output_files.append(OutputFile(part, key, shard, watched[part] if watched else None))
     return output_files
@@ -102,7 +104,7 @@ def _plan_output_files(
 def _warn_about_name(output: str, inputs: Sequence[str]) -> None:
     """Warn if an output folder is named like a file, or if the output lies inside an input folder."""
     if output_kind(output) == "folder" and re.search(_FILE_SUFFIX, output.lower()):
-        warn(f"{output} is a folder of Parquet parts. Only .parquet, .arrow and .npy make one file.")
+        warn(f"{output} is a folder of Parquet parts. Only {listed_output_suffixes('and')} make one file.")
     path = file_at(output).resolve()
     for name in inputs if output != "-" else ():
         folder = file_at(name).resolve()

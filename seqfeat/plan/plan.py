@@ -13,6 +13,7 @@ from seqfeat.data.arrays import is_list, is_text
 from seqfeat.data.layout import Layout
 from seqfeat.data.names import match_all
 from seqfeat.errors import UsageError, prefixed
+from seqfeat.formats.registry import PARQUET
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.open import filtered, open_dataset
@@ -25,9 +26,9 @@ from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.job import JobSpec
 from seqfeat.options.run import RunOptions
 from seqfeat.options.where import conditions
-from seqfeat.output.output import output_kind
+from seqfeat.output.output import output_format
 from seqfeat.plan.budget import Budget
-from seqfeat.plan.features import ResourceCache, plan_steps
+from seqfeat.plan.features import ResourceCache, plan_features
 from seqfeat.plan.scan import Scan, count_values
 
 
@@ -35,19 +36,23 @@ class Plan:
     def __init__(self, job: JobSpec, opened: ResourceCache, given: Dataset | None = None) -> None:
         """`given` stands in for the job's input."""
         self.options = options = job.run
-        self.opened, self.is_in_memory = opened, given is not None
-        self._kind = None if options.output is None else output_kind(options.output)
-        if self._kind == "npy" and options.keep:
-            raise UsageError("a .npy output holds only the results. Leave out --keep, or write .parquet.")
+        self.cache, self.is_in_memory = opened, given is not None
+        format_ = PARQUET if options.output is None else output_format(options.output)
+        self._is_folder, self._keeps_columns = format_ is None, (format_ or PARQUET).writes_kept_columns
+        if format_ and options.keep and not self._keeps_columns:
+            suffix = format_.output_suffix
+            raise UsageError(
+                f"a {suffix} output holds only the results. Leave out --keep, or write .parquet."
+            )
         self.input, nodes_file = _open_input(job, given)
-        self.steps = plan_steps(job.features, self.input, nodes_file, opened)
-        self.features = features = [step.feature for step in self.steps]
-        self.tables = list(dict.fromkeys(step.table for step in self.steps if step.table))
-        self.results = [result for step in self.steps if step.is_written for result in step.feature.results]
-        self.rows = features[-1].own_rows or self.input  # the output's
-        self.is_row_by_row = self.rows is self.input and nodes_file is None
+        self.planned = plan_features(job.features, self.input, nodes_file, opened)
+        self.features = features = [step.feature for step in self.planned]
+        self.tables = list(dict.fromkeys(step.table for step in self.planned if step.table))
+        self.results = [result for step in self.planned if step.is_written for result in step.feature.results]
+        self.dataset = features[-1].own_dataset or self.input  # the output's
+        self.is_row_by_row = self.dataset is self.input and nodes_file is None
 
-        parts: list[Feature | TableInfo] = [*features, *(table.header for table in self.tables)]
+        parts: list[Feature | TableInfo] = [*features, *(table.info for table in self.tables)]
         self.input_files = [
             *(nodes_file or self.input).files,
             *(file for part in parts for file in part.files),
@@ -55,10 +60,10 @@ class Plan:
         kept = self._choose_kept()
         self.kept = list(map(self._as_stored, kept))
         fields = (
-            self.rows.field(stored).with_name(name) for stored, name in zip(self.kept, kept, strict=True)
+            self.dataset.field(stored).with_name(name) for stored, name in zip(self.kept, kept, strict=True)
         )
         self.layout = Layout(tuple(fields), tuple(each.column for each in self.results))
-        in_paths = self.rows.partition_names if self._kind == "folder" else []
+        in_paths = self.dataset.partition_names if self._is_folder else []
         for name, count in Counter([*self.layout.schema.names, *in_paths]).items():
             if count > 1:
                 raise UsageError(
@@ -73,14 +78,14 @@ class Plan:
         ]
 
     @functools.cached_property
-    def input_pass(self) -> Scan:
+    def input_scan(self) -> Scan:
         """For a feature that takes in the whole input first."""
         return Scan(self.input, [], self.features, in_parts=False)
 
     @functools.cached_property
-    def output_pass(self) -> Scan:
-        features = self.features if self.rows is self.input else []
-        return Scan(self.rows, self.kept, features, self._kind == "folder", self.results)
+    def output_scan(self) -> Scan:
+        features = self.features if self.dataset is self.input else []
+        return Scan(self.dataset, self.kept, features, self._is_folder, self.results)
 
     def load(self) -> None:
         for table in self.tables:
@@ -104,45 +109,48 @@ class Plan:
         holders: list[Feature | SharedTable] = [] if self.is_in_memory else [*self.tables, *self.features]
         is_off_host = is_on_gpu and options.gpu_memory is None
         # Features that share events or a table name the same need.
-        needs = dict.fromkeys(need for each in holders for need in each.needs())
+        needs = dict.fromkeys(need for each in holders for need in each.memory())
         held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
-        passes = [self.output_pass, self.input_pass] if self.features[-1].aggregates else [self.output_pass]
+        passes = [self.output_scan, self.input_scan] if self.features[-1].aggregates else [self.output_scan]
         decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
         size = passes[-1].size(chain.from_iterable(passes[-1].parts))
         return Budget.of(threads, options.memory, len(self.layout.schema), held, decoder, available, size)
 
     def _choose_kept(self) -> list[str]:
-        options, names = self.options, self.rows.names
-        owner = "the input" if self.rows is self.input else self.rows.name
+        options, names = self.options, self.dataset.names
+        owner = "the input" if self.dataset is self.input else self.dataset.name
         left_out = set(match_all(options.drop, names, "--drop", owner))
-        if self._kind == "npy":
+        if not self._keeps_columns:
             return []
-        if self._kind == "folder":
-            left_out.update(self.rows.partition_names)  # they stay in the folders' names
+        if self._is_folder:
+            left_out.update(self.dataset.partition_names)  # they stay in the folders' names
         if options.keep is not None:
             chosen = match_all(options.keep, names, "--keep", owner)
             keys = [key for each in self.features for key in each.keys if key not in chosen]
             return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
         left_out.update(name for feature in self.features for name in feature.vectors)
-        if self.rows is self.input:
+        if self.dataset is self.input:
             reads = [
                 column for feature in self.features for column in feature.reads if not column.is_computed
             ]
             consumed = {column.path for column in reads if is_list(column.type)}
             read = {path[0] for path in consumed}
-            left_out.update(name for name in read if _is_consumed(self.rows.field(name), (), consumed))
+            left_out.update(name for name in read if _is_consumed(self.dataset.field(name), (), consumed))
         return [name for name in names if name not in left_out]
 
     def _as_stored(self, name: str) -> str:
         """Keys such as 1.10 are carried over as text, as they were looked up."""
-        if not self.rows.is_untyped(name) or self.rows.field(name).type not in (pa.float64(), pa.bool_()):
+        if not self.dataset.is_untyped(name) or self.dataset.field(name).type not in (
+            pa.float64(),
+            pa.bool_(),
+        ):
             return name
         is_text_key = any(
             (name in each.keys and each.has_text_key)
             or any(column.name == name and is_text(column.type) for column in each.reads)
             for each in self.features
         )
-        return self.rows.as_written(name) if is_text_key else name
+        return self.dataset.as_written(name) if is_text_key else name
 
 
 def rows_options(options: RunOptions) -> TextOptions:
@@ -171,7 +179,7 @@ def _open_input(job: JobSpec, given: Dataset | None) -> tuple[Dataset, TableSour
         else open_inputs(job.run.input, text, where)
     )
     with prefixed(graph.where):
-        return file.rows or open_nodes(graph, file).key_rows(), file
+        return file.dataset or open_nodes(graph, file).key_dataset(), file
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:

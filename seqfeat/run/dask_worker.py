@@ -67,17 +67,17 @@ class _Session:
         self._counts_at_start: list[Array] = []
         self._is_cancelled, self.last_used = False, time.monotonic()
 
-    def do(self, portions: Sequence[OutputFile], worker: Any) -> TaskResult:
+    def do(self, output_files: Sequence[OutputFile], worker: Any) -> TaskResult:
         threads = self._order.threads or min(worker.state.nthreads, available_threads())
         with self.lock, arrow_threads(threads), RunContext(threads).active() as context:
             self._stop_if_cancelled()
-            plan, executor = self._started = self._started or self._start(portions, worker, threads)
-            portions, options = _as_seen_here(plan, portions), plan.options
+            plan, executor = self._started = self._started or self._start(output_files, worker, threads)
+            output_files, options = _as_seen_here(plan, output_files), plan.options
             assert options.output
             before = [each.numbers.copy() for each in plan.counts]
-            staging = Staging(file_at(options.output), portions, options.fsync)
+            staging = Staging(file_at(options.output), output_files, options.fsync)
             with Output(options.output, plan.layout, options.compression, staging) as output:
-                rows = executor.write(outputs.spans_of(plan, portions), output, self._stop_if_cancelled)
+                rows = executor.write(outputs.spans_of(plan, output_files), output, self._stop_if_cancelled)
             counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
             outcome, self.last_used = executor.outcome(rows), time.monotonic()
             return TaskResult(
@@ -95,7 +95,7 @@ class _Session:
         if self._is_cancelled:
             raise SeqfeatError("the job was cancelled.")
 
-    def _start(self, portions: Sequence[OutputFile], worker: Any, threads: int) -> tuple[Plan, Executor]:
+    def _start(self, output_files: Sequence[OutputFile], worker: Any, threads: int) -> tuple[Plan, Executor]:
         order, job = self._order, self._order.job
         assert job.run.output
         if not (file_at(job.run.output) / FOLDER).exists():
@@ -105,14 +105,14 @@ class _Session:
         try:
             with self._clock.stage("plan"):
                 plan = Plan(job, ResourceCache())
-                if job_digest(identity.job_settings(job)) != portions[0].key.job:
+                if job_digest(identity.job_settings(job)) != output_files[0].key.job:
                     raise DataError(
                         "a table, edge list or event log differs from the one that the job began with."
                     )
             executor = Executor(
                 plan, placement, threads, self._clock, order.memory or worker.memory_manager.memory_limit
             )
-            executor.start(outputs.spans_of(plan, _as_seen_here(plan, portions)))
+            executor.start(outputs.spans_of(plan, _as_seen_here(plan, output_files)))
             _ = executor.features
         finally:
             placement.close()
@@ -124,7 +124,7 @@ _sessions: dict[str, _Session] = {}
 _sessions_lock = threading.Lock()
 
 
-def do(order: JobTicket, portions: Sequence[OutputFile]) -> TaskResult | SeqfeatError:
+def do(order: JobTicket, output_files: Sequence[OutputFile]) -> TaskResult | SeqfeatError:
     """An error is returned, because Dask would log one that is raised."""
     from distributed import get_worker
 
@@ -135,7 +135,7 @@ def do(order: JobTicket, portions: Sequence[OutputFile]) -> TaskResult | Seqfeat
                 del _sessions[token]
         session = _sessions.setdefault(order.token, _Session(order))
     try:
-        return session.do(portions, get_worker())
+        return session.do(output_files, get_worker())
     except SeqfeatError as error:
         return SeqfeatError(str(error)) if error.exit_status == 1 else error
 
@@ -152,14 +152,14 @@ async def end(token: str) -> None:
         await asyncio.to_thread(session.end)
 
 
-def _as_seen_here(plan: Plan, portions: Sequence[OutputFile]) -> list[OutputFile]:
+def _as_seen_here(plan: Plan, output_files: Sequence[OutputFile]) -> list[OutputFile]:
     """A part that has landed since the client planned may have moved the others' numbers."""
-    parts, own = plan.rows.output_parts, []
+    parts, own = plan.dataset.output_parts, []
     numbers = {absolute(part.path): number for number, part in enumerate(parts)}
-    for portion in portions:
-        assert portion.watched
-        number = numbers.get(file := portion.watched[0])
-        if number is None or identity.sources(plan, [parts[number]]) != [portion.key.source]:
+    for output_file in output_files:
+        assert output_file.watched
+        number = numbers.get(file := output_file.watched[0])
+        if number is None or identity.sources(plan, [parts[number]]) != [output_file.key.source]:
             raise DataError(f"{file}, or the input's schema, has changed since the job began.")
-        own.append(portion._replace(part=number))
+        own.append(output_file._replace(part=number))
     return own

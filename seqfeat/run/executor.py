@@ -67,7 +67,7 @@ class Executor:
         # With fewer chunks than threads, the spare threads help inside each chunk.
         spans, threads = list(chain.from_iterable(parts)), self._budget.threads
         if rows_in(spans) is not None:
-            chunks = math.ceil(self._plan.output_pass.size(spans) / self._budget.chunk_bytes)
+            chunks = math.ceil(self._plan.output_scan.size(spans) / self._budget.chunk_bytes)
             self._threads_per_chunk = threads // min(self._workers, max(1, chunks))
         self._started = self._placement.start(self._plan, self._threads_per_chunk)
 
@@ -82,7 +82,7 @@ class Executor:
 
         if self._plan.features[-1].aggregates:
             self._aggregate(on_progress)
-        chunker = Chunker(self._plan.output_pass, parts, self._budget)
+        chunker = Chunker(self._plan.output_scan, parts, self._budget)
         rows = self._stream(chunker, encode, output.append, output.finish, on_progress)
         _ = self.features  # a bad device or table also fails a run that has no rows
         return rows
@@ -113,7 +113,7 @@ class Executor:
             self.features.aggregator,
             self.features.backend,
             self._budget,
-            self._plan.input_pass,
+            self._plan.input_scan,
         )
         assert aggregator
 

@@ -40,10 +40,10 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
                 from seqfeat.run.dask_client import Cluster
 
                 cluster = stack.enter_context(closing(Cluster(job, plan, clock)))
-            output = outputs.main_output(job, plan, cluster.size if cluster else options.share[1])
+            output = outputs.main_output(job, plan, cluster.size if cluster else options.shard_position[1])
             sides = outputs.side_outputs(job, plan)
             report_file = ReportFile(options, plan.input_files) if options.report else None
-        folder = output.target if isinstance(output.target, FolderSink) else None
+        folder = output.sink if isinstance(output.sink, FolderSink) else None
         with _telling_what_is_kept(folder), ExitStack() as claims:
             with clock.stage("plan"):
                 for each in (output, *sides):
@@ -79,9 +79,9 @@ def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Ta
     with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as placement:
         plan = Plan(job, opened, rows)
         executor = Executor(plan, placement, threads, clock)
-        executor.start(plan.output_pass.parts)
+        executor.start(plan.output_scan.parts)
         sink = MemorySink(plan.layout, is_on_gpu=executor.features.backend.array_device != "cpu")
-        outcome = executor.outcome(executor.write(plan.output_pass.parts, sink, lambda done, total: None))
+        outcome = executor.outcome(executor.write(plan.output_scan.parts, sink, lambda done, total: None))
         report = describe(plan, outcome, clock, time.perf_counter() - started)
     return sink.table(), replace(report, warnings=context.warnings)
 
@@ -89,9 +89,9 @@ def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Ta
 def _run_here(
     executor: Executor, plan: Plan, output: Output, sides: Sequence[Output], on_progress: OnProgress
 ) -> Outcome:
-    target = output.target
+    target = output.sink
     parts = (
-        outputs.spans_of(plan, target.pending) if isinstance(target, FolderSink) else plan.output_pass.parts
+        outputs.spans_of(plan, target.pending) if isinstance(target, FolderSink) else plan.output_scan.parts
     )
     executor.start(parts)
     rows = executor.write(parts, output, on_progress)

@@ -64,7 +64,7 @@ class Placement:
 
     def _on_gpu(self, plan: Plan, gpu: Gpu) -> FeatureChain:
         """Try to hold the tables on the GPU. If they leave no room for chunks, offload them to the host."""
-        if not plan.opened.is_offloaded:
+        if not plan.cache.is_offloaded:
             with contextlib.suppress(GpuMemoryError):
                 features = self._on(plan, gpu)
                 if gpu.free_bytes() >= min(_ROOM_FOR_CHUNKS, gpu.budget // 8):
@@ -72,7 +72,7 @@ class Placement:
                 del features
             plan.leave_device()
             gpu.free_memory()
-            plan.opened.is_offloaded = True
+            plan.cache.is_offloaded = True
         from seqfeat.backends.offload.backend import OffloadBackend
         from seqfeat.backends.offload.budget import TransferBudget
 
@@ -82,8 +82,8 @@ class Placement:
         """Put the tables on a back end's device, and start the features there."""
         with backend.active():
             with self._clock.stage("device"):
-                for step in plan.steps:
+                for step in plan.planned:
                     if step.table and not step.feature.aggregates:
                         step.table.on(backend)
             with self._clock.stage("compute"):
-                return FeatureChain(plan.steps, backend)
+                return FeatureChain(plan.planned, backend)

@@ -21,7 +21,7 @@ from seqfeat.backends.cuda.tuning import Grid
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, allocate, contiguous, is_on_host
 from seqfeat.errors import GpuMemoryError, SeqfeatError
-from seqfeat.jit.cache import Loaded
+from seqfeat.jit.cache import LoadedKernels
 
 Kernels = Callable[[str], cupy.cuda.Function]  # a compiled source's, by name
 MAX_PINNED_BYTES = 64 << 20  # a larger array travels in steps, because pinning it whole would take longer
@@ -37,7 +37,7 @@ class CudaDevice:
         self.number = number
         self.model: str = properties["name"].decode()
         self._architecture = properties["major"] * 10 + properties["minor"]
-        self._modules: Loaded[Kernels] = Loaded()
+        self._modules: LoadedKernels[Kernels] = LoadedKernels()
         self._buffers, self._thread = PinnedPool(), threading.local()
         self._idle_streams: list[ChunkStream] = []
         self._limit = limit

@@ -52,7 +52,7 @@ def survey(inputs: Sequence[str], options: InspectOptions, table_options: TableO
         file = open_own_format(path, text)
         if isinstance(file, ArrayTable):
             return _survey_arrays(path, file, options.column)
-        dataset = file.rows if file else open_edge_format(path)
+        dataset = file.dataset if file else open_edge_format(path)
     if options.table is not None:
         table = open_table(open_file(options.table, "--table", table_options), table_options)
     return _survey_dataset(dataset or Dataset.open(inputs, text), options.column, table)
@@ -91,9 +91,9 @@ def _read_columns(dataset: Dataset, columns: Sequence[_Column], table: TableInfo
         for batch in span.read():
             for column in columns:
                 try:
-                    column.statistics.add(column.reader.of(batch))
+                    column.statistics.add(column.reader.read(batch))
                     if column.ids and find:
-                        column.statistics.add_ids(column.ids.of(batch), find)
+                        column.statistics.add_ids(column.ids.read(batch), find)
                 except RowError as error:
                     error.column = None
                     column.statistics.fail(str(error.located(*span.place(error.row, done))))
@@ -192,7 +192,7 @@ def _survey_arrays(path: File, file: ArrayTable, patterns: Sequence[str]) -> Sum
     names = match_all(patterns, file.columns, "--column", file.name) if patterns else list(file.columns)
     return Summary(
         path=file.name,
-        format=format_of(path).value,
+        format=format_of(path).name,
         files=1,
         bytes=path.stat().st_size,
         rows=max((file.columns[name].rows for name in names), default=0),

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from seqfeat.data.arrays import Texts, as_numpy, is_list, text_bytes, to_arrow, valid_mask, with_nulls
 from seqfeat.data.ragged import Ragged
-from seqfeat.data.table import BETWEEN_PARTS
+from seqfeat.data.table import KEY_SEPARATOR
 from seqfeat.errors import RowError
 
 
@@ -25,20 +25,20 @@ def join_keys(columns: Sequence[pa.Array]) -> pa.Array:
         return replace(ragged, entries=entries).to_arrow(valid_mask(last))
     texts = [column.cast(pa.large_string()) for column in columns]
     for offsets, data in map(text_bytes, texts):
-        if len(found := np.flatnonzero(data == ord(BETWEEN_PARTS))):
+        if len(found := np.flatnonzero(data == ord(KEY_SEPARATOR))):
             row = int(np.searchsorted(offsets, found[0], side="right")) - 1
             raise RowError(row, "a column of a compound key holds the control character U+001F.")
-    return pc.binary_join_element_wise(*texts, Texts.of([BETWEEN_PARTS]).to_arrow()[0])
+    return pc.binary_join_element_wise(*texts, Texts.of([KEY_SEPARATOR]).to_arrow()[0])
 
 
 def split(keys: pa.Array, types: Sequence[pa.DataType]) -> list[pa.Array]:
     """Split joined keys into columns of the given types."""
     import pyarrow.compute as pc
 
-    flat = pc.split_pattern(keys, BETWEEN_PARTS).flatten()
+    flat = pc.split_pattern(keys, KEY_SEPARATOR).flatten()
     places = np.arange(len(keys)) * len(types)
     return [flat.take(to_arrow(places + place)).cast(type_) for place, type_ in enumerate(types)]
 
 
-def without_padding(ids: pa.Array, padding_id: int) -> pa.Array:
+def padding_to_null(ids: pa.Array, padding_id: int) -> pa.Array:
     return ids if pa.types.is_null(ids.type) else with_nulls(ids, as_numpy(ids) != padding_id)

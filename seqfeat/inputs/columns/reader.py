@@ -72,14 +72,14 @@ class ColumnReader:
             reader = reader.with_cast(type_, struct_field, name)
         return reader
 
-    def of(self, batch: pa.Table | pa.RecordBatch) -> pa.Array:
+    def read(self, batch: pa.Table | pa.RecordBatch) -> pa.Array:
         """Return the column from a batch, with the casts applied."""
         array = plain_array(batch.column(self.stored))
         with in_column(self.name):
             for cast in self.casts:
                 array = cast.apply(array)
             if self.leading:
-                return compound.join_keys([*(each.of(batch) for each in self.leading), array])
+                return compound.join_keys([*(each.read(batch) for each in self.leading), array])
         return array
 
     @property
@@ -95,7 +95,7 @@ class ColumnReader:
         """Yield the column's arrays from the start, without consuming a pipe."""
         for place, batch in dataset.peek(self.stored):
             try:
-                yield self.of(batch)
+                yield self.read(batch)
             except RowError as error:
                 raise error.located(*place(error.row)) from error
 

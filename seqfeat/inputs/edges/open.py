@@ -14,7 +14,7 @@ from seqfeat.formats.memory import MemoryReader
 from seqfeat.inputs.columns.reader import ColumnReader, as_ids
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges import columns
-from seqfeat.inputs.load import IdColumn, read_whole
+from seqfeat.inputs.load import IdColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.storage.files import File, file_at
@@ -75,7 +75,7 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
 
     def read() -> Edges:
         src, dst = (IdColumn(dataset, reader, if_null=None) for reader in readers)
-        read_whole(dataset, [src, dst, *values])
+        load_columns(dataset, [src, dst, *values])
         matrix = values[0].matrix if values else None
         return Edges(Endpoints(src.ids(), src.nulls), Endpoints(dst.ids(), dst.nulls), matrix)
 

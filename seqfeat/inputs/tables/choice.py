@@ -41,7 +41,7 @@ def choose_vectors(
         candidates = (_names_of_kind(file, kind & usable, {*taken, key or ""}) for kind in likeliest_first)
         chosen = next(filter(None, candidates), [])
         if len(chosen) > 1:
-            how = f"{flag} COL; a glob takes one column per dimension" if file.rows else "--tensor NAME"
+            how = f"{flag} COL; a glob takes one column per dimension" if file.dataset else "--tensor NAME"
             raise UsageError(f"{file.name} could take its vectors from {listed(chosen)}. Choose with {how}.")
     unusable = [name for name in chosen or columns if not chosen or columns[name].kind not in usable]
     if unusable or not chosen:
@@ -75,7 +75,7 @@ def choose_key(
 ) -> str | None:
     """Return the key column, or None if ids are row numbers. Raise if the choice is unclear or invalid."""
     key = key or file.own_key
-    if key is None and (keys := keys_beside(file, rows, taken)):
+    if key is None and (keys := possible_keys(file, rows, taken)):
         raise UsageError(
             f"{file.name} has columns that could be its keys: {listed(keys)}. Pass {flag} {keys[0]} "
             f"to look ids up in one, or {flag} {NO_KEY} if an id is a row number."
@@ -86,7 +86,7 @@ def choose_key(
         keys = _names_of_kind(file, Kind.KEYS)
         remedy = suggestion(key, keys) if keys else f"It has no keys: without {flag}, an id is a row number."
         raise NoColumnError(f"{flag} {key!r} is no column of {file.name}. {remedy}", key)
-    column, is_untyped = file.columns[key], file.rows and file.rows.is_untyped(key)
+    column, is_untyped = file.columns[key], file.dataset and file.dataset.is_untyped(key)
     if column.kind not in Kind.CAN_BE_KEYS and not (is_untyped and column.kind == Kind.BOOLEANS):
         remedy = "Save them with .astype(str)." if column.kind == Kind.PICKLED else "Cast the column."
         raise DataError(
@@ -95,7 +95,7 @@ def choose_key(
     return key
 
 
-def keys_beside(file: TableSource, rows: int, taken: Collection[str]) -> list[str]:
+def possible_keys(file: TableSource, rows: int, taken: Collection[str]) -> list[str]:
     """Return the columns of `rows` rows that could be keys, and are not `taken`."""
     return _names_of_kind(file, Kind.KEYS | Kind.CELLS | Kind.PICKLED, taken, rows)
 

@@ -12,7 +12,7 @@ from seqfeat.formats.text import samples
 from seqfeat.inputs.columns import spark
 from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_numbers
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
+from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.source import Kind, Stored, TableSource
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -24,7 +24,7 @@ class ColumnarTable(TableSource):
 
     def __init__(self, dataset: Dataset, width_if_empty: int | None, own_key: str | None = None) -> None:
         self._dataset, self._width_if_empty = dataset, width_if_empty
-        self.rows: Dataset | None = dataset
+        self.dataset: Dataset | None = dataset
         self.name, self.files = dataset.name, dataset.files
         # A folder such as `version=3` around the whole table is not one of its columns.
         shared = set.intersection(*(set(part.partitions.items()) for part in dataset.parts))
@@ -64,7 +64,7 @@ class ColumnarTable(TableSource):
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         keys = [] if key is None else [IdColumn(self._dataset, self._key_reader(key), _IF_NULL)]
         columns = list(map(self._number_column, vectors))
-        read_whole(self._dataset, [*columns, *keys])
+        load_columns(self._dataset, [*columns, *keys])
         return keys[0].ids() if keys else None, [column.matrix for column in columns]
 
     def _number_column(self, name: str) -> NumberColumn:

@@ -35,7 +35,7 @@ class TableInfo:
     vectors: Sequence[str] = ()  # the columns that hold the values
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
-    rows: Dataset | None = None
+    dataset: Dataset | None = None
     files: Sequence[File] = ()
 
     @classmethod
@@ -96,7 +96,7 @@ class TableInfo:
             have, want = ("integers", "strings") if self.has_text_keys else ("strings", "integers")
             raise DataError(f"{column} holds {have}, but the keys of {self.name} are {want}.")
 
-    def key_rows(self) -> Dataset:
+    def key_dataset(self) -> Dataset:
         """Return a dataset with one row for each of the table's, which holds its key if it has one."""
         parts = [part for part in (*self.leading_keys, self) if part.key_type is not None]
         types = [pa.large_string() if part.key_type == pa.string_view() else part.key_type for part in parts]

@@ -50,9 +50,13 @@ def open_inputs(
 ) -> TableSource:
     """Open inputs of any format as a table's source. Vectors have `width_if_empty` if there are no rows."""
     if len(names) == 1 and names[0] != "-" and (file := open_own_format(file_at(names[0]), text)):
-        if where and not file.rows:
+        if where and not file.dataset:
             raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
-        return ColumnarTable(filtered(file.rows, where), None, file.own_key) if where and file.rows else file
+        return (
+            ColumnarTable(filtered(file.dataset, where), None, file.own_key)
+            if where and file.dataset
+            else file
+        )
     return ColumnarTable(open_dataset(names, text, where, unnamed_index=True).counted(), width_if_empty)
 
 
@@ -74,13 +78,13 @@ def open_table(
     flag: str = "--vector",
 ) -> TableInfo:
     """Choose and check a table's vectors, which `flag` names, and keys. Columns in `taken` are neither."""
-    with file.rows.with_header_hint() if file.rows else nullcontext():
+    with file.dataset.with_header_hint() if file.dataset else nullcontext():
         vectors = choice.choose_vectors(file, options, usable, taken, flag)
         length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
         key = choice.choose_key(file, options.id_key, length, taken, "--key")
         for name in options.key[:-1]:
             choice.choose_key(file, name, length, taken, "--key")
-    if key is None and file.rows and file.rows.is_filtered:
+    if key is None and file.dataset and file.dataset.is_filtered:
         raise UsageError(f"leaving out rows of {file.name} would change the others' row numbers. Pass --key.")
     if options.key[1:] and usable != FOR_LOOKUP:
         raise UsageError(
@@ -105,7 +109,7 @@ def open_table(
     def read() -> EmbeddingTable:
         keys, matrices = file.read(key, vectors)
         values = _join_matrices(matrices, options.normalize)
-        locate = file.rows.locate if file.rows else None
+        locate = file.dataset.locate if file.dataset else None
         if keys is not None and options.key[1:]:
             keys = _join_keys([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
             return EmbeddingTable(file.name, values, keys, " + ".join(options.key), locate=locate)
@@ -124,7 +128,7 @@ def open_table(
         leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
         padding_id=options.padding_id,
         vectors=vectors,
-        vector_name=vectors[0] if len(vectors) == 1 and (file.rows or vectors != [NAMELESS]) else None,
+        vector_name=vectors[0] if len(vectors) == 1 and (file.dataset or vectors != [NAMELESS]) else None,
         is_scalar=[blank.ndim for blank in blanks] == [1],
     )
 
@@ -145,7 +149,7 @@ def _without_values(file: TableSource, key: str | None, length: int) -> TableInf
 
     def read() -> EmbeddingTable:
         keys = None if key is None else file.read(key, [])[0]
-        locate = file.rows.locate if file.rows else None
+        locate = file.dataset.locate if file.dataset else None
         return EmbeddingTable(file.name, np.empty((length, 0), np.float32), keys, key, locate=locate)
 
     return TableInfo(
@@ -154,11 +158,11 @@ def _without_values(file: TableSource, key: str | None, length: int) -> TableInf
         width=0,
         dtype="float32",
         read=read,
-        held_bytes=length * key_bytes + (file.rows.held_bytes if file.rows else 0),
+        held_bytes=length * key_bytes + (file.dataset.held_bytes if file.dataset else 0),
         key_name=key,
         key_type=key_type,
-        has_untyped_keys=bool(key and file.rows and file.rows.is_untyped(key)),
-        rows=file.rows,
+        has_untyped_keys=bool(key and file.dataset and file.dataset.is_untyped(key)),
+        dataset=file.dataset,
         files=file.files,
     )
 

@@ -47,7 +47,7 @@ class TableSource(Protocol):
     name: str
     files: list[File]
     columns: dict[str, Stored]
-    rows: Dataset | None = None  # the dataset behind it, unless the file holds only arrays
+    dataset: Dataset | None = None  # the dataset behind it, unless the file holds only arrays
     own_key: str | None = None  # the key column, if the format fixes one
     is_bare: bool = False  # whether its columns have no names, and so are all one matrix
     is_mapped: bool = False  # whether a column can be used as it lies in the file

@@ -19,7 +19,7 @@ from seqfeat.ops.graph.gradient import Gradient
 from seqfeat.ops.graph.hops import propagate
 from seqfeat.ops.graph.network import EdgeList
 from seqfeat.ops.graph.sources import Sources, on_device
-from seqfeat.ops.lookup import needs_of, row_finder, shown_id
+from seqfeat.ops.lookup import memory_of, row_finder, shown_id
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
 
 
@@ -32,7 +32,7 @@ class _OnGraph(Feature):
         self.keys, self.vectors = list(filter(None, [rows_of.key_name])), rows_of.vectors
         self.has_text_key = rows_of.has_text_keys
         if rows_of is not sources.nodes:
-            self.own_rows = rows_of.rows or rows_of.key_rows()
+            self.own_dataset = rows_of.dataset or rows_of.key_dataset()
 
     def load(self) -> None:
         self.sources.load()
@@ -62,7 +62,7 @@ class Graph(_OnGraph):
     def needs(self) -> list[MemoryEstimate]:
         options = self._options
         hops = min(2, options.hops) if options.last_hop else options.hops
-        return self.sources.needs(self._work_type, hops * len(options.reduce), sorts=1)
+        return self.sources.memory(self._work_type, hops * len(options.reduce), sorts=1)
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
@@ -86,7 +86,7 @@ class GraphGrad(_OnGraph):
         self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
         self._check_shape()
         self.files = [*self.files, *grad.files]
-        if grad.rows is sources.nodes.rows:
+        if grad.dataset is sources.nodes.dataset:
             self.vectors = [*self.vectors, *grad.vectors]
         self._work_type, dtype = sources.number_types([grad])
         name = options.result_name(sources.vector_name, "grad")
@@ -100,8 +100,8 @@ class GraphGrad(_OnGraph):
 
     def needs(self) -> list[MemoryEstimate]:
         matrices = 1 + (self._options.reduce != "sum") + (self._grad.key_type is not None)
-        grad = needs_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
-        return [*self.sources.needs(self._work_type, matrices, sorts=2), grad]
+        grad = memory_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
+        return [*self.sources.memory(self._work_type, matrices, sorts=2), grad]
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)

@@ -85,7 +85,9 @@ class EdgeList:
         end = (sources.edges.loaded.senders, sources.edges.loaded.receivers)[side]
         is_null = any(edge in positions for positions in end.nulls)
         nodes = (sources.nodes, sources.receivers)[side]
-        table = f"the chosen rows of {nodes.name}" if nodes.rows and nodes.rows.is_filtered else nodes.name
+        table = (
+            f"the chosen rows of {nodes.name}" if nodes.dataset and nodes.dataset.is_filtered else nodes.name
+        )
         fault = "the node is null" if is_null else f"node {shown_id(end.ids, edge)} is not in {table}"
         such = "this edge" if count == 1 else f"all {count:,} such edges"
         error = RowError(edge, f"{fault}. --unknown skip would leave out {such}.")

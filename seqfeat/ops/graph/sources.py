@@ -18,7 +18,7 @@ from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_keys
 from seqfeat.machine import available_memory
 from seqfeat.ops.feature import MemoryEstimate
-from seqfeat.ops.lookup import needs_of
+from seqfeat.ops.lookup import memory_of
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.storage.files import File
 
@@ -67,7 +67,7 @@ class Sources:
         edges = self.edges.length * (1 + self.options.undirected)
         return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
 
-    def needs(self, dtype: str, matrices: int, sorts: int) -> list[MemoryEstimate]:
+    def memory(self, dtype: str, matrices: int, sorts: int) -> list[MemoryEstimate]:
         """`matrices` have a vector for each node, in `dtype`, beside the nodes' own."""
         options, nodes, number = self.options, self.nodes, np.dtype(dtype).itemsize
         value_bytes = number * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
@@ -76,7 +76,7 @@ class Sources:
         as_read = self.edges.held_bytes + self.edges.length * (16 + value_bytes)
         rows, copies = max(nodes.length, self.receivers.length), matrices + (nodes.dtype != dtype)
         return [
-            *map(needs_of, dict.fromkeys([nodes, self.receivers])),
+            *map(memory_of, dict.fromkeys([nodes, self.receivers])),
             MemoryEstimate(f"the edges of {self.edges.name}", as_read, edges * each_edge),
             MemoryEstimate(
                 "the graph's results", 0, rows * (_BYTES_PER_RECEIVER + copies * nodes.width * number)

@@ -44,7 +44,7 @@ class PropagatedTable(SharedTable):
     def load(self) -> None:
         self._graph.load()
 
-    def needs(self) -> list[MemoryEstimate]:
+    def memory(self) -> list[MemoryEstimate]:
         return self._graph.needs()
 
     def workload(self) -> Workload:
@@ -53,5 +53,5 @@ class PropagatedTable(SharedTable):
     def _table(self, backend: Backend) -> EmbeddingTable:
         (values,) = self._graph.compute(backend)
         return replace(
-            self.header.loaded, values=backend.cast(values, self.header.dtype), padding_id=self._padding_id
+            self.info.loaded, values=backend.cast(values, self.info.dtype), padding_id=self._padding_id
         )

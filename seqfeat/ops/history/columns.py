@@ -98,7 +98,7 @@ class Times(NamedTuple):
 def times_of(column: BoundColumn, scope: Scope, are_lists: bool = False) -> Times:
     view = (stored(column) if are_lists else single(column, scope)).reader
     assert view
-    view, ticks = as_times(scope.rows, view, are_lists)
+    view, ticks = as_times(scope.dataset, view, are_lists)
     if is_list(entry_type(view.type)):
         raise DataError(f"{scope.place_of(column)} is {column.type}, not a list of times.")
     return Times(column.with_reader(view), ticks, scope)

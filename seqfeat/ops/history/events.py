@@ -15,7 +15,7 @@ from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import IdColumn, NumberColumn, read_whole
+from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.history.columns import HistoryColumn, comparable, ids_on_host, read_of, single, times_of
@@ -35,7 +35,7 @@ class Events:
     """A file of events, and what has been made of it. Features and calls share these."""
 
     def __init__(self, rows: Dataset) -> None:
-        self.rows = rows
+        self.dataset = rows
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
@@ -46,8 +46,8 @@ class Events:
 
 class EventHistories(Source):
     def __init__(self, options: PoolOptions, rows: Scope, events: Events, table: TableInfo | None) -> None:
-        self._events, scope = events, Scope(events.rows, called="the events")
-        self.files = events.rows.files
+        self._events, scope = events, Scope(events.dataset, called="the events")
+        self.files = events.dataset.files
         own_names, flag = options.event_by or options.by, "--event-by" if options.event_by else "--by"
         pairs = [
             comparable(
@@ -66,7 +66,7 @@ class EventHistories(Source):
         )
         time, self.inputs = self.times.column, [ids_on_host(row_key)]
         log_key = (own_names, tuple(are_text for _, are_text in pairs), time.name)
-        self._log = events.once(log_key, lambda: EventLog(events.rows, _view(key), _view(time)))
+        self._log = events.once(log_key, lambda: EventLog(events.dataset, _view(key), _view(time)))
 
         self.columns = [
             read_of(each, scope, rows, options, table) for each in scope.find(options.column, "--column")
@@ -91,9 +91,9 @@ class EventHistories(Source):
         if not self._prepared:
             _ = self._cells
 
-    def needs(self) -> list[MemoryEstimate]:
+    def memory(self) -> list[MemoryEstimate]:
         """Each column is held as it was read, and again in order of time."""
-        rows, numbers = self._events.rows, int(self._weights is not None)
+        rows, numbers = self._events.dataset, int(self._weights is not None)
         for read, width in zip(self.columns, self.widths, strict=True):
             numbers += bool(read.ids) + ((width or 1) if read.values else 0)
         name = f"the events of {rows.name}"
@@ -112,7 +112,7 @@ class EventHistories(Source):
                 for cells, own in zip(self._cells, rules, strict=True)
             ]
             del self._cells
-        counts.skipped[0] = self._events.rows.count() - len(log.order)
+        counts.skipped[0] = self._events.dataset.count() - len(log.order)
         return functools.partial(self._histories, self._prepared[key])
 
     def leave_device(self) -> None:
@@ -136,24 +136,24 @@ class EventHistories(Source):
         return width
 
     def _numbers(self, column: BoundColumn) -> NumberColumn:
-        return NumberColumn(self._events.rows, _view(column), if_null=None, width_if_empty=1)
+        return NumberColumn(self._events.dataset, _view(column), if_null=None, width_if_empty=1)
 
     @functools.cached_property
     def _cells(self) -> list[Cells]:
-        rows = self._events.rows
+        rows = self._events.dataset
         ids = [
             IdColumn(rows, _view(read.ids.column), if_null=None) if read.ids else None
             for read in self.columns
         ]
         values = [self._numbers(read.values) if read.values else None for read in self.columns]
         weights = self._numbers(self._weights.column) if self._weights else None
-        read_whole(rows, [column for column in (*ids, *values, weights) if column])
+        load_columns(rows, [column for column in (*ids, *values, weights) if column])
         return [self._cells_of(own_ids, own, weights) for own_ids, own in zip(ids, values, strict=True)]
 
     def _cells_of(
         self, ids: IdColumn | None, values: NumberColumn | None, weights: NumberColumn | None
     ) -> Cells:
-        rows, is_null = self._events.rows, None
+        rows, is_null = self._events.dataset, None
         if nulls := [positions for column in (ids, values) if column for positions in column.nulls]:
             is_null = np.zeros(rows.count(), np.bool_)
             is_null[np.concatenate(nulls)] = True

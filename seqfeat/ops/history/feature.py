@@ -50,7 +50,7 @@ class HistoryPool(Feature):
         self, options: PoolOptions, scope: Scope, table: SharedTable | None, events: Events | None
     ) -> None:
         options.check_table(is_given=table is not None)
-        self._options, self._table, header = options, table, table.header if table else None
+        self._options, self._table, header = options, table, table.info if table else None
         self._source = source = (
             EventHistories(options, scope, events, header)
             if events
@@ -83,8 +83,8 @@ class HistoryPool(Feature):
             samples = (first_times(self._times), source.some_times())
             warn(*doubts(self._options, self._times, source.times, samples))
 
-    def needs(self) -> list[MemoryEstimate]:
-        return self._source.needs()
+    def memory(self) -> list[MemoryEstimate]:
+        return self._source.memory()
 
     def leave_device(self) -> None:
         self._source.leave_device()
@@ -113,7 +113,7 @@ class HistoryPool(Feature):
 
     def _is_float64(self, read: HistoryColumn) -> bool:
         if self._table:
-            return self._table.header.dtype == "float64"
+            return self._table.info.dtype == "float64"
         return bool(read.values and pa.types.is_float64(leaf_type(read.values.type)))
 
     def _compute(self, on: _OnDevice, batch: Batch) -> list[Values]:
@@ -157,7 +157,7 @@ class HistoryPool(Feature):
         if self._table and self._options.unknown == "error" and unknown.any():
             row = int((unknown > 0).argmax())
             raise unknown_id_error(
-                row, entries.first_unknown(ranges[0][row]), self._table.header.name, read.name
+                row, entries.first_unknown(ranges[0][row]), self._table.info.name, read.name
             )
         skipped = 0 if self._options.unknown == "zero" else unknown.sum()
         return [(ends - starts).sum() + skipped, unknown.sum(), (ends == starts).sum()]
@@ -182,7 +182,7 @@ class HistoryPool(Feature):
             and (row := first_true(rows == UNKNOWN)) is not None
         ):
             raise unknown_id_error(
-                row, shown_id(targets.entries, row), self._table.header.name, read.target.name
+                row, shown_id(targets.entries, row), self._table.info.name, read.target.name
             )
         self.counts.add_skipped(batch, targets=int((rows < 0).sum()) if is_counted else 0)
         return rows

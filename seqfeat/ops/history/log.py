@@ -12,7 +12,7 @@ from seqfeat.data.arrays import Array, Positions
 from seqfeat.data.ragged import Ragged
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import IdColumn, read_whole
+from seqfeat.inputs.load import IdColumn, load_columns
 from seqfeat.ops.history.codes import KeyCodes
 from seqfeat.ops.history.source import Timeline
 
@@ -30,13 +30,13 @@ class SortedEvents(NamedTuple):
 
 class EventLog:
     def __init__(self, rows: Dataset, keys: ColumnReader, times: ColumnReader) -> None:
-        self.rows, self._keys, self._times = rows, keys, times
+        self.dataset, self._keys, self._times = rows, keys, times
 
     @functools.cached_property
     def sorted(self) -> SortedEvents:
         host = CpuBackend(thread_count())  # also for a GPU, because this is done by the time CUDA has started
-        keys, times = (IdColumn(self.rows, view, if_null=None) for view in (self._keys, self._times))
-        read_whole(self.rows, [keys, times])
+        keys, times = (IdColumn(self.dataset, view, if_null=None) for view in (self._keys, self._times))
+        load_columns(self.dataset, [keys, times])
         codes, ticks, order = KeyCodes(keys.ids(), host), times.ids(), None
         assert isinstance(ticks, np.ndarray)
         if nulls := [*keys.nulls, *times.nulls]:

@@ -35,7 +35,7 @@ class Source:
     def load(self) -> None:
         """Reads what does not stream."""
 
-    def needs(self) -> list[MemoryEstimate]:
+    def memory(self) -> list[MemoryEstimate]:
         return []
 
     def leave_device(self) -> None:

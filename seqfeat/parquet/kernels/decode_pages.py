@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_32, memmove, pointer, untyped
+from seqfeat.jit.memory import inlined, load_32, memmove, pointer, void_pointer
 from seqfeat.parquet.decode import DECODER_STATE
 from seqfeat.parquet.kernels import runs, snappy
 from seqfeat.parquet.pages import PAGE, SNAPPY
@@ -113,8 +113,8 @@ def build_decoder(value_bytes: int) -> Any:
         return bool(runs.look_up(data, end, first, stop, dictionary, entries, pointer(values, word)))
 
     def decode(state_address: int, pages_address: int, count: int) -> None:
-        column = numba.carray(untyped(state_address), 1, DECODER_STATE)[0]
-        pages = numba.carray(untyped(pages_address), 1, PAGE)
+        column = numba.carray(void_pointer(state_address), 1, DECODER_STATE)[0]
+        pages = numba.carray(void_pointer(pages_address), 1, PAGE)
         for index in range(count):
             if not add_page(column, pages[index]):
                 return
@@ -131,7 +131,7 @@ def build_scanner() -> Any:
 
     def scan(page_address: int, target: int, starts: int, room: int, found: int) -> None:
         """Decompress a page to `target` or, given `starts`, only find its rows. `found` is -1 on a fault."""
-        page, result = numba.carray(untyped(page_address), 1, PAGE)[0], pointer(found, np.int64)
+        page, result = numba.carray(void_pointer(page_address), 1, PAGE)[0], pointer(found, np.int64)
         stored, size = page.address + page.level_bytes, page.data_bytes
         data, at, end = (
             target if page.codec == SNAPPY else stored,

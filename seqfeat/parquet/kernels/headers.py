@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_8, pointer, untyped
+from seqfeat.jit.memory import inlined, load_8, pointer, void_pointer
 from seqfeat.parquet.kernels.varint import varint
 from seqfeat.parquet.pages import NO_CHECKSUM, PAGE, UNCOMPRESSED
 from seqfeat.parquet.thrift import (
@@ -97,7 +97,7 @@ def _describe(page: Any, fields: Any, body: int, codec: int) -> bool:
 def build_page_finder() -> Any:
     def find_pages(at: int, end: int, codec: int, pages_address: int, room: int, scratch: int) -> None:
         """List pages up to the first that is cut short or unknown, and put their number in `scratch[0]`."""
-        pages, fields = numba.carray(untyped(pages_address), 1, PAGE), pointer(scratch, np.int64)
+        pages, fields = numba.carray(void_pointer(pages_address), 1, PAGE), pointer(scratch, np.int64)
         found = 0
         while found < room:
             body = _read_fields(at, end, fields)

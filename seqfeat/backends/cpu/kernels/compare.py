@@ -10,7 +10,7 @@ from seqfeat.backends.comparison import COMPARISON, ComparisonConfig
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, total
-from seqfeat.jit.memory import BYTES, SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, untyped
+from seqfeat.jit.memory import BYTES, SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, void_pointer
 
 _LANES = 8
 _PREFETCH_DISTANCE = 12  # in entries
@@ -29,7 +29,7 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
     prefetch = prefetcher(min(max(1, row_bytes), _PREFETCHED_BYTES))
 
     def compare(address: int, first: int, stop: int) -> None:
-        call = numba.carray(untyped(address), 1, COMPARISON)[0]
+        call = numba.carray(void_pointer(address), 1, COMPARISON)[0]
         entries, results = pointer(call.entries, np.int64), pointer(call.results, np.float64)
         starts, targets = pointer(call.starts, np.int64), pointer(call.targets, np.int64)
         for segment in range(first, stop):

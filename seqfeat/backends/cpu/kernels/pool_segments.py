@@ -25,7 +25,7 @@ from seqfeat.jit.memory import (
     pointer,
     prefetch_ids,
     prefetcher,
-    untyped,
+    void_pointer,
 )
 
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
@@ -35,8 +35,8 @@ def build(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
     reduce_tile = _tile_reducer(config, lanes, half_instructions)
 
     def pool_segments(launch_address: int, first: int, stop: int) -> None:
-        launch = numba.carray(untyped(launch_address), 1, LAUNCH)[0]
-        slots = numba.carray(untyped(launch.slots), 1, SLOT)
+        launch = numba.carray(void_pointer(launch_address), 1, LAUNCH)[0]
+        slots = numba.carray(void_pointer(launch.slots), 1, SLOT)
         rows, width = launch.rows, launch.width
         for index in range(first // rows, (stop + rows - 1) // rows):
             for segment in range(max(first, index * rows), min(stop, (index + 1) * rows)):
