@@ -1,4 +1,4 @@
-"""Times the CUDA pooling kernels alone, beside PyTorch, with all data already on the card."""
+"""Times the CUDA pooling kernels alone, beside PyTorch, with all data already on the GPU."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -11,8 +11,7 @@ import torch
 
 from benchmarks import workloads
 from benchmarks.kernel_cases import ROWS, cases, check_close, print_ratios
-from seqfeat.backends.cuda.device import cuda_device
-from seqfeat.backends.cuda.reduce import CudaPooler
+from seqfeat.backends.cuda.backend import start
 from seqfeat.backends.reduction import Reduction, Segments
 from seqfeat.data.table import EmbeddingTable
 
@@ -24,21 +23,21 @@ SLOTS, SLOT_ROWS, SLOT_WIDTH, MAX_SLOT_IDS = 300, 4096, 11, 5  # about one chunk
 def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.null) -> float:
     times = []
     for _ in range(REPEATS):
-        start = stream.record()
+        before = stream.record()
         launch()
         end = stream.record()
         end.synchronize()
-        times.append(cupy.cuda.get_elapsed_time(start, end))
+        times.append(cupy.cuda.get_elapsed_time(before, end))
     return float(statistics.median(times))
 
 
 def time_seqfeat(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) -> tuple[float, Any]:
     gpu, reduction = (
-        cuda_device(0, None),
+        start(0, None),
         Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm),
     )
     with gpu.active() as stream:
-        pooled, run_kernels = CudaPooler(gpu, table).prepare(reduction, slots)
+        pooled, run_kernels = gpu.pooler(table).prepare(reduction, slots)
         return milliseconds(run_kernels, stream.cuda), gpu.to_host(pooled.results["sum"])
 
 
@@ -78,9 +77,7 @@ def many_slots() -> tuple[EmbeddingTable, list[Segments]]:
 
 @click.command(help=__doc__)
 def main() -> None:
-    click.echo(
-        f"\n{ROWS:,} sums; {cuda_device(0, None).model}; PyTorch {torch.__version__}; median of {REPEATS}\n"
-    )
+    click.echo(f"\n{ROWS:,} sums; {start(0, None).model}; PyTorch {torch.__version__}; median of {REPEATS}\n")
     times, moved = {}, {}
     for table, slots in cases():
         times[table.name] = {ids: race(table, [slot]) for ids, slot in slots.items()}

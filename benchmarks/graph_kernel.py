@@ -1,4 +1,4 @@
-"""Times a graph hop's CUDA kernels alone, beside cuSPARSE and gather + `index_add_`, all on the card."""
+"""Times a graph hop's CUDA kernels alone, beside cuSPARSE and gather + `index_add_`, all on the GPU."""
 
 import itertools
 import warnings

@@ -7,7 +7,7 @@
 #include "common/decay.cuh"
 #include "common/numbers.cuh"
 
-// seqfeat/backends/comparison.py fills this in, field for field.
+// seqfeat/backends/launch.py fills this in, field for field.
 struct Comparison {
     const Value* values;
     const int64* entries;  // rows of `values`; a negative one is a vector of zeros

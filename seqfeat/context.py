@@ -1,4 +1,4 @@
-"""What all parts of one run share: its number of threads, and the warnings that it has collected."""
+"""A `RunContext` holds what all parts of one run share: its number of threads, and its warnings."""
 
 import contextvars
 import sys
@@ -20,7 +20,7 @@ _current: contextvars.ContextVar["RunContext | None"] = contextvars.ContextVar("
 
 
 class RunContext:
-    """The threads and warnings of one run. Runs on different threads of a process do not see each other's."""
+    """Each run has its own context, so runs on different threads do not see each other's warnings."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or available_threads()
@@ -28,7 +28,7 @@ class RunContext:
 
     @property
     def warnings(self) -> list[str]:
-        """Each message once, in the order in which they arose."""
+        """Return each message once, in the order in which they arose."""
         return list(self._warnings)
 
     @contextmanager

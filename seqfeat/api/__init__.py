@@ -1,1 +1,1 @@
-"""The public Python names, which `seqfeat` hands out."""
+"""This package has the public Python names."""

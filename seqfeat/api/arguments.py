@@ -1,10 +1,11 @@
-"""Arrays that a caller passes, as the columns and matrices that features read."""
+"""These functions turn the arrays that a caller passes into the columns and matrices that features read."""
 
 import math
-from collections.abc import Iterator, Mapping, Set
+import re
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from datetime import date, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -33,8 +34,25 @@ from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges.open import Endpoints
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.ops.scope import Scope
+from seqfeat.options.declare import Options, declared
 
 _OWNER = "the call"
+Some = TypeVar("Some", bound=Options)
+
+
+def options_from(kind: type[Some], arguments: Mapping[str, Any], **others: Any) -> Some:
+    """Make options of `others` and of the arguments that have their names. Errors name no flags."""
+    given = {name: value for name, value in arguments.items() if name in declared(kind)} | others
+    for name, value in given.items():
+        if declared(kind)[name].is_repeatable and isinstance(value, Iterable) and not isinstance(value, str):
+            given[name] = tuple(value)
+    try:
+        return kind(**given)
+    except UsageError as error:
+        names = {f"--{name.replace('_', '-')}": name for name in arguments}
+        raise UsageError(
+            re.sub(r"(?<!\S)--[a-z-]+", lambda flag: names.get(flag[0], flag[0]), str(error))
+        ) from None
 
 
 def is_cupy(data: Any) -> bool:
@@ -42,7 +60,7 @@ def is_cupy(data: Any) -> bool:
 
 
 def converted(name: str, data: Any) -> Any:
-    """An Arrow array, or a NumPy or CuPy array of numbers."""
+    """Return an argument as an Arrow array, or as a NumPy or CuPy array of numbers."""
     if isinstance(data, str | bytes | Mapping | Set):
         raise UsageError(
             f"{name} must be an array or a list, with its rows in order, not a {type(data).__name__}."
@@ -73,7 +91,7 @@ def converted(name: str, data: Any) -> Any:
 
 
 def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
-    """With `offsets`, as lists."""
+    """Return an argument as an Arrow array, cut into lists if there are `offsets`."""
     if str(getattr(data, "dtype", "")).startswith("period"):
         raise UsageError(f"{name} holds periods. Convert them with .dt.to_timestamp().")
     array = converted(name, data.get() if is_cupy(data) else data)
@@ -89,7 +107,7 @@ def as_arrow(name: str, data: Any, offsets: Any = None) -> pa.Array:
 
 
 def _exact_times(name: str, data: Any, array: pa.Array) -> pa.Array:
-    """Arrow gives all of Python's times the first one's kind, and drops nanoseconds."""
+    """Undo Arrow's conversion of Python times, which drops nanoseconds and hides mixed kinds."""
     if not isinstance(data, list | tuple) and getattr(data, "dtype", None) != np.dtype(object):
         return array
     rows = list(data)
@@ -116,6 +134,7 @@ def _nested(flat: pa.Array, shape: tuple[int, ...]) -> pa.Array:
 
 
 def _from_python(values: list[Any]) -> pa.Array:
+    """Convert a Python list to Arrow."""
     try:
         return pa.array(values)
     except OverflowError:  # pyarrow never guesses uint64
@@ -131,12 +150,14 @@ def _arrow_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> pa.DataType:
 
 
 class _Arguments(Scope):
+    """This scope calls its columns arguments in messages."""
+
     def place_of(self, column: BoundColumn) -> str:
         return f"the argument {column.name!r}"
 
 
 class Columns:
-    """Arguments with a row each, as one batch. NumPy's and CuPy's pass for earlier results."""
+    """These are arguments with a row each, as one batch. NumPy and CuPy arrays count as earlier results."""
 
     def __init__(self, offsets: Any = None, **arguments: Any) -> None:
         self.arrays = {name: converted(name, data) for name, data in arguments.items() if data is not None}
@@ -158,6 +179,7 @@ class Columns:
 
 
 def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Values]:
+    """Return the Arrow type that a NumPy or CuPy array stands for, and the array as a column."""
     if array.dtype == BFLOAT16:
         raise UsageError(f"{name} is bfloat16, which only a table may be. Convert it to float32.")
     if array.ndim > (3 if offsets is None else 2):
@@ -174,6 +196,7 @@ def _as_column(name: str, array: Array, offsets: Any) -> tuple[pa.DataType, Valu
 
 
 def _checked_offsets(offsets: Any, name: str, entries: int) -> Array:
+    """Return offsets as int64 on the host, and raise unless they cover the entries in order."""
     bounds = np.asarray(offsets.get() if is_cupy(offsets) else offsets)
     if bounds.ndim == 1 and len(bounds) and bounds.dtype.kind in "iu":
         bounds = bounds.astype(np.int64)
@@ -185,7 +208,7 @@ def _checked_offsets(offsets: Any, name: str, entries: int) -> Array:
 
 
 def as_tensors(name: str, data: Any) -> Array:
-    """Numbers with one shape in every row."""
+    """Return an argument as one array of numbers, which must have the same shape in every row."""
     array = converted(name, data)
     if not isinstance(array, pa.Array):
         return contiguous(array)
@@ -199,7 +222,7 @@ def as_tensors(name: str, data: Any) -> Array:
 
 
 def as_ids(name: str, data: Any) -> tuple[Endpoints, pa.DataType]:
-    """One id for each row, and their type."""
+    """Return an argument that has one id in each row, and the ids' type."""
     array = converted(name, data)
     is_arrow = isinstance(array, pa.Array)
     type_ = array.type if is_arrow else _arrow_type(array.dtype, array.shape[1:])
@@ -217,6 +240,7 @@ def as_ids(name: str, data: Any) -> tuple[Endpoints, pa.DataType]:
 
 @contextmanager
 def map_errors_to_arguments() -> Iterator[None]:
+    """Turn an error about a row into one that names the call in place of a file."""
     try:
         yield
     except RowError as error:

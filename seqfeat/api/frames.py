@@ -1,4 +1,4 @@
-"""Batches, tables and data frames, on their way in and out of `Job.transform`."""
+"""These functions convert Arrow batches and data frames on their way in and out of `Job.transform`."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from seqfeat.inputs.dataset import Dataset
 
 
 def as_rows(frame: Any, options: TextOptions) -> Dataset:
+    """Wrap an Arrow batch or table, or a data frame, as a dataset."""
     if not hasattr(frame, "__arrow_c_stream__"):
         raise UsageError(
             f"transform takes an Arrow batch or table, or a data frame, not {type(frame).__name__}."
@@ -32,7 +33,7 @@ def _as_table(frame: Any) -> pa.Table:
 
 
 def shaped_like(frame: Any, table: pa.Table, plain_results: int) -> pa.RecordBatch | pa.Table:
-    """The last `plain_results` columns become plain lists."""
+    """Return a batch if `frame` is one, and else a table. The last `plain_results` become plain lists."""
     for index in range(table.num_columns - plain_results, table.num_columns):
         type_ = _plain_lists(table.field(index).type)
         table = table.set_column(

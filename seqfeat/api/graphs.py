@@ -1,5 +1,6 @@
-"""`graph` and `graph_grad` on arrays."""
+"""These are the Python functions `graph` and `graph_grad`, which work on arrays."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.api.arguments import as_ids, as_tensors, converted
+from seqfeat.api.arguments import as_ids, as_tensors, converted, options_from
 from seqfeat.api.call import call
 from seqfeat.api.sequences import FloatType
 from seqfeat.api.table import Table, as_table
@@ -44,26 +45,12 @@ def graph(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """Reduces `x[src[e]]` into row `dst[e]`, `hops` times over, and gives the last hop.
+    """Reduce `x[src[e]]` into row `dst[e]` for every edge, `hops` times over, and return the last hop.
 
-    For nodes with keys, pass a `Table` as `x`. One reducer gives an array, and several a dict.
+    For nodes with keys, pass a `Table` as `x`. One reducer returns an array, and several a dict.
     """
-    options = GraphOptions(
-        edges=_EDGES,
-        reduce=(reduce,) if isinstance(reduce, str) else tuple(reduce),
-        hops=hops,
-        last_hop=True,
-        edge_value=None if edge_value is None else "edge_value",
-        edge_op=edge_op,
-        undirected=undirected,
-        dedupe=dedupe,
-        self_loops=self_loops,
-        norm=norm,
-        out_size=out_size,
-        unknown=unknown,
-        dtype=dtype,
-    )
-    given = _Given(options, x, src, dst, edge_value)
+    options = options_from(GraphOptions, locals(), **_edge_options(edge_value), last_hop=True)
+    given = _GraphCall(options, x, src, dst, edge_value)
     results = given.call(Graph(options, given.sources), given.sources.receivers.length, device)
     if isinstance(reduce, str) and len(results) == 1:
         return results[0]
@@ -89,34 +76,33 @@ def graph_grad(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """x's gradient of `sum(graph(x, ...) * grad)`. With `edge_grad`, also `edge_value`'s, as a pair."""
-    options = GraphGradOptions(
-        edges=_EDGES,
-        grad_file="grad",
-        reduce=reduce,
-        edge_value=None if edge_value is None else "edge_value",
-        edge_op=edge_op,
-        edge_grad="edge_grad" if edge_grad else None,
-        undirected=undirected,
-        dedupe=dedupe,
-        self_loops=self_loops,
-        norm=norm,
-        out_size=out_size,
-        unknown=unknown,
-        dtype=dtype,
-    )
-    given, gradients = _Given(options, x, src, dst, edge_value), Table(grad)._vectors.info
-    given.arrays.append(gradients.loaded.values)
-    feature = GraphGrad(options, given.sources, replace(gradients, name="grad"))
+    """Return x's gradient of `sum(graph(x, ...) * grad)`, or with `edge_grad` also `edge_value`'s."""
+    gradients = {"grad_file": "grad", "grad": None, "edge_grad": "edge_grad" if edge_grad else None}
+    options = options_from(GraphGradOptions, locals(), **_edge_options(edge_value), **gradients)
+    given, table = _GraphCall(options, x, src, dst, edge_value), Table(grad)._shared.info
+    given.arrays.append(table.loaded.values)
+    feature = GraphGrad(options, given.sources, replace(table, name="grad"))
     results = given.call(feature, given.sources.nodes.length, device)
     return tuple(results) if edge_grad else results[0]
 
 
-class _Given:
+def _edge_options(edge_value: Any) -> dict[str, Any]:
+    """Return the options that name files and columns, where a call has arrays."""
+    return {
+        "edges": _EDGES,
+        "src": None,
+        "dst": None,
+        "edge_value": None if edge_value is None else "edge_value",
+    }
+
+
+class _GraphCall:
+    """This holds the arrays of one call as the nodes and edges that a graph feature reads."""
+
     def __init__(self, options: EdgeOptions, x: Any, src: Any, dst: Any, edge_value: Any) -> None:
         x = x if isinstance(x, Table) else converted("x", x)
         table = as_table(x)
-        nodes = table._vectors.info if table is x else replace(table._vectors.info, name="x")
+        nodes = table._shared.info if table is x else replace(table._shared.info, name="x")
         receivers = nodes if options.out_size is None else numbered_receivers(options.out_size, nodes.width)
         self.sources = Sources(options, nodes, receivers, _edges(src, dst, edge_value, nodes, receivers))
         edges, self._shape = self.sources.edges.loaded, table._shape
@@ -124,6 +110,7 @@ class _Given:
         self.arrays = [model, edges.senders.ids, edges.receivers.ids, edges.values]
 
     def call(self, feature: Feature, rows: int, device: str) -> list[Any]:
+        """Compute the feature, and give its results the shape of the nodes' features."""
         results = call(feature, Batch(bare_rows(rows)), self.arrays, device)
         if not isinstance(self.arrays[0], pa.Array):
             for index in range(len(feature.results)):
@@ -132,6 +119,7 @@ class _Given:
 
 
 def _edges(src: Any, dst: Any, edge_value: Any, nodes: TableInfo, receivers: TableInfo) -> EdgeSource:
+    """Check the edges' arrays against the nodes and each other, and wrap them like a file of edges."""
     (senders, sender_type), (targets, target_type) = as_ids("src", src), as_ids("dst", dst)
     nodes.check_ids("src", sender_type)
     receivers.check_ids("dst", target_type)
@@ -144,9 +132,7 @@ def _edges(src: Any, dst: Any, edge_value: Any, nodes: TableInfo, receivers: Tab
         name=_EDGES,
         length=lengths[0],
         columns=("src", "dst"),
-        value_width=matrix.shape[1]
-        if matrix is not None and values is not None and values.ndim > 1
-        else None,
+        value_width=math.prod(values.shape[1:]) if values is not None and values.ndim > 1 else None,
         has_float_values=values is not None and not np.can_cast(values.dtype, np.int64),
         read=lambda: Edges(senders, targets, matrix),
         locate=lambda edge: (_EDGES, edge),

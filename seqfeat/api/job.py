@@ -1,4 +1,4 @@
-"""`Job`. It imports the engine only when it runs."""
+"""This module has the public class `Job`, which imports the rest of the package only when it runs."""
 
 import os
 import time
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class DryRun(NamedTuple):
+    """A dry run describes the output that a job would write."""
+
     schema: "pa.Schema"
     rows: int | None  # None for Arrow input, which only reading counts
     bytes: int | None  # an estimate, before compression
@@ -26,7 +28,7 @@ class DryRun(NamedTuple):
 
 
 class Job:
-    """Features to compute over one reading of some rows. It can be pickled."""
+    """A job computes features over one reading of some rows. It can be pickled."""
 
     def __init__(self, keys: Mapping[str, Any]) -> None:
         """`keys` are those of a job file. Its paths are relative to the current folder."""
@@ -35,7 +37,7 @@ class Job:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
-        """Reads a TOML job. `changes` replace its keys as `--set` does: `{"features.taste.last": 20}`."""
+        """Read a TOML job. `changes` replace its keys as `--set` does: `{"features.taste.last": 20}`."""
         from seqfeat.options.job_file import read_job_file, with_changes
 
         job = cls.__new__(cls)
@@ -51,7 +53,7 @@ class Job:
         return self._spec.run.quiet
 
     def run(self, progress: Callable[[int, int | None], None] | None = None) -> "Report":
-        """Writes the output. `progress` is told the rows done, and the rows in all where that is known."""
+        """Write the output. `progress` is told the rows done, and the rows in all if that is known."""
         started = time.perf_counter()
         from seqfeat.run.job import run_job
 
@@ -60,7 +62,7 @@ class Job:
         return report
 
     def dry_run(self) -> DryRun:
-        """Checks the job against its files' schemas, and describes the output. Writes nothing."""
+        """Check the job against its files' schemas and describe the output, without writing anything."""
         from seqfeat.plan import outputs
         from seqfeat.plan.features import ResourceCache
         from seqfeat.plan.plan import Plan
@@ -76,7 +78,7 @@ class Job:
         return DryRun(plan.layout.schema, rows, size, context.warnings)
 
     def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":
-        """The kept columns and the results for rows in memory. The job's input and output are not used.
+        """Return the kept columns and the results for rows in memory, ignoring the job's input and output.
 
         A `RecordBatch` gives a `RecordBatch`. A `Table`, or a Polars or pandas frame, gives a `Table`. With
         `lists`, results are plain lists and not fixed-size ones, as Spark needs.

@@ -1,17 +1,20 @@
-"""`pool`, `embed`, `embed_grad` and `arith` on arrays."""
+"""These are the Python functions `pool`, `embed`, `embed_grad` and `arith`, which work on arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from seqfeat.api.arguments import Columns, converted
+import numpy as np
+import pyarrow as pa
+
+from seqfeat.api.arguments import Columns, as_arrow, converted, options_from
 from seqfeat.api.call import call
-from seqfeat.api.history import key_parts, rows_and_events
 from seqfeat.api.table import Table, for_lookup
 from seqfeat.errors import UsageError
 from seqfeat.ops.arith import Arith
 from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
+from seqfeat.ops.history.events import Events
 from seqfeat.ops.history.feature import HistoryPool
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
@@ -19,8 +22,10 @@ from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
 from seqfeat.options.pool import PoolOptions
 
+ArithOp = Literal["add", "sub", "mul"]
 FloatType = Literal["float16", "float32", "float64"]
 Unknown = Literal["skip", "zero", "error"]
+_COLUMN_ARGUMENTS = ("weights", "target", "time", "times", "event_time")
 
 
 def pool(
@@ -52,7 +57,7 @@ def pool(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """Reduces each row's sequence: of ids with a `table`, else of numbers or vectors.
+    """Reduce each row's sequence: of ids if there is a `table`, and else of numbers or vectors.
 
     With `offsets`, `sequences` and `weights` are flat, and row r is from `offsets[r]` to `offsets[r + 1]`.
     With `event_by` and `event_time`, they hold a value for each event, and `by` and `time` one for each row.
@@ -60,35 +65,18 @@ def pool(
     """
     if (event_by is None) != (event_time is None):
         raise UsageError("events need both event_by and event_time.")
-    of_rows = {**key_parts("by", by), "time": time, "target": target}
+    arguments, of_rows = dict(locals()), {**key_parts("by", by), "time": time, "target": target}
     of_entries = {"sequences": sequences, "weights": weights, "times": times, "event_time": event_time}
     of_entries |= key_parts("event_by", event_by)
-    given = {name: name for name, data in (of_rows | of_entries).items() if data is not None}
-    options = PoolOptions(
-        column=("sequences",),
-        reduce=(reduce,) if isinstance(reduce, str) else tuple(reduce),
-        weights=given.get("weights"),
-        target=given.get("target"),
-        time=given.get("time"),
-        times=given.get("times"),
-        events=() if event_time is None else ("the events",),
-        by=tuple(key_parts("by", by)),
-        event_by=tuple(key_parts("event_by", event_by)),
-        event_time=given.get("event_time"),
-        window=tuple(window) if isinstance(window, list | tuple) else (str(window),),
-        gap=gap,
-        align=align,
-        half_life=half_life,
-        time_unit=time_unit,
-        unknown=unknown,
-        dim=dim,
-        last=last,
-        count=count,
-        empty=empty,
-        pad_value=pad_value,
-        cvm=cvm,
-        cvm_offset=cvm_offset,
-        dtype=dtype,
+    # An option that names a column names the argument that holds it.
+    columns_given = {name: None if arguments[name] is None else name for name in _COLUMN_ARGUMENTS}
+    options = options_from(
+        PoolOptions,
+        arguments | columns_given,
+        column="sequences",
+        events=() if event_time is None else "the events",
+        by=list(key_parts("by", by)),
+        event_by=list(key_parts("event_by", event_by)),
     )
     vectors = None if table is None else for_lookup(table)
     if options.is_plain:
@@ -113,8 +101,8 @@ def embed(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """Each id's vector. Padding, null and unknown ids give zeros."""
-    options = EmbedOptions(column=("ids",), unknown=unknown, last=last, pad=pad, dtype=dtype)
+    """Return each id's vector. Padding, null and unknown ids become zeros."""
+    options = options_from(EmbedOptions, locals(), column="ids")
     columns, vectors = Columns(ids=ids), for_lookup(table)
     return _call(Embed(options, columns.scope, vectors), columns, vectors, device)[0]
 
@@ -130,26 +118,53 @@ def embed_grad(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """For each of the table's rows, the sum of `grad`, shaped as `embed`'s result, over its occurrences."""
-    options = EmbedGradOptions(column="ids", grad="grad", unknown=unknown, last=last, pad=pad, dtype=dtype)
+    """Sum `grad`, which is shaped like `embed`'s result, over the occurrences of each table row."""
+    options = options_from(EmbedGradOptions, locals(), column="ids", grad="grad")
     columns, vectors = Columns(ids=ids, grad=grad), for_lookup(table)
-    return _call(EmbedGrad(options, columns.scope, vectors.info), columns, vectors, device)[0]
+    return _call(EmbedGrad(options, columns.scope, vectors), columns, vectors, device)[0]
 
 
 def arith(
     x: Any,
     y: Any,
-    op: Literal["add", "sub", "mul"],
+    op: ArithOp,
     *,
     dim: int | None = None,
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """`x op y` in each row, position by position and in x's shape. Past y's end, x is copied."""
-    options, columns = ArithOptions(x="x", y="y", operation=op, dim=dim, dtype=dtype), Columns(x=x, y=y)
+    """Compute `x op y` in each row, position by position and in x's shape. Past y's end, x is copied."""
+    options, columns = options_from(ArithOptions, locals(), x="x", y="y", operation=op), Columns(x=x, y=y)
     return _call(Arith(options, columns.scope), columns, None, device)[0]
 
 
 def _call(feature: Feature, columns: Columns, table: SharedTable | None, device: str) -> list[Any]:
     arrays = [*columns.arrays.values(), *([table.info.loaded.values] if table else [])]
     return call(feature, columns.batch, arrays, device)
+
+
+def key_parts(name: str, keys: Any) -> dict[str, Any]:
+    """Name the parts of a key, which has several if it is a tuple of arrays."""
+    if isinstance(keys, tuple) and keys and np.ndim(keys[0]):
+        return {f"{name}[{place}]": part for place, part in enumerate(keys)}
+    return {} if keys is None else {name: keys}
+
+
+def rows_and_events(
+    of_rows: Mapping[str, Any], of_entries: Mapping[str, Any], offsets: Any, has_events: bool
+) -> tuple[Columns, Events | None]:
+    """Return the rows and any events of a history, as Arrow, since the host sorts and searches them."""
+    if has_events and offsets is not None:
+        raise UsageError(
+            "offsets cut sequences into rows, which with events is done by their keys and times."
+        )
+
+    def arrow(arguments: Mapping[str, Any], offsets: Any = None) -> dict[str, pa.Array]:
+        return {name: as_arrow(name, data, offsets) for name, data in arguments.items() if data is not None}
+
+    if not has_events:
+        lists = arrow(of_entries, offsets)
+        if "times" in lists and pa.types.is_fixed_size_list(own := lists["sequences"].type):
+            lists["sequences"] = lists["sequences"].cast(pa.large_list(own.value_type))  # and not one vector
+        return Columns(**lists, **arrow(of_rows)), None
+    return Columns(**arrow(of_rows)), Events(Columns(**arrow(of_entries)).scope.dataset)

@@ -1,4 +1,4 @@
-"""`Table`."""
+"""This module has the public class `Table`."""
 
 import os
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from seqfeat.api.arguments import as_ids, as_tensors, is_cupy
+from seqfeat.api.arguments import as_ids, as_tensors, is_cupy, options_from
 from seqfeat.context import RunContext, issue_warnings
 from seqfeat.data.arrays import Texts
-from seqfeat.data.table import EmbeddingTable as Stored
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError
 from seqfeat.inputs.tables.arrays import as_matrix
 from seqfeat.inputs.tables.choice import FOR_GRAPH
@@ -21,7 +21,7 @@ from seqfeat.options.table import TableOptions
 
 
 class Table:
-    """Vectors that ids stand for. It stays on a device once it is used there, so reuse it."""
+    """A table holds the vectors that ids stand for. It stays on a device once used there, so reuse it."""
 
     def __init__(
         self,
@@ -38,12 +38,7 @@ class Table:
         """
         if isinstance(values, str | os.PathLike):
             raise UsageError("a table's file is opened with Table.open(path).")
-        options = TableOptions(
-            key=() if keys is None else ("keys",),
-            normalize=normalize,
-            start_index=start_index,
-            padding_idx=padding_idx,
-        )
+        options = options_from(TableOptions, locals(), key=() if keys is None else "keys")
         tensors = as_tensors("the table", values)
         matrix = as_matrix(tensors)
         if matrix.shape[1] == 0:
@@ -51,7 +46,9 @@ class Table:
         if options.normalize:
             matrix = normalized(matrix, options.normalize)
         found = None if keys is None else _checked_keys(keys, len(matrix), options)
-        table = Stored("the table", matrix, found, options.id_key, options.start_index, options.padding_id)
+        table = EmbeddingTable(
+            "the table", matrix, found, options.id_key, options.start_index, options.padding_id
+        )
         self.__setstate__((table, tensors.shape[1:]))
 
     @classmethod
@@ -68,43 +65,34 @@ class Table:
         start_index: int = 0,
         padding_idx: int | None = None,
     ) -> Self:
-        """Reads any file that --table takes. Each argument is the flag of the same name."""
-        options = TableOptions(
-            key=() if key is None else (key,),
-            table_where=(table_where,) if isinstance(table_where, str) else tuple(table_where),
-            vector=(vector,) if isinstance(vector, str) else tuple(vector),
-            tensor=tensor,
-            table_header=table_header,
-            normalize=normalize,
-            start_index=start_index,
-            padding_idx=padding_idx,
-        )
+        """Read any file that --table takes. Each argument is the flag of the same name."""
+        options = options_from(TableOptions, locals(), key=() if key is None else (key,))
         table = cls.__new__(cls)
         with RunContext().active() as context:
-            header = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
-            table._vectors, table._shape = SharedTable(header), () if header.is_scalar else (header.width,)
-            table._vectors.load()
+            info = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
+            table._shared, table._shape = SharedTable(info), () if info.is_scalar else (info.width,)
+            table._shared.load()
         issue_warnings(context.warnings)
         return table
 
-    def __getstate__(self) -> tuple[Stored, tuple[int, ...]]:
-        return replace(self._vectors.info.loaded, locate=None), self._shape
+    def __getstate__(self) -> tuple[EmbeddingTable, tuple[int, ...]]:
+        return replace(self._shared.info.loaded, locate=None), self._shape
 
-    def __setstate__(self, state: tuple[Stored, tuple[int, ...]]) -> None:
+    def __setstate__(self, state: tuple[EmbeddingTable, tuple[int, ...]]) -> None:
         table, self._shape = state
-        self._vectors = SharedTable(TableInfo.of(table, is_scalar=not self._shape))
+        self._shared = SharedTable(TableInfo.of(table, is_scalar=not self._shape))
 
     @property
     def width(self) -> int:
-        return self._vectors.info.width
+        return self._shared.info.width
 
     def __len__(self) -> int:
-        return self._vectors.info.length
+        return self._shared.info.length
 
     def __repr__(self) -> str:
-        header = self._vectors.info
-        ids = "by position" if header.key_name is None else "by key"
-        return f"<seqfeat.Table: {header.length:,} x {header.width} {header.dtype}, {ids}>"
+        info = self._shared.info
+        ids = "by position" if info.key_name is None else "by key"
+        return f"<seqfeat.Table: {info.length:,} x {info.width} {info.dtype}, {ids}>"
 
 
 def as_table(table: Any) -> Table:
@@ -112,13 +100,15 @@ def as_table(table: Any) -> Table:
 
 
 def for_lookup(table: Any) -> SharedTable:
-    vectors = as_table(table)._vectors
+    """Return a `Table` or an array as a table to look ids up in, which must hold floats."""
+    vectors = as_table(table)._shared
     if vectors.info.has_integers:
         raise DataError(f"{vectors.info.name} is {vectors.info.dtype}, but ids are looked up in floats.")
     return vectors
 
 
 def _checked_keys(keys: Any, rows: int, options: TableOptions) -> Any:
+    """Convert the keys, and raise unless there is one for each row and none is null."""
     (found, nulls), _ = as_ids("keys", keys.get() if is_cupy(keys) else keys)
     if nulls:
         raise DataError(f"keys, row {np.concatenate(nulls).min()}: a key may not be null.")

@@ -1,1 +1,1 @@
-"""The same primitives on the CPU and on CUDA."""
+"""A back end decodes rows, reduces segments and groups by key, on the CPU or on a GPU."""

@@ -1,4 +1,4 @@
-"""Chooses and starts a back end."""
+"""These functions choose and start a back end."""
 
 import ctypes
 import importlib.util
@@ -26,7 +26,7 @@ _DRIVER = "libcuda.so.1"
 
 
 class Workload(NamedTuple):
-    """What a GPU would take over."""
+    """A workload is what a GPU would take over from the CPU."""
 
     gathered: float = 0  # values of vectors
     sorted: float = 0  # edges
@@ -34,11 +34,11 @@ class Workload(NamedTuple):
 
 
 class NoGpuError(SeqfeatError):
-    """CUDA did not start."""
+    """This error means that CUDA did not start."""
 
 
 def driver_cuda_version() -> int | None:
-    """The newest major version of CUDA that the NVIDIA driver runs, or None where there is no driver."""
+    """Return the newest major version of CUDA that the NVIDIA driver runs, or None if there is no driver."""
     try:
         driver = ctypes.CDLL(_DRIVER)
     except OSError:
@@ -48,7 +48,7 @@ def driver_cuda_version() -> int | None:
 
 
 def gpu_count() -> int:
-    """Of those that are visible, without starting any."""
+    """Return the number of visible GPUs, without starting any."""
     if driver_cuda_version() is None:
         return 0
     driver, count = ctypes.CDLL(_DRIVER), ctypes.c_int()
@@ -56,15 +56,14 @@ def gpu_count() -> int:
 
 
 def install_command(cuda_version: int) -> str:
-    """Installs what the `cuda12` or `cuda13` extra brings."""
+    """Return the command that installs what the `cuda12` or `cuda13` extra brings."""
     major = 13 if cuda_version >= 13 else 12
-    return (
-        f"{sys.executable} -m pip install 'cupy-cuda{major}x>=14,<15' 'cuda-toolkit[nvrtc,cudart]=={major}.*'"
-    )
+    packages = f"'cupy-cuda{major}x>=14,<15' 'cuda-toolkit[nvrtc,cudart]=={major}.*'"
+    return f"{sys.executable} -m pip install {packages}"
 
 
 def should_use_gpu(workloads: Iterable[Workload], threads: int) -> bool:
-    """Whether there is a GPU, and enough work that it is worth starting."""
+    """Return whether there is a GPU, and enough work to repay starting it."""
     per_thread = (
         (work.gathered + work.probed * _VALUES_PER_PROBE) / threads + work.sorted * _VALUES_PER_SORTED_EDGE
         for work in workloads
@@ -79,6 +78,7 @@ def start_cpu(threads: int, all_threads: int | None = None) -> "CpuBackend":
 
 
 def start_cuda(device: str, memory: int | None = None) -> Gpu:
+    """Start the back end of a GPU, or raise `NoGpuError` with the reason."""
     version = driver_cuda_version()
     if version is None:
         raise NoGpuError("no NVIDIA driver is installed")
@@ -89,9 +89,9 @@ def start_cuda(device: str, memory: int | None = None) -> Gpu:
     number = int(device.partition(":")[2] or 0)
     threading.Thread(target=_create_context, args=(number,), daemon=True).start()
     try:
-        from seqfeat.backends.cuda.backend import CudaBackend
+        from seqfeat.backends.cuda.backend import start
 
-        return CudaBackend(number, memory)
+        return start(number, memory)
     except (ImportError, RuntimeError, SeqfeatError) as error:
         raise NoGpuError(" ".join(str(error).split())) from error
 
@@ -104,7 +104,7 @@ def require_cuda(device: str, memory: int | None = None) -> Gpu:
 
 
 def self_test(backend: Backend) -> None:
-    """Raises unless a kernel compiles, runs and gives the right sum."""
+    """Raise unless a kernel compiles, runs and returns the right sum."""
     slot = Segments(np.array([0]), np.array([2]), np.array([[1, 2], [30, 40]], np.float32))
     sums = backend.to_host(backend.pooler(None).pool(Reduction(("sum",)), [slot]).results["sum"])
     if sums.tolist() != [[[31, 42]]]:
@@ -112,7 +112,7 @@ def self_test(backend: Backend) -> None:
 
 
 def _create_context(number: int) -> None:
-    """Starts the driver while CuPy is being imported. CuPy then reports any failure."""
+    """Start the driver while CuPy is being imported. CuPy reports any failure afterwards."""
     driver, device, context = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_void_p()
     if number < gpu_count():
         driver.cuDeviceGet(ctypes.byref(device), number)

@@ -1,4 +1,4 @@
-"""Which row of a table an integer id means."""
+"""This module decides which row of a table an integer id means."""
 
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ BUCKET_BYTES = 16  # a key and its row, in the key index of either device
 
 
 class IdRule(NamedTuple):
-    """The fields of kernels/pool/launch.cuh's `Slot` that have the same names."""
+    """A rule maps ids to rows. Its fields are those of `Slot` in kernels/pool/launch.cuh."""
 
     lowest_id: int = 0
     id_count: int = 0
@@ -23,7 +23,7 @@ class IdRule(NamedTuple):
 
     @classmethod
     def of(cls, table: EmbeddingTable, ids: Array) -> Self:
-        """In exact arithmetic, so that no id can wrap into the table."""
+        """Work out the rule for a table and a type of id, in exact arithmetic so that no id wraps around."""
         possible = range(2**64) if ids.dtype == np.uint64 else range(-(2**63), 2**63)
         padding = table.padding_id
         padding_rule = (1, _bits(padding)) if padding is not None and padding in possible else (0, 0)
@@ -35,7 +35,7 @@ class IdRule(NamedTuple):
         return cls(_bits(lowest), count, _bits(lowest - table.start_index), 0, *padding_rule)
 
     def positions(self, ids: Array) -> Array:
-        """The rows of a positional table, on the device that `ids` are on."""
+        """Return the rows of a positional table, on the device that `ids` are on."""
         rows: Array = ids.view(np.int64) - self.lowest_id
         is_outside = rows.view(np.uint64) >= self.id_count
         if self.lowest_row:
@@ -44,7 +44,7 @@ class IdRule(NamedTuple):
         return self.correct(rows, ids)
 
     def correct(self, rows: Array, ids: Array) -> Array:
-        """Marks padding, and ids that only share their bits with a key."""
+        """Mark padding, and ids that only share their bits with a key of the other signedness."""
         if self.foreign_bits:
             np.copyto(rows, UNKNOWN, where=ids.view(np.int64) < 0)
         if self.has_padding:
@@ -53,10 +53,10 @@ class IdRule(NamedTuple):
 
 
 def _bits(value: int) -> int:
-    """The int64 that has `value`'s low 64 bits."""
+    """Return the int64 that has the low 64 bits of `value`."""
     return (value + 2**63) % 2**64 - 2**63
 
 
 def bucket_count(keys: int) -> int:
-    """The size of a key index: a power of two that leaves it at most half full."""
+    """Return the size of a key index: a power of two that leaves it at most half full."""
     return 1 << (2 * keys).bit_length()

@@ -1,1 +1,1 @@
-"""The values that all other packages pass around: arrays, ragged columns, batches and tables."""
+"""These are the types that carry rows, columns and tables between the layers."""

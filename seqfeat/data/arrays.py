@@ -1,4 +1,4 @@
-"""Flat Arrow arrays as NumPy views, and back.
+"""These functions view flat Arrow arrays as NumPy arrays and back, and help with arrays on any device.
 
 These read the buffers directly: `to_numpy` and `pa.array` import pandas where it is installed, which costs
 more than a small job, and `to_numpy` rounds large ids as soon as one is null.
@@ -26,7 +26,7 @@ BFLOAT16 = np.dtype("V2")
 
 @dataclass(frozen=True)
 class Texts:
-    """Strings laid end to end as UTF-8."""
+    """This holds strings laid end to end as UTF-8."""
 
     offsets: Positions
     data: NDArray[np.uint8]
@@ -66,7 +66,7 @@ def is_list(type_: pa.DataType) -> bool:
 
 
 def type_label(type_: pa.DataType) -> str:
-    """Without the names that writers give a list's entries."""
+    """Name a type for a message, without the names that writers give a list's entries."""
     if is_list(type_):
         return re.sub(r"<.*>", lambda _: f"<{type_label(type_.value_type)}>", str(type_), count=1, flags=re.S)
     if pa.types.is_struct(type_):
@@ -75,7 +75,7 @@ def type_label(type_: pa.DataType) -> str:
 
 
 def leaf_type(type_: pa.DataType) -> pa.DataType:
-    """What nested lists hold in the end."""
+    """Return the type inside lists of any depth."""
     type_ = plain_type(type_)
     return leaf_type(type_.value_type) if is_list(type_) else type_
 
@@ -90,7 +90,7 @@ def is_number(type_: pa.DataType) -> bool:
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """The type under any dictionary or extension. A map is a list of its keys and values."""
+    """Return the type under any dictionary or extension. A map is a list of its keys and values."""
     if pa.types.is_map(type_):
         return pa.list_(pa.struct({"key": type_.key_type, "value": type_.item_type}))
     if isinstance(type_, pa.BaseExtensionType):
@@ -99,7 +99,7 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
 
 
 def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The same values in one piece, in a layout that every Arrow kernel takes."""
+    """Return the same values as one array, in a layout that every Arrow kernel takes."""
     if isinstance(array, pa.ChunkedArray):
         pieces = [plain_array(piece) for piece in array.chunks] or [plain_array(pa.nulls(0, array.type))]
         return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
@@ -115,7 +115,7 @@ def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def map_leaves(field: pa.Field, change: Callable[[pa.DataType], pa.DataType]) -> pa.Field:
-    """`field` with `change` applied to each type that is not a list, struct or map, in schema order."""
+    """Apply `change` to each type in `field` that is not a list, struct or map, in schema order."""
     type_ = field.type
     if pa.types.is_struct(type_):
         return field.with_type(pa.struct([map_leaves(child, change) for child in type_]))
@@ -133,7 +133,7 @@ def map_leaves(field: pa.Field, change: Callable[[pa.DataType], pa.DataType]) ->
 
 
 def buffer_view(array: pa.Array, buffer: int, dtype: DTypeLike, extra: int = 0) -> Array:
-    """The part of one of `array`'s buffers that belongs to it, plus `extra` items."""
+    """View the part of one of an array's buffers that belongs to the array, plus `extra` items."""
     if len(array) == 0:
         return np.zeros(extra, dtype)
     first_byte = array.offset * np.dtype(dtype).itemsize
@@ -146,7 +146,7 @@ def numpy_type(type_: pa.DataType) -> np.dtype[Any]:
 
 
 def as_numpy(array: pa.Array) -> Array:
-    """An integer or float array's values. What lies under a null is arbitrary."""
+    """View an integer or float array's values. What lies under a null is arbitrary."""
     return buffer_view(array, 1, numpy_type(array.type))
 
 
@@ -156,13 +156,13 @@ def as_texts(array: pa.Array) -> Texts:
 
 
 def text_bytes(array: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
-    """Only the array's own bytes, and offsets into those."""
+    """Return offsets from 0, and only the bytes that belong to an array of strings."""
     own = as_texts(array)
     return own.offsets - own.offsets[0], own.data[own.offsets[0] : own.offsets[-1]]
 
 
 def edge_bytes(array: pa.Array) -> tuple[Array, Array]:
-    """The first and the last byte of each string that has any."""
+    """Return the first and the last byte of each string that is not empty."""
     offsets, data = text_bytes(array)
     has_text = offsets[1:] > offsets[:-1]
     return data[offsets[:-1][has_text]], data[offsets[1:][has_text] - 1]
@@ -208,25 +208,25 @@ def spread(per_row: Array, offsets: Offsets) -> Array:
 
 
 def contiguous(array: Array, dtype: DTypeLike | None = None) -> Array:
-    """`np.ascontiguousarray`, on the device that `array` is on."""
+    """Do what `np.ascontiguousarray` does, on the device that `array` is on."""
     return array.astype(array.dtype if dtype is None else dtype, order="C", copy=False)
 
 
 def wide_integers(values: Array) -> Array:
-    """Integers of any type as int64, or as uint64 where that is what they are."""
+    """Return integers as int64, unless they are uint64."""
     unsigned = values.dtype.kind == "u" and values.dtype.itemsize == 8
     return contiguous(values, np.uint64 if unsigned else np.int64)
 
 
 def valid_mask(array: pa.Array) -> NDArray[np.bool_]:
-    """Which values are not null."""
+    """Return which values are not null."""
     if array.null_count in (0, len(array)):
         return np.full(len(array), array.null_count == 0)
     return _bits(array, 0)
 
 
 def true_mask(array: pa.Array) -> NDArray[np.bool_]:
-    """Which of a boolean array's values are true, and not null."""
+    """Return which of a boolean array's values are true and not null."""
     return _bits(array, 1) & valid_mask(array)
 
 
@@ -244,7 +244,7 @@ def to_arrow_bool(values: NDArray[np.bool_]) -> pa.Array:
 
 
 def with_nulls(array: pa.Array, keeps: NDArray[np.bool_]) -> pa.Array:
-    """Numbers or strings, with null for each that is not kept."""
+    """Return numbers or strings with a null in place of each that is not kept."""
     if keeps.all():
         return array
     validity = bitmap(np.concatenate([np.zeros(array.offset, np.bool_), keeps & valid_mask(array)]))
@@ -254,20 +254,20 @@ def with_nulls(array: pa.Array, keeps: NDArray[np.bool_]) -> pa.Array:
 
 
 def widen_bfloat16(values: Array) -> Array:
-    """bfloat16 as float32, and anything else as it is."""
+    """Return bfloat16 as float32, and any other type as it is."""
     if values.dtype != BFLOAT16:
         return values
     return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def to_arrow(values: Array) -> pa.Array:
-    """Every number of a contiguous array, flat and without a copy."""
+    """View every number of a contiguous array as one flat Arrow array."""
     type_ = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(type_, values.size, [None, pa.py_buffer(values.reshape(-1))])
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """`np.empty` from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
+    """Allocate from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
 

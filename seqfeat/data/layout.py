@@ -1,4 +1,4 @@
-"""The output's columns, and what every output format provides."""
+"""This module describes the output's columns, and what every output format provides."""
 
 import functools
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from seqfeat.errors import RowError
 
 @dataclass(frozen=True)
 class ResultColumn:
+    """This is the name and the type of one column of results."""
+
     name: str
     dtype: str
     width: int | None = None  # None for plain numbers
@@ -26,11 +28,12 @@ class ResultColumn:
 
     @property
     def row_bytes(self) -> int:
-        """In a list, the bytes of each entry."""
+        """Return the bytes of each row or, in a column of lists, of each entry."""
         return self.values_per_row * np.dtype(self.dtype).itemsize
 
     @property
     def field(self) -> pa.Field:
+        """Return the column's Arrow field, in which nothing may be null."""
         type_ = pa.from_numpy_dtype(np.dtype(self.dtype))
         if self.width is not None:
             type_ = pa.list_(pa.field("element", type_, nullable=False), self.width)
@@ -39,6 +42,7 @@ class ResultColumn:
         return pa.field(self.name, type_, nullable=False)
 
     def to_arrow(self, values: Values) -> pa.Array:
+        """View results on the host as an Arrow array."""
         type_ = self.field.type
         array = to_arrow(np.ascontiguousarray(numbers_of(values)))
         if self.width is not None:
@@ -46,20 +50,20 @@ class ResultColumn:
         if not isinstance(values, Ragged):
             return array
         if len(array) >= 2**31:
-            raise RowError(
-                int(np.diff(values.offsets).argmax()), f"{self.name!r} is too long for an Arrow list."
-            )
+            raise RowError(int(values.lengths.argmax()), f"{self.name!r} is too long for an Arrow list.")
         return pa.ListArray.from_arrays(to_arrow(values.offsets.astype(np.int32)), array, type=type_)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A layout lists the output's columns: those kept from the input, and then the results."""
+
     kept: tuple[pa.Field, ...]
     results: tuple[ResultColumn, ...]
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        """With none of the input's metadata: pandas' own would describe columns that are gone."""
+        """Return the schema without the input's metadata, in which pandas describes columns that are gone."""
         return pa.schema([*self.kept, *(column.field for column in self.results)])
 
     @functools.cached_property
@@ -72,19 +76,23 @@ class Layout:
 
 
 class Writer(Protocol):
+    """A writer puts encoded chunks into one file."""
+
     def append(self, encoded: Any) -> None:
-        """Takes what the format's `encode` made, in row order."""
+        """Write what `encode` returned. Calls come in row order, and may keep none of its buffers."""
 
     def finish(self) -> None: ...
 
 
 class Encoder(Protocol):
+    """An encoder turns chunks into one output format."""
+
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> Any:
-        """Does all it can for one chunk, on any thread and in any order."""
+        """Do all the work that one chunk allows, on any thread and in any order."""
 
     def writer(self, file: BinaryIO) -> Writer: ...
 
 
 def conform(kept: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Raises where a value would change."""
+    """Cast the kept columns to the output's types, and raise if a value would change."""
     return kept if kept.schema.equals(schema) else kept.cast(schema)

@@ -1,4 +1,4 @@
-"""How rows leave a file: a `Reader` lists `Span`s, and each span is fetched as `Encoded` rows."""
+"""Rows leave a file in two steps: a `Reader` lists `Span`s, and each span is fetched as `Encoded` rows."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,15 +17,15 @@ Place = tuple[str, int]  # a file, and a row in it
 
 
 class Pages(Protocol):
-    """Some rows of one column, still in the Parquet pages that store them."""
+    """These are some rows of one column, still in the Parquet pages that store them."""
 
     @property
     def values(self) -> int:
-        """The most values that the rows can hold."""
+        """Return the most values that the rows can hold."""
 
     @property
     def nbytes(self) -> int:
-        """About how many bytes the rows decode to."""
+        """Return about how many bytes the rows decode to."""
 
     def to_arrow(self) -> pa.Array:
         """Decode the rows on the host."""
@@ -39,7 +39,7 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class Encoded:
-    """Consecutive rows as they were fetched: some columns still as Parquet pages, and the others as Arrow."""
+    """These are consecutive rows as fetched: some columns still as Parquet pages, and the others as Arrow."""
 
     rows: int  # that are left after the steps
     arrow: pa.RecordBatch
@@ -62,9 +62,8 @@ class Encoded:
         if not self.pages:
             return self.arrow
         decoded = parallel_map(lambda pages: pages.to_arrow(), list(self.pages.values()), threads)
-        by_name = dict(
-            zip([*self.arrow.schema.names, *self.pages], self.arrow.columns + decoded, strict=True)
-        )
+        names = [*self.arrow.schema.names, *self.pages]
+        by_name = dict(zip(names, self.arrow.columns + decoded, strict=True))
         fields = [each.with_type(by_name[each.name].type) for each in self.schema]
         rows = pa.RecordBatch.from_arrays([by_name[each.name] for each in fields], schema=pa.schema(fields))
         return functools.reduce(lambda rows, step: step.apply(rows), self.steps, rows)
@@ -72,19 +71,19 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Span:
-    """Consecutive rows of one file that can be read without the rest, such as a Parquet row group."""
+    """A span is consecutive rows of one file that can be read without the rest, such as a row group."""
 
     file: str
     first_row: int
-    rows: int | None  # None where only reading tells
+    rows: int | None  # None if only reading them tells
     size: int  # about how many bytes they decode to
     values: int  # about how many numbers and strings they hold, in lists or not
     # Reads the rows in order. It is told how many are wanted at a time, and whether it may use threads.
     fetch: Callable[[int, bool], Iterator[Encoded]]
-    # Gives a column's minimum and maximum, where the file has them: text as bytes, and times in nanoseconds.
+    # Returns a column's minimum and maximum, if the file has them: text as bytes, and times in nanoseconds.
     extremes: Callable[[str], tuple[Any, Any] | None] = lambda name: None
-    picked: Callable[[int], int] | None = None  # where rows are left out, gives each one's number among all
-    overhead: int = 0  # the bytes that its reader holds, beside the rows that it has given
+    picked: Callable[[int], int] | None = None  # where rows are left out, returns each one's number among all
+    overhead: int = 0  # the bytes that its reader holds, beside the rows that it has yielded
 
     def read(self, batch_rows: int | None = None, threaded: bool = False) -> Iterator[pa.RecordBatch]:
         """Fetch the rows and decode them on the host, by default about `BATCH_BYTES` at a time."""
@@ -102,7 +101,7 @@ def as_encoded(read: Callable[..., Iterable[pa.RecordBatch]]) -> Callable[[int, 
 
 
 class CsvInfo(NamedTuple):
-    """What was found out about a file of delimited text, whose types are inferred."""
+    """This is what was found out about a file of delimited text, whose types are inferred."""
 
     has_header: bool
     separated: frozenset[str]  # the columns in which the list separator occurs
@@ -110,7 +109,7 @@ class CsvInfo(NamedTuple):
 
 
 class Reader(Protocol):
-    """One file of rows. Every format of rows implements this."""
+    """A reader reads the rows of one file. Every format of rows implements it."""
 
     name: str
     schema: pa.Schema

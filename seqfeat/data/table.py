@@ -1,4 +1,4 @@
-"""An embedding table in memory, and how ids address it."""
+"""An `EmbeddingTable` is a table in memory, with all that decides how ids address it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ def shown_key(key: int | str) -> str:
 
 @dataclass(frozen=True)
 class EmbeddingTable:
+    """This holds a table's vectors, and its keys or else the id of its first row."""
+
     name: str
     values: Array  # contiguous, [rows, width]; on the host or on the device in use
     keys: Array | Texts | None = None  # int64, uint64 or strings; None where the id is the position
@@ -36,7 +38,7 @@ class EmbeddingTable:
         return self.locate(row) if self.locate else (self.name, row)
 
     def repeated_key_error(self) -> DataError:
-        """Names the first repeated key. An index only notices that there is one."""
+        """Return an error that names the first repeated key. An index only notices that there is one."""
         assert self.keys is not None
         first_rows: dict[int | str, int] = {}
         for row in range(len(self.keys)):

@@ -1,1 +1,1 @@
-"""What each operation means, on either back end."""
+"""This package says what each operation means, on either back end."""

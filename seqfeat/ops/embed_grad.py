@@ -15,10 +15,9 @@ from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Ragged, Values
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import RowError
-from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.embed import Places
 from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
-from seqfeat.ops.lookup import memory_of, row_finder, shown_id, unknown_id_error
+from seqfeat.ops.lookup import SharedTable, memory_of, row_finder, shown_id, unknown_id_error
 from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import id_sequences, read_without_nulls, value_sequences
 from seqfeat.options.embed import EmbedGradOptions
@@ -29,8 +28,9 @@ class EmbedGrad(Feature):
 
     aggregates = True
 
-    def __init__(self, options: EmbedGradOptions, scope: Scope, table: TableInfo) -> None:
-        self.options, self.table = options, table
+    def __init__(self, options: EmbedGradOptions, scope: Scope, shared: SharedTable) -> None:
+        self.options = options
+        self.table = table = shared.info
         self.ids = id_sequences(scope.find_one(options.column, "--column"), table, scope)
         grad = scope.as_numbers(scope.find_one(options.grad, "--grad"))
         self.gradients = value_sequences(grad, table.width, cut_by="width" if is_list(grad.type) else None)

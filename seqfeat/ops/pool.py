@@ -105,9 +105,9 @@ class Pool(Feature):
         """Count the table values that the ids gather. Without a table, a GPU would gain nothing."""
         if not self._table:
             return Workload()
-        ids, header = sum(count(each.column) for each in self._sequences), self._table.info
-        has_integer_keys = header.key_type is not None and not header.has_text_keys
-        return Workload(ids * header.width, probed=ids * has_integer_keys)
+        ids, info = sum(count(each.column) for each in self._sequences), self._table.info
+        has_integer_keys = info.key_type is not None and not info.has_text_keys
+        return Workload(ids * info.width, probed=ids * has_integer_keys)
 
     def start(self, backend: Backend) -> StartedFeature:
         table = self._table.on(backend) if self._table else None

@@ -99,7 +99,7 @@ _RECORDS = [
     Operation(
         name="embed-grad",
         options="seqfeat.options.embed:EmbedGradOptions",
-        builder="seqfeat.plan.features:build_embed_grad",
+        builder="seqfeat.ops.embed_grad:EmbedGrad",
         shardable=False,
         summary="The gradient of embed, for the table.",
         details=f"{_ROWS} The output has one row for each row of the table.",

@@ -1,1 +1,1 @@
-"""Checks a job against its files' schemas, and decides what to read and write, before any work starts."""
+"""This package checks a job against its files' schemas, and sizes and divides the work."""

@@ -1,4 +1,4 @@
-"""How many threads work, and how many bytes they hold."""
+"""A `Budget` decides how large chunks are, and how many bytes of them may be in flight."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused
 
 @dataclass(frozen=True)
 class Budget:
+    """A budget divides a run's memory between what is held, the decoders and the chunks."""
+
     threads: int
     memory: int  # for the chunks in flight
     chunk_bytes: int
@@ -36,7 +38,7 @@ class Budget:
         available: int | None = None,
         job_bytes: int = 0,
     ) -> Self:
-        """`held` names what does not stream. `available` is this process's share of the machine."""
+        """Make the budget. `held` names tables and the like, and `available` is this process's memory."""
         limit, all_held = memory or available or available_memory(), sum(size for _, size in held)
         chunks = threads * CHUNKS_PER_THREAD
         large = min(threads * CHUNK_BYTES_PER_THREAD, LARGE_CHUNK_BYTES, job_bytes // chunks)
@@ -46,18 +48,16 @@ class Budget:
         room = min(room if memory else room // 2, ideal * chunks + threads * decoder_bytes)
         decoders = min(threads, max(1, max(room // 2, room - ideal * chunks) // max(1, decoder_bytes)))
         room = max(room // 2, room - decoders * decoder_bytes)
-        budget = cls(
-            threads, room, max(1, min(ideal, room // chunks)), decoders, limit, all_held, bool(memory)
-        )
+        chunk_bytes = max(1, min(ideal, room // chunks))
+        budget = cls(threads, room, chunk_bytes, decoders, limit, all_held, bool(memory))
         if not budget.has_room_for(0):
             largest = sorted(held, key=lambda each: -each[1])[:3]
-            shown = " and ".join(
-                f"{name} ({shown_size(size)})" for name, size in largest if size > all_held / 20
-            )
-            raise SeqfeatError(f"{shown} must be held in memory. {budget.shortfall(0)}")
+            shown = (f"{name} ({shown_size(size)})" for name, size in largest if size > all_held / 20)
+            raise SeqfeatError(f"{' and '.join(shown)} must be held in memory. {budget.shortfall(0)}")
         return budget
 
     def within(self, memory: int) -> Self:
+        """Return a budget whose chunks in flight take at most `memory`."""
         chunk_bytes = max(1, min(self.chunk_bytes, memory // (self.threads * CHUNKS_PER_THREAD)))
         return replace(self, memory=min(self.memory, memory), chunk_bytes=chunk_bytes)
 
@@ -65,6 +65,7 @@ class Budget:
         return self.held + size <= self.limit or (size or self.held) <= NEGLIGIBLE_BYTES
 
     def shortfall(self, size: int) -> str:
+        """Return the sentence that says how much memory `size` more bytes would need."""
         needed = f"{(self.held + size >> 20) + 1}MB"
         if self.is_given:
             return f"That needs --memory {needed} or more, not {shown_size(self.limit)}."

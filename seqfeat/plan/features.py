@@ -10,12 +10,10 @@ from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.open import open_dataset
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
-from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
 from seqfeat.ops.scope import Scope
-from seqfeat.options.embed import EmbedGradOptions
 from seqfeat.options.job import FeatureSpec, TableSpec
 from seqfeat.options.operations import OPERATIONS, import_object
 from seqfeat.options.pool import PoolOptions
@@ -37,7 +35,7 @@ class ResourceCache:
 
 @dataclass(frozen=True)
 class PlannedFeature:
-    """A `PlannedFeature` is one step of a job: a feature, its table, and where its results go."""
+    """A `PlannedFeature` is a feature, its table, and where its results go."""
 
     feature: Feature
     table: SharedTable | None
@@ -46,37 +44,37 @@ class PlannedFeature:
 
 
 def plan_features(
-    specs: tuple[FeatureSpec, ...], dataset: Dataset, nodes_file: TableSource | None, opened: ResourceCache
+    specs: tuple[FeatureSpec, ...], dataset: Dataset, nodes_file: TableSource | None, cache: ResourceCache
 ) -> list[PlannedFeature]:
     """Build every feature, and return those that are needed. `nodes_file` is the input read as a table."""
-    scope, steps = Scope(dataset), []
+    scope, planned = Scope(dataset), []
     for spec in specs:
         with prefixed(spec.where):
-            step = _build_step(spec, scope, dataset, nodes_file, opened)
+            each = _build(spec, scope, nodes_file, cache)
             is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
-            if step.feature.own_dataset and not is_alone:
+            if each.feature.own_dataset and not is_alone:
                 raise UsageError(
                     f"this {spec.options.op} does not write one row for each input row. "
                     "Put it last and set write = false on the other features, or run it alone."
                 )
-            for result in step.feature.results:
+            for result in each.feature.results:
                 if (name := result.column.name) in scope.computed:
                     remedy = "Ask for each once, or use --name."
                     raise UsageError(f"there would be 2 columns named {name!r}. {remedy}")
                 scope.computed[name] = result.as_input
-        steps.append(step)
+        planned.append(each)
     needed: list[PlannedFeature] = []
     wanted: set[str] = set()
-    for step in reversed(steps):
-        is_read = any(result.column.name in wanted for result in step.feature.results)
-        if step.is_written or is_read:
-            needed.insert(0, replace(step, is_read_later=is_read))
-            wanted.update(column.name for column in step.feature.reads if column.is_computed)
+    for each in reversed(planned):
+        is_read = any(result.column.name in wanted for result in each.feature.results)
+        if each.is_written or is_read:
+            needed.insert(0, replace(each, is_read_later=is_read))
+            wanted.update(column.name for column in each.feature.reads if column.is_computed)
     return needed
 
 
-def _build_step(
-    spec: FeatureSpec, scope: Scope, dataset: Dataset, nodes_file: TableSource | None, opened: ResourceCache
+def _build(
+    spec: FeatureSpec, scope: Scope, nodes_file: TableSource | None, cache: ResourceCache
 ) -> PlannedFeature:
     """Open the table and events of a feature, and call its operation's builder as `Operation` describes."""
     options, table = spec.options, None
@@ -89,10 +87,10 @@ def _build_step(
         assert nodes_file
         feature = build(options, open_nodes(spec, nodes_file, scope.computed), nodes_file)
     else:
-        events = _open_events(options, opened) if isinstance(options, TimeOptions) else None
+        events = _open_events(options, cache) if isinstance(options, TimeOptions) else None
         if spec.table:
-            columns, with_ids = getattr(options, "column", ()), events.dataset if events else dataset
-            table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), opened)
+            columns, with_ids = getattr(options, "column", ()), (events or scope).dataset
+            table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), cache)
         feature = build(options, scope, table, events) if events else build(options, scope, table)
     return PlannedFeature(feature, table, spec.write)
 
@@ -108,21 +106,17 @@ def build_pool(
     return HistoryPool(options, scope, table, events)
 
 
-def build_embed_grad(options: EmbedGradOptions, scope: Scope, table: SharedTable) -> Feature:
-    return EmbedGrad(options, scope, table.info)
-
-
-def _open_events(options: TimeOptions, opened: ResourceCache) -> "Events | None":
+def _open_events(options: TimeOptions, cache: ResourceCache) -> "Events | None":
     """Return the events that the options name, if any, and open them unless they are open already."""
     if not options.events:
         return None
     from seqfeat.ops.history.events import Events
 
-    if (key := (options.events, options.event_where, options.event_header)) not in opened.events:
+    if (key := (options.events, options.event_where, options.event_header)) not in cache.events:
         text = TextOptions("events", options.event_header, "--event-header")
         dataset = open_dataset(options.events, text, conditions(options.event_where, "--event-where"))
-        opened.events[key] = Events(dataset.counted())
-    return opened.events[key]
+        cache.events[key] = Events(dataset.counted())
+    return cache.events[key]
 
 
 def _put_id_key_last(spec: TableSpec, columns: str | tuple[str, ...], dataset: Dataset) -> TableSpec:
@@ -136,15 +130,15 @@ def _put_id_key_last(spec: TableSpec, columns: str | tuple[str, ...], dataset: D
     return spec
 
 
-def _open_shared_table(spec: TableSpec, opened: ResourceCache) -> SharedTable:
+def _open_shared_table(spec: TableSpec, cache: ResourceCache) -> SharedTable:
     """Return the table of `spec`, and open it unless it is open already."""
     assert spec.path is not None
-    if spec not in opened.tables:
+    if spec not in cache.tables:
         file = open_file(spec.path, "--table", spec.options)
         if spec.graph:
             from seqfeat.ops.graph.table import PropagatedTable
 
-            opened.tables[spec] = PropagatedTable(file, spec.options, spec.graph)
+            cache.tables[spec] = PropagatedTable(file, spec.options, spec.graph)
         else:
-            opened.tables[spec] = SharedTable(open_table(file, spec.options))
-    return opened.tables[spec]
+            cache.tables[spec] = SharedTable(open_table(file, spec.options))
+    return cache.tables[spec]

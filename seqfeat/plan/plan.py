@@ -1,4 +1,4 @@
-"""A job's plan: everything that can be checked before any work starts."""
+"""A `Plan` is a job with everything checked that can be checked before any work starts."""
 
 import functools
 from collections import Counter
@@ -33,10 +33,12 @@ from seqfeat.plan.scan import Scan, count_values
 
 
 class Plan:
-    def __init__(self, job: JobSpec, opened: ResourceCache, given: Dataset | None = None) -> None:
-        """`given` stands in for the job's input."""
+    """A plan knows the job's input, features, tables and output columns."""
+
+    def __init__(self, job: JobSpec, cache: ResourceCache, given: Dataset | None = None) -> None:
+        """`given` holds rows in memory, which replace the job's input."""
         self.options = options = job.run
-        self.cache, self.is_in_memory = opened, given is not None
+        self.cache, self.is_in_memory = cache, given is not None
         format_ = PARQUET if options.output is None else output_format(options.output)
         self._is_folder, self._keeps_columns = format_ is None, (format_ or PARQUET).writes_kept_columns
         if format_ and options.keep and not self._keeps_columns:
@@ -45,45 +47,39 @@ class Plan:
                 f"a {suffix} output holds only the results. Leave out --keep, or write .parquet."
             )
         self.input, nodes_file = _open_input(job, given)
-        self.planned = plan_features(job.features, self.input, nodes_file, opened)
-        self.features = features = [step.feature for step in self.planned]
-        self.tables = list(dict.fromkeys(step.table for step in self.planned if step.table))
-        self.results = [result for step in self.planned if step.is_written for result in step.feature.results]
+        self.planned = plan_features(job.features, self.input, nodes_file, cache)
+        self.features = features = [each.feature for each in self.planned]
+        self.tables = list(dict.fromkeys(each.table for each in self.planned if each.table))
+        self.results = [result for each in self.planned if each.is_written for result in each.feature.results]
         self.dataset = features[-1].own_dataset or self.input  # the output's
         self.is_row_by_row = self.dataset is self.input and nodes_file is None
 
         parts: list[Feature | TableInfo] = [*features, *(table.info for table in self.tables)]
-        self.input_files = [
-            *(nodes_file or self.input).files,
-            *(file for part in parts for file in part.files),
-        ]
+        of_input = (nodes_file or self.input).files
+        self.input_files = [*of_input, *(file for each in parts for file in each.files)]
         kept = self._choose_kept()
         self.kept = list(map(self._as_stored, kept))
-        fields = (
-            self.dataset.field(stored).with_name(name) for stored, name in zip(self.kept, kept, strict=True)
-        )
+        fields = map(pa.Field.with_name, map(self.dataset.field, self.kept), kept)
         self.layout = Layout(tuple(fields), tuple(each.column for each in self.results))
         in_paths = self.dataset.partition_names if self._is_folder else []
         for name, count in Counter([*self.layout.schema.names, *in_paths]).items():
             if count > 1:
-                raise UsageError(
-                    f"the output would have {count} columns named {name!r}. "
-                    "Use --name, or --drop the input's."
-                )
+                remedy = "Use --name, or --drop the input's."
+                raise UsageError(f"the output would have {count} columns named {name!r}. {remedy}")
 
     @property
     def counts(self) -> list[Counts]:
-        return [table.counts for table in self.tables if table.counts] + [
-            each.counts for each in self.features
-        ]
+        of_tables = [table.counts for table in self.tables if table.counts]
+        return of_tables + [each.counts for each in self.features]
 
     @functools.cached_property
     def input_scan(self) -> Scan:
-        """For a feature that takes in the whole input first."""
+        """Return the scan that feeds an aggregating feature the whole input."""
         return Scan(self.input, [], self.features, in_parts=False)
 
     @functools.cached_property
     def output_scan(self) -> Scan:
+        """Return the scan of the rows that are written."""
         features = self.features if self.dataset is self.input else []
         return Scan(self.dataset, self.kept, features, self._is_folder, self.results)
 
@@ -104,19 +100,20 @@ class Plan:
             feature.leave_device()
 
     def budget(self, threads: int, is_on_gpu: bool, available: int | None = None) -> Budget:
-        """Raises if what does not stream is too large. What a limited GPU would hold may end on the host."""
+        """Divide the memory, and raise if what must be held is too large. A limited GPU may offload to it."""
         options = self.options
         holders: list[Feature | SharedTable] = [] if self.is_in_memory else [*self.tables, *self.features]
         is_off_host = is_on_gpu and options.gpu_memory is None
         # Features that share events or a table name the same need.
         needs = dict.fromkeys(need for each in holders for need in each.memory())
         held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
-        passes = [self.output_scan, self.input_scan] if self.features[-1].aggregates else [self.output_scan]
-        decoder = max((span.overhead for each in passes for part in each.parts for span in part), default=0)
-        size = passes[-1].size(chain.from_iterable(passes[-1].parts))
+        scans = [self.output_scan, self.input_scan] if self.features[-1].aggregates else [self.output_scan]
+        decoder = max((span.overhead for each in scans for part in each.parts for span in part), default=0)
+        size = scans[-1].size(chain.from_iterable(scans[-1].parts))
         return Budget.of(threads, options.memory, len(self.layout.schema), held, decoder, available, size)
 
     def _choose_kept(self) -> list[str]:
+        """Return the columns that go to the output unchanged: by default, all but the lists that are read."""
         options, names = self.options, self.dataset.names
         owner = "the input" if self.dataset is self.input else self.dataset.name
         left_out = set(match_all(options.drop, names, "--drop", owner))
@@ -130,16 +127,14 @@ class Plan:
             return [name for name in dict.fromkeys([*keys, *chosen]) if name not in left_out]
         left_out.update(name for feature in self.features for name in feature.vectors)
         if self.dataset is self.input:
-            reads = [
-                column for feature in self.features for column in feature.reads if not column.is_computed
-            ]
-            consumed = {column.path for column in reads if is_list(column.type)}
+            reads = [column for feature in self.features for column in feature.reads]
+            consumed = {column.path for column in reads if is_list(column.type) and not column.is_computed}
             read = {path[0] for path in consumed}
             left_out.update(name for name in read if _is_consumed(self.dataset.field(name), (), consumed))
         return [name for name in names if name not in left_out]
 
     def _as_stored(self, name: str) -> str:
-        """Keys such as 1.10 are carried over as text, as they were looked up."""
+        """Return the column to read for a kept one. Keys such as 1.10 are kept as the text they were."""
         if not self.dataset.is_untyped(name) or self.dataset.field(name).type not in (
             pa.float64(),
             pa.bool_(),
@@ -158,32 +153,28 @@ def rows_options(options: RunOptions) -> TextOptions:
 
 
 def _open_input(job: JobSpec, given: Dataset | None) -> tuple[Dataset, TableSource | None]:
-    """As rows, and also as a table if a graph reads it."""
+    """Open the input as a dataset, and also as a table of nodes if a graph reads it."""
     if given is None and not job.run.input:
         raise UsageError("the job has no input. Give one after the job file, or with the key 'input'.")
     graph = next((spec for spec in job.features if spec.options.table_use == "input"), None)
     where = conditions(job.run.where, "--where")
     if graph is None:
-        return filtered(given, where) if given else open_dataset(
-            job.run.input, rows_options(job.run), where
-        ), None
+        text = rows_options(job.run)
+        return filtered(given, where) if given else open_dataset(job.run.input, text, where), None
     from seqfeat.plan.graphs import open_nodes
 
     assert graph.table
     text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)
     text = replace(text, header=job.run.header or text.header, header_flag="--header")
     where += conditions(graph.table.options.table_where, "--table-where")
-    file = (
-        ColumnarTable(filtered(given, where), width_if_empty=1)
-        if given
-        else open_inputs(job.run.input, text, where)
-    )
+    in_memory = given and ColumnarTable(filtered(given, where), width_if_empty=1)
+    file = in_memory or open_inputs(job.run.input, text, where)
     with prefixed(graph.where):
         return file.dataset or open_nodes(graph, file).key_dataset(), file
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:
-    """A struct stays, whole, unless all its fields are lists that are read."""
+    """Return whether a field is a list that is read, or a struct that holds only such lists."""
     path = (*parent, field.name)
     if pa.types.is_struct(field.type) and path not in consumed:
         return all(_is_consumed(child, path, consumed) for child in field.type)

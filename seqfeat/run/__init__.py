@@ -1,1 +1,1 @@
-"""Runs a planned job, in this process or on a Dask cluster, and reports on it."""
+"""This package runs a plan, in this process or on a Dask cluster, and reports on it."""

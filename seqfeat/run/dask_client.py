@@ -21,6 +21,7 @@ from seqfeat.options.job_file import with_absolute_paths
 from seqfeat.output.staging import OutputFile
 from seqfeat.plan.outputs import spans_of
 from seqfeat.plan.plan import Plan
+from seqfeat.plan.scan import rows_in
 from seqfeat.plan.shards import weight
 from seqfeat.run import dask_worker as worker
 from seqfeat.run.executor import OnProgress
@@ -56,8 +57,7 @@ class Cluster:
         client = self._client or self._start_local()
         token = os.urandom(8).hex()
         ticket = worker.JobTicket(token, self._job, self._rank_workers(client), self._threads, self._memory)
-        counts = [span.rows for spans in spans_of(self._plan, output_files) for span in spans]
-        total = None if None in counts else sum(filter(None, counts))
+        total = rows_in(span for spans in spans_of(self._plan, output_files) for span in spans)
         results: list[worker.TaskResult] = []
         futures, rows = [], 0
         on_progress(rows, total)

@@ -1,4 +1,4 @@
-"""What a cluster's workers run. They are told the job and its row groups, and read the data themselves."""
+"""This module runs on a cluster's workers, which are told a job and its row groups and read the data."""
 
 import asyncio
 import gc
@@ -33,7 +33,7 @@ _SECONDS_UNTIL_ABANDONED = 600  # by a client that was killed
 
 
 class JobTicket(NamedTuple):
-    """The same for all of a job's tasks."""
+    """A ticket holds what all of a job's tasks have in common."""
 
     token: str
     job: JobSpec  # with absolute paths
@@ -43,6 +43,8 @@ class JobTicket(NamedTuple):
 
 
 class TaskResult(NamedTuple):
+    """This is what a worker tells the client about a finished task."""
+
     worker: str
     outcome: Outcome
     stages: dict[str, float]
@@ -52,23 +54,26 @@ class TaskResult(NamedTuple):
 
 
 class Survey(NamedTuple):
+    """This describes a worker to the client."""
+
     name: Any
     version: str
     gpus: tuple[str, str | None]  # workers for which this is equal see the same ones
 
 
-class _Session:
-    """One job on one worker. It does a task at a time, on all its threads, so that its budgets hold."""
+class _WorkerJob:
+    """This is one job on one worker. It does a task at a time, on all threads, so that its budgets hold."""
 
-    def __init__(self, order: JobTicket) -> None:
-        self._order, self.lock = order, threading.Lock()
+    def __init__(self, ticket: JobTicket) -> None:
+        self._ticket, self.lock = ticket, threading.Lock()
         self._started: tuple[Plan, Executor] | None = None
         self._clock = Stopwatch()
         self._counts_at_start: list[Array] = []
         self._is_cancelled, self.last_used = False, time.monotonic()
 
     def do(self, output_files: Sequence[OutputFile], worker: Any) -> TaskResult:
-        threads = self._order.threads or min(worker.state.nthreads, available_threads())
+        """Write some output files into the folder's staging area."""
+        threads = self._ticket.threads or min(worker.state.nthreads, available_threads())
         with self.lock, arrow_threads(threads), RunContext(threads).active() as context:
             self._stop_if_cancelled()
             plan, executor = self._started = self._started or self._start(output_files, worker, threads)
@@ -85,7 +90,7 @@ class _Session:
             )
 
     def end(self) -> None:
-        """It stays listed, so that a task which was already on its way does nothing."""
+        """Cancel the job and free its tables. It stays listed, so that a late task does nothing."""
         self._is_cancelled = True
         with self.lock:
             self._started = None
@@ -96,11 +101,12 @@ class _Session:
             raise SeqfeatError("the job was cancelled.")
 
     def _start(self, output_files: Sequence[OutputFile], worker: Any, threads: int) -> tuple[Plan, Executor]:
-        order, job = self._order, self._order.job
+        """Plan the job as this worker sees it, check that it matches the client's, and start the device."""
+        ticket, job = self._ticket, self._ticket.job
         assert job.run.output
         if not (file_at(job.run.output) / FOLDER).exists():
             raise SeqfeatError(f"{file_at(job.run.output)} is not on a disk or store that the workers share.")
-        gpu = order.ranks.get(worker.name, 0) % max(1, devices.gpu_count() if job.run.device != "cpu" else 0)
+        gpu = ticket.ranks.get(worker.name, 0) % max(1, devices.gpu_count() if job.run.device != "cpu" else 0)
         placement = Placement(job.run, threads, self._clock, gpu)
         try:
             with self._clock.stage("plan"):
@@ -110,7 +116,7 @@ class _Session:
                         "a table, edge list or event log differs from the one that the job began with."
                     )
             executor = Executor(
-                plan, placement, threads, self._clock, order.memory or worker.memory_manager.memory_limit
+                plan, placement, threads, self._clock, ticket.memory or worker.memory_manager.memory_limit
             )
             executor.start(outputs.spans_of(plan, _as_seen_here(plan, output_files)))
             _ = executor.features
@@ -120,22 +126,22 @@ class _Session:
         return plan, executor
 
 
-_sessions: dict[str, _Session] = {}
-_sessions_lock = threading.Lock()
+_jobs: dict[str, _WorkerJob] = {}
+_jobs_lock = threading.Lock()
 
 
-def do(order: JobTicket, output_files: Sequence[OutputFile]) -> TaskResult | SeqfeatError:
-    """An error is returned, because Dask would log one that is raised."""
+def do(ticket: JobTicket, output_files: Sequence[OutputFile]) -> TaskResult | SeqfeatError:
+    """Run one task. An error is returned, because Dask would log one that is raised."""
     from distributed import get_worker
 
-    with _sessions_lock:
-        for token, each in list(_sessions.items()):
+    with _jobs_lock:
+        for token, each in list(_jobs.items()):
             is_idle = time.monotonic() - each.last_used > _SECONDS_UNTIL_ABANDONED and not each.lock.locked()
-            if is_idle and token != order.token:
-                del _sessions[token]
-        session = _sessions.setdefault(order.token, _Session(order))
+            if is_idle and token != ticket.token:
+                del _jobs[token]
+        job = _jobs.setdefault(ticket.token, _WorkerJob(ticket))
     try:
-        return session.do(output_files, get_worker())
+        return job.do(output_files, get_worker())
     except SeqfeatError as error:
         return SeqfeatError(str(error)) if error.exit_status == 1 else error
 
@@ -147,13 +153,13 @@ def survey(dask_worker: Any) -> Survey:
 
 
 async def end(token: str) -> None:
-    """Stops the job's task, if one is running, and frees its tables."""
-    if session := _sessions.get(token):
-        await asyncio.to_thread(session.end)
+    """Stop the job's task, if one is running, and free its tables."""
+    if job := _jobs.get(token):
+        await asyncio.to_thread(job.end)
 
 
 def _as_seen_here(plan: Plan, output_files: Sequence[OutputFile]) -> list[OutputFile]:
-    """A part that has landed since the client planned may have moved the others' numbers."""
+    """Renumber the parts of some output files, since a part may have landed after the client planned."""
     parts, own = plan.dataset.output_parts, []
     numbers = {absolute(part.path): number for number, part in enumerate(parts)}
     for output_file in output_files:

@@ -109,12 +109,7 @@ class Executor:
 
     def _aggregate(self, on_progress: OnProgress) -> None:
         """Stream the whole input into the last feature's aggregator, which takes the place of an output."""
-        aggregator, backend, budget, scan = (
-            self.features.aggregator,
-            self.features.backend,
-            self._budget,
-            self._plan.input_scan,
-        )
+        aggregator, backend, budget = self.features.aggregator, self.features.backend, self._budget
         assert aggregator
 
         def merge(part: int, prepared: Any) -> None:
@@ -123,7 +118,7 @@ class Executor:
 
         if isinstance(backend, Gpu):
             budget = budget.within(backend.free_bytes() // 8)  # what is prepared waits its turn on the GPU
-        chunker = Chunker(scan, scan.parts, budget)
+        chunker = Chunker(self._plan.input_scan, self._plan.input_scan.parts, budget)
         self._stream(chunker, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True)
 
     def _stream(
@@ -166,16 +161,11 @@ class Executor:
                 rows += processed[1]
                 on_progress(rows, chunker.rows)
 
-        def finish_part(part: int) -> None:
-            with stage(writing):
-                finish(part)
-
         on_progress(0, chunker.rows)
         tasks = [Task(task.part, iter(partial(fetch, task.chunks), None)) for task in chunker.fetch()]
-        process, budget = partial(self._with_retry, process_rows), chunker.budget
-        Pipeline(
-            tasks, process, append_in_order, finish_part, budget.memory, budget.chunk_bytes, budget.decoders
-        ).run(self._workers)
+        process, finish = partial(self._with_retry, process_rows), stage(writing)(finish)
+        limits = chunker.budget.memory, chunker.budget.chunk_bytes, chunker.budget.decoders
+        Pipeline(tasks, process, append_in_order, finish, *limits).run(self._workers)
         return rows
 
     def _with_retry(

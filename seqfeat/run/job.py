@@ -1,4 +1,4 @@
-"""Runs a job: plans it, claims the output, has the rows computed here or on a cluster, and commits."""
+"""These functions run a job: they plan it, claim the output, have the rows computed, and commit."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,11 @@ from seqfeat.plan.features import ResourceCache
 from seqfeat.plan.plan import Plan
 from seqfeat.run.executor import Executor, OnProgress, arrow_threads
 from seqfeat.run.placement import Placement
-from seqfeat.run.report import Outcome, Report, Stopwatch, describe
-from seqfeat.run.report_file import ReportFile
+from seqfeat.run.report import Outcome, Report, ReportFile, Stopwatch, describe
 
 
 def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
-    """`started` is the `time.perf_counter()` at which the user began to wait."""
+    """Run a job and report on it. `started` is the `time.perf_counter()` at which the user began to wait."""
     options, clock, context = job.run, Stopwatch(), RunContext(job.run.threads)
     threads = context.threads
     outputs.refuse_unsupported(job)
@@ -44,7 +43,7 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
             sides = outputs.side_outputs(job, plan)
             report_file = ReportFile(options, plan.input_files) if options.report else None
         folder = output.sink if isinstance(output.sink, FolderSink) else None
-        with _telling_what_is_kept(folder), ExitStack() as claims:
+        with _mention_kept_parts(folder), ExitStack() as claims:
             with clock.stage("plan"):
                 for each in (output, *sides):
                     claims.enter_context(each)
@@ -53,9 +52,8 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
             elif cluster and folder:
                 outcome = cluster.run(folder.pending, on_progress)
             else:
-                outcome = _run_here(
-                    Executor(plan, placement, threads, clock), plan, output, sides, on_progress
-                )
+                executor = Executor(plan, placement, threads, clock)
+                outcome = _run_here(executor, plan, output, sides, on_progress)
             with clock.stage("write"):
                 for each in (*sides, output):
                     each.commit()
@@ -74,10 +72,11 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
     return report
 
 
-def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
+def transform(job: JobSpec, cache: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
+    """Run a job on rows in memory, and return its output as a table."""
     clock, threads, started = Stopwatch(), job.run.threads or available_threads(), time.perf_counter()
     with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as placement:
-        plan = Plan(job, opened, rows)
+        plan = Plan(job, cache, rows)
         executor = Executor(plan, placement, threads, clock)
         executor.start(plan.output_scan.parts)
         sink = MemorySink(plan.layout, is_on_gpu=executor.features.backend.array_device != "cpu")
@@ -89,10 +88,9 @@ def transform(job: JobSpec, opened: ResourceCache, rows: Dataset) -> tuple[pa.Ta
 def _run_here(
     executor: Executor, plan: Plan, output: Output, sides: Sequence[Output], on_progress: OnProgress
 ) -> Outcome:
-    target = output.sink
-    parts = (
-        outputs.spans_of(plan, target.pending) if isinstance(target, FolderSink) else plan.output_scan.parts
-    )
+    """Compute and write what is missing of the outputs, in this process."""
+    sink = output.sink
+    parts = outputs.spans_of(plan, sink.pending) if isinstance(sink, FolderSink) else plan.output_scan.parts
     executor.start(parts)
     rows = executor.write(parts, output, on_progress)
     executor.write_side_values(sides)
@@ -100,7 +98,8 @@ def _run_here(
 
 
 @contextmanager
-def _telling_what_is_kept(folder: FolderSink | None) -> Iterator[None]:
+def _mention_kept_parts(folder: FolderSink | None) -> Iterator[None]:
+    """Add to any error how many finished parts --resume can go on from."""
     try:
         yield
     except SeqfeatError as error:

@@ -1,6 +1,6 @@
-"""Runs tasks on many threads, and writes each part's results in order.
+"""The `Pipeline` runs tasks on many threads, and writes each part's results in order.
 
-Every thread does whatever is next: it reads a chunk from the earliest task that is free, processes it, and
+Every thread does whatever is next: it fetches a chunk from the earliest task that is free, processes it, and
 leaves the result in the task's queue. Whoever finds a part's next result ready writes it. So no thread waits
 for its turn, and a chunk stays on the core that decoded it.
 """
@@ -21,7 +21,7 @@ _SECONDS_TO_STOP = 2.0  # a thread that waits on a pipe may never return
 
 @dataclass(eq=False)
 class _Place:
-    """A chunk's place in the queue, and the bytes that it holds."""
+    """This is a chunk's place in its task's queue, with the bytes that it holds."""
 
     size: int
     is_ready: bool = False
@@ -30,6 +30,8 @@ class _Place:
 
 @dataclass(eq=False)
 class Task(Generic[Chunk]):
+    """A task is a run of chunks for one part, which one thread at a time may fetch from."""
+
     part: int
     chunks: Iterator[Chunk]
     queue: deque[_Place] = field(default_factory=deque)
@@ -37,6 +39,8 @@ class Task(Generic[Chunk]):
 
 
 class Pipeline(Generic[Chunk]):
+    """A pipeline keeps the chunks in flight within `memory` bytes."""
+
     def __init__(
         self,
         tasks: Sequence[Task[Chunk]],
@@ -45,14 +49,14 @@ class Pipeline(Generic[Chunk]):
         finish: Callable[[int], None],
         memory: int,
         chunk_bytes: int,
-        most_open: int | None = None,
+        max_open: int | None = None,
     ) -> None:
-        """`process` gives a result and its size. `write` and then `finish` are told the part.
+        """`process` returns a result and its size. `write` and then `finish` are told the part.
 
-        No more than `most_open` tasks are begun and not read to their end.
+        No more than `max_open` tasks are begun and not read to their end.
         """
         self._process, self._write, self._finish = process, write, finish
-        self._memory, self._chunk_bytes, self._most_open = memory, chunk_bytes, most_open
+        self._memory, self._chunk_bytes, self._max_open = memory, chunk_bytes, max_open
         self._changed = threading.Condition()
         self._unread = deque(tasks)
         self._unwritten: dict[int, deque[Task[Chunk]]] = defaultdict(deque)
@@ -68,7 +72,7 @@ class Pipeline(Generic[Chunk]):
         self._exits: SimpleQueue[None] = SimpleQueue()
 
     def run(self, threads: int) -> None:
-        """Raises the failure that is earliest in the input, of those that were reached."""
+        """Run all tasks. If some fail, raise the failure that is earliest in the input."""
         workers = [
             threading.Thread(target=contextvars.copy_context().run, args=[self._work], daemon=True)
             for _ in range(threads)
@@ -91,6 +95,7 @@ class Pipeline(Generic[Chunk]):
             raise min(self._failures, key=lambda failure: failure[0])[1]
 
     def _work(self) -> None:
+        """Claim, process and write chunks until none is left or one fails."""
         rank = (0, 0)
         try:
             while claim := self._claim():
@@ -105,14 +110,14 @@ class Pipeline(Generic[Chunk]):
             self._exits.put(None)
 
     def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | None:
+        """Wait for a task that may fetch a chunk. Return it, the chunk's place and its rank in the input."""
         with self._changed:
             while self._unread and not self._is_stopped:
-                candidates = islice(self._unread, self._most_open)
+                candidates = islice(self._unread, self._max_open)
                 task = next((task for task in candidates if not task.is_being_read), None)
                 # The first task may always have one chunk, or results that wait for it could hold all memory.
-                is_awaited = (
-                    task is self._unread[0] and task is self._unwritten[task.part][0] and not task.queue
-                )
+                first = self._unread[0]
+                is_awaited = task is first is self._unwritten[first.part][0] and not first.queue
                 if task and (is_awaited or self._held + self._chunk_bytes <= self._memory):
                     place = _Place(self._chunk_bytes)
                     task.queue.append(place)
@@ -124,6 +129,7 @@ class Pipeline(Generic[Chunk]):
             return None
 
     def _fill(self, task: Task[Chunk], place: _Place) -> None:
+        """Fetch and process a task's next chunk, and leave the result in its place."""
         chunk = next(task.chunks, None)
         with self._changed:
             task.is_being_read = False
@@ -136,6 +142,7 @@ class Pipeline(Generic[Chunk]):
             place.size, place.result, place.is_ready = size, result, True
 
     def _write_ready(self, part: int) -> None:
+        """Write a part's results for as long as the next is ready, unless another thread is at it."""
         tasks = self._unwritten[part]
         while True:
             with self._changed:

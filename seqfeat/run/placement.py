@@ -73,8 +73,7 @@ class Placement:
             plan.leave_device()
             gpu.free_memory()
             plan.cache.is_offloaded = True
-        from seqfeat.backends.offload.backend import OffloadBackend
-        from seqfeat.backends.offload.budget import TransferBudget
+        from seqfeat.backends.offload import OffloadBackend, TransferBudget
 
         return self._on(plan, OffloadBackend(TransferBudget(gpu), self._threads))
 

@@ -42,6 +42,20 @@ def test_arguments_have_the_flags_names_and_defaults(function, options):
             assert option.checked(parameter.default) == option.default
 
 
+# These name files, columns or outputs, where a Python call has arrays and returns its results.
+ONLY_FOR_FILES = {
+    *("name", "column", "operation", "events", "event_where", "event_header", "last_hop"),
+    *("edges", "edge_header", "edge_where", "receivers", "receiver_key", "grad_file", "grad_key"),
+}
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_every_option_is_an_argument(op):
+    arguments = inspect.signature(getattr(seqfeat, op.replace("-", "_"))).parameters
+    released_without = {"count"} if op == "graph" else set()
+    assert set(declared(OPERATIONS[op].options_class)) - set(arguments) - ONLY_FOR_FILES == released_without
+
+
 @pytest.fixture(
     params=[
         "numpy",
@@ -163,6 +177,9 @@ def test_dtype_as_numpy_spells_it(dtype):
             seqfeat.DataError,
             "'sequences', row 1: id 7",
         ),
+        (lambda: seqfeat.pool([[1.0]], cvm_offset=1), seqfeat.UsageError, "^cvm_offset needs cvm"),
+        (lambda: seqfeat.pool([[1.0]], reduce="--last"), seqfeat.UsageError, "^reduce '--last' is not"),
+        (lambda: seqfeat.embed([0], VALUES, pad=True), seqfeat.UsageError, "^pad needs last"),
         (lambda: seqfeat.pool([[0]], VALUES, reduce="avg"), seqfeat.UsageError, "not a reducer"),
         (lambda: seqfeat.pool(np.ones(3), offsets=[0, 2]), seqfeat.DataError, "rise from 0 to 3"),
         (lambda: seqfeat.pool(np.ones(3), offsets=[0, 2, 1, 3]), seqfeat.DataError, "rise from 0 to 3"),

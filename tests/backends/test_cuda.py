@@ -12,9 +12,8 @@ import pytest
 
 import seqfeat
 from seqfeat.backends import devices
-from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.launch import Comparison, PoolLaunch
 from seqfeat.backends.reduction import PIECE, Decay, Reduction, Segments
 from seqfeat.bundled import bundled
 from seqfeat.data.arrays import BFLOAT16, is_on_host
@@ -100,10 +99,10 @@ def test_the_other_kernels_compile(compile_source):
             "cut_long_segments",
             "tally",
         }
-    from seqfeat.backends.cuda.combine import definitions
-
     for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
-        assert "combine" in kernels_in(compile_source("combine.cu", definitions(*case.split()), 90))
+        assert "combine" in kernels_in(
+            compile_source("combine.cu", tuning.combine_definitions(*case.split()), 90)
+        )
 
 
 @pytest.mark.parametrize("values", [None, np.zeros((1, 8), BFLOAT16), np.zeros((1, 3))])
@@ -115,7 +114,7 @@ def test_the_comparing_kernel_compiles(compile_source, values):
     )
 
 
-def test_a_card_newer_than_nvrtc_gets_ptx(compile_source):
+def test_a_gpu_newer_than_nvrtc_gets_ptx(compile_source):
     assert b".entry insert_keys" in compile_source("keys/key_index.cu", {}, 990)
 
 
@@ -153,11 +152,10 @@ def test_only_a_tiny_table_that_is_read_often_is_staged():
 
 @pytest.mark.gpu
 def test_long_segments_are_cut_from_their_own_start():
-    from seqfeat.backends.cuda.device import cuda_device
     from seqfeat.backends.cuda.segments import DeviceSegments
 
     slot = Segments(np.array([0, 7]), np.array([PIECE, 2 * PIECE + 10]), np.zeros((1000, 1), np.float32))
-    gpu, launch = cuda_device(0, None), PoolLaunch(Reduction(("sum",)), [slot, slot], None)
+    gpu, launch = devices.start_cuda("cuda"), PoolLaunch(Reduction(("sum",)), [slot, slot], None)
     with gpu.active():
         cut = DeviceSegments(
             gpu, launch, gpu.upload([slot.starts, slot.ends] * 2), launch.slot_records(id, 0)
@@ -208,10 +206,11 @@ def recording(function, calls):
 def downloads(monkeypatch):
     """Returns a function that lists the shapes of the arrays of one kind that have left the GPU."""
     from seqfeat.backends.cuda.device import CudaDevice
+    from seqfeat.backends.cuda.stream import ChunkStream
 
     together, apart = [], []
-    monkeypatch.setattr(CudaDevice, "download", recording(CudaDevice.download, together))
-    monkeypatch.setattr(CudaDevice, "to_host", recording(CudaDevice.to_host, apart))
+    monkeypatch.setattr(ChunkStream, "download", recording(ChunkStream.download, together))
+    monkeypatch.setattr(CudaDevice, "_copy_to_host", recording(CudaDevice._copy_to_host, apart))
 
     def shapes(kind="f"):
         arrays = [array for _, arrays in together for array in arrays] + [array for _, array in apart]
@@ -221,7 +220,7 @@ def downloads(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_only_what_is_written_leaves_the_card(on_cpu, downloads):
+def test_only_what_is_written_leaves_the_gpu(on_cpu, downloads):
     on_cpu.ok(bundled("samples") / "job.toml", "-o", "job.parquet", "--device", "cuda", command="run")
     assert downloads() == [(200, 4)] * 3
 
@@ -280,7 +279,7 @@ def test_transform_returns_no_pinned_memory():
 
 
 @pytest.mark.gpu
-def test_events_go_to_the_card_once(on_cpu, monkeypatch):
+def test_events_go_to_the_gpu_once(on_cpu, monkeypatch):
     from seqfeat.backends.cuda.stream import ChunkStream
 
     sent, count = [], 12_345
@@ -308,7 +307,7 @@ def test_events_go_to_the_card_once(on_cpu, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_hops_stay_on_the_card(downloads):
+def test_hops_stay_on_the_gpu(downloads):
     options = {"edge_value": [1.0, 2.0], "norm": "sym", "self_loops": True, "hops": 3, "device": "cuda"}
     seqfeat.graph(np.ones((3, 2), np.float32), [0, 1], [1, 2], **options)
     assert downloads() == [(3, 2)]

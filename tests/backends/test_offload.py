@@ -14,7 +14,7 @@ from seqfeat.backends import devices
 from seqfeat.backends.base import Backend, Gpu
 from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.cpu.reduce import CpuPooler
-from seqfeat.backends.offload.reduce import OffloadPooler
+from seqfeat.backends.offload import OffloadPooler
 from seqfeat.errors import GpuMemoryError
 from tests.support.files import save, vectors, write
 from tests.support.separate_memory import SeparateMemory
@@ -25,7 +25,7 @@ NODES = 4 * BUDGET // (WIDTH * 4)
 
 
 class SmallGpu(CpuBackend, Gpu):
-    """Stands in for a card: it counts the tables that it holds, and what one call takes."""
+    """Stands in for a GPU: it counts the tables that it holds, and what one call takes."""
 
     device = "cuda:0"
     alone = property(lambda self: self)
@@ -74,7 +74,7 @@ class SmallPooler(CpuPooler):
         return pooled
 
 
-@pytest.fixture(params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
 def on_gpu(request, on_cpu, monkeypatch):
     if request.param == "stand-in":
         monkeypatch.setattr(devices, "require_cuda", SmallGpu)
@@ -282,7 +282,7 @@ def test_a_table_of_over_two_billion_values(cli, sparse_table):
 
 
 @pytest.mark.gpu
-def test_a_table_too_large_for_the_card(on_cpu, sparse_table):
+def test_a_table_too_large_for_the_gpu(on_cpu, sparse_table):
     table, values = sparse_table(2**33, [0, 2**33 - 1])
     on_cpu.device = "cuda"
     out = on_cpu.pool({"x": [[0, 2**33 - 1, 5]]}, "-c", "x", "--table", table)

@@ -64,7 +64,7 @@ def test_a_buffer_stays_pinned_until_its_last_view_goes(runtime):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_does_not_share_a_buffer():
-    """Or the parent's next write could go to a copy of the page that the card reads."""
+    """Or the parent's next write could go to a copy of the page that the GPU reads."""
     buffer = pinned_buffer(LARGE)
 
     def is_mapped():

@@ -1,1 +1,1 @@
-"""The CPU back end: Numba kernels, called without the interpreter lock."""
+"""This package is the CPU back end."""

@@ -1,24 +1,25 @@
 """This back end computes on the CPU. Its device's memory is the host's, so nothing is ever copied."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from seqfeat.backends.base import Backend
-from seqfeat.backends.cpu.combine import combine_block
+from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
-from seqfeat.backends.cpu.ordering import sort_in_parallel
 from seqfeat.backends.cpu.reduce import CpuPooler
-from seqfeat.backends.reduction import Operand, Pooled, Pooler, Tally
+from seqfeat.backends.reduction import Operand, Pooled, Pooler, Tally, work_type
 from seqfeat.context import parallel_map
-from seqfeat.data.arrays import Array, Positions, allocate
+from seqfeat.data.arrays import Array, Positions, allocate, contiguous
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.jit.loader import processor
+from seqfeat.jit.loader import address, processor
 
 STEP = 1 << 17  # values whose temporaries stay in the cache
+_MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
 
 
 class CpuBackend(Backend):
@@ -58,6 +59,7 @@ class CpuBackend(Backend):
         return CpuPooler(table, self.threads)
 
     def tally(self, pooled: Pooled) -> Tally:
+        """Sum up the counts with NumPy."""
         counts, unknown = pooled.counts, pooled.unknown.sum(axis=1)
         first = np.full(len(counts), counts.shape[1])
         if unknown.any():
@@ -68,8 +70,73 @@ class CpuBackend(Backend):
         return CpuKeyIndex(table).positions
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        """Combine in blocks that stay in the processor's cache."""
         width = left.values.shape[1]
         results = allocate((left.length, width), result_type)
         fill = functools.partial(combine_block, operator, left, right, results)
         self.in_steps(len(results), fill, max(1, STEP // width))
         return results
+
+
+def sort_in_parallel(values: Array, threads: int) -> Array:
+    """Sort values: each thread first sorts one run, and then merges one range of values from all the runs."""
+    if threads < _MIN_SORTING_THREADS:
+        values.sort()
+        return values
+    runs = np.array_split(values, threads)
+    parallel_map(np.ndarray.sort, runs, threads)
+    marks = np.sort(np.concatenate([run[:: max(1, len(run) // 256)] for run in runs]))
+    splitters = marks[np.arange(1, threads) * len(marks) // threads]
+    cuts = np.array([[0, *np.searchsorted(run, splitters), len(run)] for run in runs])
+    merged, ranges = allocate(values.shape, values.dtype), list(pairwise(cuts.sum(axis=0)))
+
+    def merge(share: int) -> None:
+        pieces = [run[own[share] : own[share + 1]] for run, own in zip(runs, cuts, strict=True)]
+        np.concatenate(pieces, out=merged[slice(*ranges[share])]).sort()
+
+    parallel_map(merge, range(threads), threads)
+    return merged
+
+
+def first_above(values: Array, segments: Sequence[Array], bounds: Array) -> Positions:
+    """Search segments of rising int64 `values`, given as starts and ends, for the first above each bound."""
+    lows = segments[0].astype(np.int64)
+    lengths, bounds = segments[1] - lows, contiguous(bounds, np.int64)
+    if values.dtype != np.int64 or not values.flags.c_contiguous or bounds.shape != lows.shape:
+        raise TypeError("the values or bounds differ from what the kernel reads")
+    if ((lows < 0) | (lengths < 0) | (segments[1] > len(values))).any():
+        raise ValueError("a segment lies outside its values")
+    kernel("search", "build")(*map(address, (values, lows, lengths, bounds)), len(lows))
+    return lows
+
+
+def _divide(left: Array, right: Array) -> Array:
+    """Divide, rounding integers toward zero."""
+    quotient: Array = left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+    return quotient
+
+
+_OPERATORS: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "equal": np.equal,
+    "gate": lambda left, right: np.where(right != 0, left, 0),
+}
+
+
+def combine_block(operator: str, left: Operand, right: Operand, results: Array, rows: slice) -> None:
+    """Compute some rows of `left OPERATOR right` into `results`."""
+    work = work_type(left.values.dtype.name, right.values.dtype.name, results.dtype.name)
+    lefts = _take(left, rows, work)
+    with np.errstate(all="ignore"):
+        results[rows] = _OPERATORS[operator](lefts, _take(right, rows, work)) if len(right.values) else lefts
+        if right.rows is not None:
+            unpaired = np.flatnonzero(right.rows[rows] < 0)
+            results[rows][unpaired] = lefts[unpaired]
+
+
+def _take(operand: Operand, rows: slice, dtype: str) -> Array:
+    taken = operand.values[rows] if operand.rows is None else operand.values.take(operand.rows[rows], axis=0)
+    return taken.astype(dtype, copy=False)

@@ -1,4 +1,4 @@
-"""Finds ids among a table's keys, on the host."""
+"""This module finds ids among a table's keys, on the host."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from seqfeat.jit.loader import address
 
 
 class CpuKeyIndex:
-    """Turns ids into positions, which address `by_position`."""
+    """This hash index turns ids into positions, which address the table `by_position`."""
 
     def __init__(self, table: EmbeddingTable) -> None:
         assert table.keys is not None
@@ -27,6 +27,7 @@ class CpuKeyIndex:
         return rows if isinstance(ids, Texts) else IdRule.of(self._table, ids).correct(rows, ids)
 
     def _probe(self, ids: Array | Texts, insert: bool) -> Positions:
+        """Return each id's row, or -1. With `insert`, ids that are missing are then added."""
         is_text = isinstance(self._keys, Texts)
         if isinstance(ids, Texts) != is_text:
             raise TypeError("ids and keys must both be strings or both be integers")

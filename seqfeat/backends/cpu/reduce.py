@@ -1,4 +1,4 @@
-"""Launches the CPU's pooling kernel."""
+"""This module launches the CPU's pooling and comparing kernels."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cpu import kernels
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.launch import Comparison, PoolLaunch
 from seqfeat.backends.reduction import Compared, Pooled, Reduction, Segments
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
@@ -25,6 +24,8 @@ _PLACES_TO_CUT = 4096
 
 
 class CpuPooler:
+    """This pooler reads its table in place. It turns keys into rows before the kernel runs."""
+
     def __init__(self, table: EmbeddingTable | None, threads: int) -> None:
         self._index = CpuKeyIndex(table) if table and table.keys is not None else None
         self._table = self._index.by_position if self._index else table
@@ -62,6 +63,7 @@ class CpuPooler:
         return CpuPooler(self._table and self._table.by_row, self._threads)
 
     def compare(self, slot: Segments, targets: Positions) -> Compared:
+        """Run the comparing kernel, on as many threads as the work repays."""
         call = Comparison(slot, targets, self._table)
         results = allocate(call.result_shape, np.float64)
         record = call.record(address, address(self._table.values) if self._table else 0, results)
@@ -89,13 +91,13 @@ def _stack_bounds(call: PoolLaunch) -> tuple[Positions, Positions]:
 
 
 def tile_lanes(width: int, sum_type: str) -> int:
-    """A narrow row is one tile. A wider one is cut into equal tiles of whole registers."""
+    """Return the columns in a tile: a whole narrow row, or an equal share of whole registers."""
     tiles = math.ceil(width * np.dtype(sum_type).itemsize / TILE_BYTES)
     return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
 
 
 def thread_cuts(lengths: Positions, width: int, threads: int) -> list[int]:
-    """Bounds of runs of segments with about equal work: counted in entries, as rows are skewed."""
+    """Cut the segments into runs with about equally many entries, one for each thread."""
     if threads == 1 or not lengths.size:
         return [0, lengths.size]
     firsts = np.arange(0, lengths.size, step := 1 + lengths.size // _PLACES_TO_CUT)

@@ -1,1 +1,1 @@
-"""The CUDA back end: the kernels in kernels/, compiled on demand and launched through CuPy."""
+"""This package is the CUDA back end, and the only one that imports CuPy."""

@@ -1,18 +1,14 @@
 """This back end computes on an NVIDIA GPU."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from types import ModuleType
+import functools
+from collections.abc import Callable
 
 import cupy
-import numpy as np
 from cupy.cuda import runtime
-from numpy.typing import DTypeLike
 
-from seqfeat.backends.base import Gpu
-from seqfeat.backends.cuda.combine import combine
+from seqfeat.backends.cuda import tuning
 from seqfeat.backends.cuda.compiler import nvrtc_version
-from seqfeat.backends.cuda.device import cuda_device
+from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import CudaKeyIndex
 from seqfeat.backends.cuda.reduce import CudaPooler
 from seqfeat.backends.cuda.segments import tally
@@ -24,46 +20,8 @@ from seqfeat.errors import SeqfeatError
 _SORT_BYTES = 32 << 10  # of counters, beside a copy of the values
 
 
-class CudaBackend(Gpu):
-    """It decodes on the host and uploads. Each `active` block has a stream of its own."""
-
-    xp: ModuleType = cupy
-
-    def __init__(self, number: int, memory: int | None = None) -> None:
-        count = device_count()
-        if number >= count:
-            raise SeqfeatError(f"this machine has only {count} visible GPU(s), numbered from 0")
-        self._gpu = cuda_device(number, memory)
-        if memory:
-            self._gpu.free_memory()  # of an earlier job in this process
-        self.budget = self._gpu.free_bytes()
-        self.device, self.model = f"cuda:{number}", self._gpu.model
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with self._gpu.active(), np.errstate(all="ignore"):  # on the host too, as with the CPU's back end
-            yield
-
-    def upload(self, arrays: Sequence[Array]) -> list[Array]:
-        return self._gpu.upload(arrays)
-
-    def download(self, arrays: Sequence[Array]) -> list[Array]:
-        return self._gpu.download(arrays)
-
-    def _copy_to_device(self, array: Array) -> Array:
-        return self._gpu.to_device(array)
-
-    def _copy_to_host(self, array: Array) -> Array:
-        return self._gpu.to_host(array)
-
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        return self._gpu.empty(shape, dtype)
-
-    def free_bytes(self) -> int:
-        return self._gpu.free_bytes()
-
-    def free_memory(self) -> None:
-        self._gpu.free_memory()
+class CudaBackend(CudaDevice):
+    """It decodes on the host and uploads, and computes with the kernels of kernels/."""
 
     def sort(self, values: Array) -> Array:
         """Sort with Thrust, whose work space is allocated first because it does not survive a failure."""
@@ -79,18 +37,44 @@ class CudaBackend(Gpu):
         return values
 
     def pooler(self, table: EmbeddingTable | None) -> CudaPooler:
-        return CudaPooler(self._gpu, table)
+        return CudaPooler(self, table)
 
     def tally(self, pooled: Pooled) -> Tally:
         with self.active():
-            return tally(self._gpu, pooled)
+            return tally(self, pooled)
 
     def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
-        return CudaKeyIndex(self._gpu, table).positions
+        return CudaKeyIndex(self, table).positions
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
+        """Launch kernels/combine.cu."""
+        rows, width, right_width = left.length, left.values.shape[1], right.values.shape[1]
+        if right.length != rows or right_width not in (1, width):
+            raise ValueError("the operands differ in shape")
+        if any(picked is not None and picked.dtype != "int64" for picked in (left.rows, right.rows)):
+            raise TypeError("rows are picked by int64")
+        types = (left.values.dtype.name, right.values.dtype.name, result_type)
         with self.active():
-            return combine(self._gpu, operator, left, right, result_type)
+            results = self.empty((rows, width), result_type)
+            kernel = self.kernels("combine.cu", tuning.combine_definitions(operator, *types))("combine")
+            operands = [None if array is None else self.upload([array])[0] for array in (*left, *right)]
+            (blocks, _, _), block = tuning.grid_and_block(rows, width)
+            self.launch(kernel, ((blocks, 1, 1), block), [*operands, right_width, results, rows, width])
+            return results
+
+
+_backend_of = functools.cache(CudaBackend)  # so that a process's later runs find their kernels loaded
+
+
+def start(number: int, memory: int | None) -> CudaBackend:
+    """Return the back end of one GPU, with a budget of `memory` or else of all that is free."""
+    if number >= (count := device_count()):
+        raise SeqfeatError(f"this machine has only {count} visible GPU(s), numbered from 0")
+    backend = _backend_of(number, memory)
+    if memory:
+        backend.free_memory()  # of an earlier job in this process
+    backend.budget = backend.free_bytes()
+    return backend
 
 
 def device_count() -> int:

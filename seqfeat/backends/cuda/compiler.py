@@ -1,6 +1,6 @@
-"""Compiles the CUDA sources with NVRTC, which needs no GPU.
+"""This module compiles the CUDA sources with NVRTC, which needs no GPU.
 
-CuPy's own compile step is passed by: it flushes float32 subnormals to zero whatever the options say, and its
+CuPy's own compile step is not used: it flushes float32 subnormals to zero whatever the options say, and its
 cache misses edits to included headers.
 """
 
@@ -19,6 +19,7 @@ Definitions = Mapping[str, str | int]
 
 
 def nvrtc_version() -> str:
+    """Return NVRTC's version, or raise if it is missing."""
     try:
         return ".".join(map(str, nvrtc.getVersion()))
     except (ImportError, OSError, RuntimeError) as error:
@@ -28,7 +29,7 @@ def nvrtc_version() -> str:
 
 
 def compile_source(name: str, definitions: Definitions, architecture: int) -> bytes:
-    """Machine code for `architecture`, or PTX for the driver to finish where NVRTC is older than the card."""
+    """Return machine code, or PTX for the driver to finish if NVRTC is older than the GPU."""
     version = nvrtc_version()
     supported = nvrtc.getSupportedArchs()
     is_native = architecture in supported
@@ -55,7 +56,7 @@ def compile_source(name: str, definitions: Definitions, architecture: int) -> by
 
 
 def load_module(name: str, definitions: Definitions, architecture: int) -> cupy.cuda.Module:
-    """Onto the current device."""
+    """Load a source's kernels onto the current device, from the kernel cache if they are in it."""
     key = (name, dict(definitions), architecture, _environment(name))
     module = cupy.cuda.Module()
     module.load(cached_binary(key, lambda: compile_source(name, definitions, architecture)))

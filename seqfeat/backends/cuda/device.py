@@ -1,4 +1,4 @@
-"""A `CudaDevice` has one GPU's memory, streams and loaded kernels, for all the runs of a process."""
+"""A `CudaDevice` is the half of the CUDA back end that manages memory, streams and loaded kernels."""
 
 import functools
 import gc
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import compress
+from types import ModuleType
 from typing import Any
 
 import cupy
@@ -14,10 +15,11 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import DTypeLike
 
+from seqfeat.backends.base import Gpu
 from seqfeat.backends.cuda.compiler import Definitions, load_module
 from seqfeat.backends.cuda.pinned import PinnedPool
 from seqfeat.backends.cuda.stream import ChunkStream, address_of, as_bytes, cupy_type
-from seqfeat.backends.cuda.tuning import Grid
+from seqfeat.backends.cuda.tuning import GridAndBlock
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, allocate, contiguous, is_on_host
 from seqfeat.errors import GpuMemoryError, SeqfeatError
@@ -29,13 +31,14 @@ COPY_STEP, COPYING_THREADS = 16 << 20, 8
 _OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver
 
 
-class CudaDevice:
+class CudaDevice(Gpu):
     """With a `limit`, it has a memory pool of its own, so that a caller's CuPy arrays do not count."""
+
+    xp: ModuleType = cupy
 
     def __init__(self, number: int, limit: int | None) -> None:
         properties = runtime.getDeviceProperties(number)
-        self.number = number
-        self.model: str = properties["name"].decode()
+        self.number, self.device, self.model = number, f"cuda:{number}", properties["name"].decode()
         self._architecture = properties["major"] * 10 + properties["minor"]
         self._modules: LoadedKernels[Kernels] = LoadedKernels()
         self._buffers, self._thread = PinnedPool(), threading.local()
@@ -57,9 +60,8 @@ class CudaDevice:
         except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
             if error.status == _OUT_OF_MEMORY:
                 raise self._out_of_memory(error) from error
-            raise SeqfeatError(
-                f"cuda:{self.number} ({self.model}) failed with {error}. --device cpu runs without it."
-            ) from error
+            cause = f"{self.device} ({self.model}) failed with {error}"
+            raise SeqfeatError(f"{cause}. --device cpu runs without it.") from error
 
     @property
     def stream(self) -> ChunkStream:
@@ -87,21 +89,16 @@ class CudaDevice:
         return self._modules.get((source, *definitions.items()), load)
 
     def launch(
-        self,
-        kernel: Any,
-        layout: tuple[Grid, Grid],
-        arguments: Sequence[Any],
-        stream: Any = None,
-        shared_bytes: int = 0,
+        self, kernel: Any, layout: GridAndBlock, arguments: list[Any], stream: Any = None, shared: int = 0
     ) -> None:
-        """Queue a kernel, unless its grid is empty.
+        """Queue a kernel with `shared` bytes of shared memory, unless its grid is empty.
 
         Integers are passed as int64, arrays on the GPU and None as pointers, and NumPy records by value.
         """
         numbers = (each if isinstance(each, int | np.ndarray) else address_of(each) for each in arguments)
         values = tuple(np.int64(each) if isinstance(each, int) else each for each in numbers)
         if all(layout[0]):
-            kernel(*layout, values, shared_mem=shared_bytes, stream=stream or self.stream.cuda)
+            kernel(*layout, values, shared_mem=shared, stream=stream or self.stream.cuda)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         array: Array = cupy.empty(shape, cupy_type(dtype))
@@ -117,8 +114,8 @@ class CudaDevice:
             is_small = [is_on_host(array) and array.nbytes <= MAX_PINNED_BYTES for array in arrays]
             copies = iter(stream.upload(list(map(contiguous, compress(arrays, is_small)))))
             return [
-                next(copies) if small else self.to_device(each)
-                for each, small in zip(arrays, is_small, strict=True)
+                next(copies) if own else self.to_device(each)
+                for each, own in zip(arrays, is_small, strict=True)
             ]
 
     def place(self, arrays: Sequence[Array]) -> tuple[list[Array], Callable[[Array], int]]:
@@ -134,7 +131,7 @@ class CudaDevice:
             copies = iter(stream.download([contiguous(each) for each in arrays if not is_on_host(each)]))
         return [each if is_on_host(each) else next(copies) for each in arrays]
 
-    def to_device(self, array: Array) -> Array:
+    def _copy_to_device(self, array: Array) -> Array:
         """Return an array of any size on the GPU, contiguous and aligned for the kernels' widest loads."""
         if not is_on_host(array):
             load_bytes = math.gcd(16, math.prod(array.shape[1:]) * array.itemsize)
@@ -144,30 +141,30 @@ class CudaDevice:
             if not is_on_host(array):
                 return array.copy()
             source, copy = as_bytes(contiguous(array)), self.empty(array.shape, array.dtype)
+            start = address_of(copy)
             self._in_steps(
-                len(source),
-                lambda stream, step: stream.send([source[step]], [0], address_of(copy) + step.start),
+                len(source), lambda step: self.stream.send([source[step]], [0], start + step.start)
             )
             return copy
 
-    def to_host(self, array: Array) -> Array:
+    def _copy_to_host(self, array: Array) -> Array:
         """Return an array of any size in the host's ordinary memory."""
         if is_on_host(array):
             return array
         with self.active():
             copy, source = allocate(array.shape, array.dtype), as_bytes(contiguous(array))
+            target = as_bytes(copy)
             self._in_steps(
-                len(source),
-                lambda stream, step: np.copyto(as_bytes(copy)[step], stream.download([source[step]])[0]),
+                len(source), lambda step: np.copyto(target[step], self.download([source[step]])[0])
             )
         return copy
 
-    def _in_steps(self, size: int, copy: Callable[[ChunkStream, slice], object]) -> None:
+    def _in_steps(self, size: int, copy: Callable[[slice], object]) -> None:
         """Copy `size` bytes a step at a time, on several threads if there are many steps, and wait."""
 
         def copy_step(start: int) -> None:
             with self.active() as stream:
-                copy(stream, slice(start, start + COPY_STEP))
+                copy(slice(start, start + COPY_STEP))
                 stream.wait()
 
         starts = range(0, size, COPY_STEP)
@@ -179,7 +176,7 @@ class CudaDevice:
     def _own_stream(self) -> Iterator[None]:
         """Make an idle stream the thread's own, and CuPy's current one. Wait for its work at the end."""
         allocator = cupy.cuda.using_allocator(self._pool.malloc) if self._limit else nullcontext()
-        with cupy.cuda.Device(self.number), allocator:
+        with cupy.cuda.Device(self.number), allocator, np.errstate(all="ignore"):  # as on the CPU
             try:
                 stream = self._idle_streams.pop()  # CuPy caches memory by stream, so the latest has most
             except IndexError:
@@ -194,12 +191,5 @@ class CudaDevice:
                 self._idle_streams.append(stream)
 
     def _out_of_memory(self, error: Exception) -> GpuMemoryError:
-        remedy = (
-            "Raise --gpu-memory, or use --device cpu." if self._limit else "--device cpu runs without it."
-        )
-        return GpuMemoryError(f"cuda:{self.number} ({self.model}) is out of memory: {error} {remedy}")
-
-
-@functools.cache
-def cuda_device(number: int, limit: int | None) -> CudaDevice:
-    return CudaDevice(number, limit)
+        remedy = "Raise --gpu-memory, or use --device cpu." if self._limit else "Use --device cpu."
+        return GpuMemoryError(f"{self.device} ({self.model}) is out of memory: {error} {remedy}")

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqfeat.backends.comparison import Comparison
 from seqfeat.backends.cuda import tuning
-from seqfeat.backends.cuda.combine import cast_floats
 from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import NO_INDEX, CudaKeyIndex
 from seqfeat.backends.cuda.segments import DeviceSegments
 from seqfeat.backends.cuda.stream import address_of
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.launch import PoolLaunch
+from seqfeat.backends.launch import Comparison, PoolLaunch
 from seqfeat.backends.reduction import Compared, Pooled, Reduction, Segments
 from seqfeat.data.arrays import Array, Offsets, Positions, contiguous, is_on_host
 from seqfeat.data.table import EmbeddingTable
@@ -65,13 +63,10 @@ class CudaPooler:
         gpu, call = self._gpu, PoolLaunch(reduction, slots, self._table, self._cast)
         bounds = [array for slot in slots for array in _of_one_type(slot.starts, slot.ends)]
         on_gpu, address = gpu.place([*bounds, *call.entries, *call.weights, *call.carried, *call.decay])
-        segments = DeviceSegments(
-            gpu, call, on_gpu[: len(bounds)], call.slot_records(address, address_of(self._values))
-        )
-        results, counts = (
-            gpu.empty(call.result_shape, reduction.result_type),
-            gpu.empty(call.counts_shape, np.int64),
-        )
+        slot_records = call.slot_records(address, address_of(self._values))
+        segments = DeviceSegments(gpu, call, on_gpu[: len(bounds)], slot_records)
+        results = gpu.empty(call.result_shape, reduction.result_type)
+        counts = gpu.empty(call.counts_shape, np.int64)
 
         def run_kernels() -> None:
             record = call.record(address, segments.slots, segments.starts, segments.ends, results, counts)
@@ -83,7 +78,7 @@ class CudaPooler:
         """Convert weights. On the GPU our own kernel does it, because CuPy would flush subnormals to zero."""
         if is_on_host(numbers) or numbers.dtype == dtype:
             return contiguous(numbers, dtype)
-        return cast_floats(self._gpu, numbers, dtype)
+        return self._gpu.cast(contiguous(numbers).reshape(-1, 1), dtype).reshape(numbers.shape)
 
     def _launch(self, call: PoolLaunch, record: Array, segments: DeviceSegments) -> None:
         """Launch the kernels of kernels/pool/pool.cu: two for any long segments, and one for the others."""
@@ -98,9 +93,8 @@ class CudaPooler:
             layout = tuning.grid_and_block(len(pieces), shape.lanes)
             gpu.launch(kernels("pool_pieces"), layout, [record, index, pieces, len(pieces), partials], aside)
             layout = tuning.grid_and_block(len(long_segments), shape.lanes)
-            gpu.launch(
-                kernels("join_pieces"), layout, [record, long_segments, len(long_segments), partials], aside
-            )
+            arguments = [record, long_segments, len(long_segments), partials]
+            gpu.launch(kernels("join_pieces"), layout, arguments, aside)
 
             is_staged = tuning.is_worth_staging(call, segments.entry_count)
             block_rows = tuning.rows_per_block(call, is_staged)
@@ -108,7 +102,7 @@ class CudaPooler:
             if is_staged and self._table:
                 table = self._table.values
                 arguments = [record, index, block_rows, table.size - call.reduction.first_column]
-                gpu.launch(kernels("pool_segments_staged"), layout, arguments, shared_bytes=table.nbytes)
+                gpu.launch(kernels("pool_segments_staged"), layout, arguments, shared=table.nbytes)
             else:
                 gpu.launch(kernels("pool_segments"), layout, [record, index, block_rows])
 

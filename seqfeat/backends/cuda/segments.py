@@ -1,7 +1,5 @@
 """This module launches kernels/pool/segments.cu, which checks and cuts segments and sums up their counts."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from seqfeat.backends.cuda import tuning
@@ -17,42 +15,24 @@ SOURCE = "pool/segments.cu"
 class DeviceSegments:
     """These are all the segments of a launch on the GPU: stacked, checked, and with the long ones cut up."""
 
-    def __init__(
-        self, gpu: CudaDevice, call: PoolLaunch, bounds: Sequence[Array], slot_records: Array
-    ) -> None:
-        """`bounds` has each slot's starts and then its ends, of one type, on the GPU."""
-        kernels, piece, pairs = (
-            gpu.kernels(SOURCE, {}),
-            call.config.piece,
-            zip(bounds[::2], bounds[1::2], strict=True),
-        )
-        where = np.array(
-            [(address_of(starts), address_of(ends), starts.itemsize == 8) for starts, ends in pairs]
-        )
-        self.slots, where, summary = gpu.upload([slot_records.view(np.int64), where, np.zeros(5, np.int64)])
-        self.starts, self.ends = gpu.empty(call.counts_shape, np.int64)
+    def __init__(self, gpu: CudaDevice, call: PoolLaunch, bounds: list[Array], slots: Array) -> None:
+        """`bounds` has each slot's starts and then its ends, on the GPU. `slots` has their records."""
+        kernels, piece = gpu.kernels(SOURCE, {}), call.config.piece
+        pairs = zip(bounds[::2], bounds[1::2], strict=True)
+        where = np.array([(*map(address_of, pair), pair[0].itemsize == 8) for pair in pairs])
+        self.slots, where, summary = gpu.upload([slots.view(np.int64), where, np.zeros(5, np.int64)])
+        self.starts, self.ends = starts, ends = gpu.empty(call.counts_shape, np.int64)
 
-        arguments = [self.slots, where, call.rows, piece, self.starts, self.ends, summary]
+        arguments = [self.slots, where, call.rows, piece, starts, ends, summary]
         gpu.launch(kernels("stack_bounds"), tuning.thread_each(call.rows, len(call.slots)), arguments)
-        any_outside, self.entry_count, long_count, piece_count, self.max_pieces = gpu.to_host(
-            summary
-        ).tolist()
-        call.check_bounds(any_outside, long_count > 0)
+        any_outside, self.entry_count, long_segments, pieces, self.max_pieces = gpu.to_host(summary).tolist()
+        call.check_bounds(any_outside, long_segments > 0)
 
-        self.long_segments, self.pieces = (
-            gpu.empty((count, 3), np.int64) for count in (long_count, piece_count)
-        )
-        if long_count:
-            arguments = [
-                self.starts,
-                self.ends,
-                self.starts.size,
-                piece,
-                summary,
-                self.long_segments,
-                self.pieces,
-            ]
-            gpu.launch(kernels("cut_long_segments"), tuning.thread_each(self.starts.size), arguments)
+        self.long_segments = gpu.empty((long_segments, 3), np.int64)
+        self.pieces = gpu.empty((pieces, 3), np.int64)
+        if long_segments:
+            arguments = [starts, ends, starts.size, piece, summary, self.long_segments, self.pieces]
+            gpu.launch(kernels("cut_long_segments"), tuning.thread_each(starts.size), arguments)
 
 
 def tally(gpu: CudaDevice, pooled: Pooled) -> Tally:

@@ -1,12 +1,12 @@
-"""How the pooling kernels are specialised and laid over the card. Pure functions, so tests need no GPU."""
+"""These pure functions decide how the kernels are specialised and laid over the GPU, so tests need none."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from seqfeat.backends.comparison import COMPARISON, Comparison
-from seqfeat.backends.launch import LAUNCH, SLOT, PoolLaunch
+from seqfeat.backends.launch import COMPARISON, LAUNCH, SLOT, Comparison, PoolLaunch
+from seqfeat.backends.reduction import work_type
 from seqfeat.options.pool import REDUCERS
 
 BLOCK_THREADS = 128
@@ -19,10 +19,13 @@ STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to 
 SLOW_JOIN_PIECES = 32  # from which long segments run beside the short ones
 
 Grid = tuple[int, int, int]
+GridAndBlock = tuple[Grid, Grid]
 
 
 @dataclass(frozen=True)
 class Shape:
+    """A shape says how a segment's columns are shared among threads."""
+
     pack: int  # values per load
     columns: int  # per thread
     lanes: int  # threads per segment
@@ -30,7 +33,7 @@ class Shape:
 
 
 def shape_of(call: PoolLaunch) -> Shape:
-    """The widest load, up to 16 bytes, that is aligned in every row."""
+    """Choose the widest load, up to 16 bytes, that is aligned in every row, and the shape that follows."""
     pack = math.gcd(16 // call.value_bytes, call.width, call.stride)
     columns = max(pack, MIN_COLUMNS if call.width > 2 else 2)
     arrays = len(call.config.reducers) + ("std" in call.config.reducers)
@@ -38,6 +41,7 @@ def shape_of(call: PoolLaunch) -> Shape:
 
 
 def definitions(call: PoolLaunch) -> dict[str, str | int]:
+    """Return the macros that specialise kernels/pool/pool.cu for a launch."""
     config, shape = call.config, shape_of(call)
     has_weights = config.weighted or config.operator is not None
     # Accumulators take registers, and so do weights in flight. Wide rows gain more from further warps.
@@ -70,6 +74,7 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
 
 
 def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
+    """Return the macros that specialise kernels/compare.cu."""
     value_type, weight_type, decayed = comparison.config
     value_bytes = 2 if value_type == "bfloat16" else np.dtype(value_type or "float32").itemsize
     return {
@@ -83,33 +88,36 @@ def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
     }
 
 
+def combine_definitions(operator: str, left: str, right: str, result: str) -> dict[str, str]:
+    work = work_type(left, right, result)
+    return {"OPERATOR": operator.upper(), "Left": left, "Right": right, "Work": work, "Result": result}
+
+
 def block_of(lanes: int) -> Grid:
-    """`lanes` threads across, or an equal share where they are too many, and as many segments down as fit."""
+    """Return a block with `lanes` threads across, or an equal share of them, and segments down."""
     across = math.ceil(lanes / math.ceil(lanes / BLOCK_THREADS))
     return across, BLOCK_THREADS // across, 1
 
 
-def grid_and_block(
-    items: int, lanes: int, slots: int = 1, items_per_block: int | None = None
-) -> tuple[Grid, Grid]:
-    """For `items` segments or pieces in each slot."""
+def grid_and_block(items: int, lanes: int, slots: int = 1, per_block: int | None = None) -> GridAndBlock:
+    """Lay out `items` segments or pieces in each slot."""
     across, down, _ = block = block_of(lanes)
-    return (math.ceil(items / (items_per_block or down)), math.ceil(lanes / across), slots), block
+    return (math.ceil(items / (per_block or down)), math.ceil(lanes / across), slots), block
 
 
-def thread_each(items: int, slots: int = 1) -> tuple[Grid, Grid]:
+def thread_each(items: int, slots: int = 1) -> GridAndBlock:
     """Lay out one thread for each item of each slot."""
     return (math.ceil(items / BLOCK_THREADS), slots, 1), (BLOCK_THREADS, 1, 1)
 
 
 def rows_per_block(call: PoolLaunch, is_staged: bool) -> int:
-    """A block that copies the table takes as many rows as it may."""
+    """Return how many rows a block pools. One that copies the table takes as many as it may."""
     down = block_of(shape_of(call).lanes)[1]
     return down * (MAX_ROUNDS if is_staged else min(MAX_ROUNDS, math.ceil(ROWS_PER_BLOCK / down)))
 
 
 def is_worth_staging(call: PoolLaunch, entries: int) -> bool:
-    """Whether each block should copy the table to shared memory."""
+    """Return whether each block should copy the table to shared memory."""
     if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
     rows = min(rows_per_block(call, is_staged=True), call.rows)

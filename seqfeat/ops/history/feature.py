@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.backends.base import Backend
-from seqfeat.backends.cpu.ordering import first_above
+from seqfeat.backends.cpu.backend import first_above
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.reduction import Decay, Pooler, Segments

@@ -1,4 +1,4 @@
-"""Each segment's entries against its target: their cosines, and how many are the target itself."""
+"""This kernel compares each segment's entries with its target, by cosine and by equality."""
 
 import math
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from seqfeat.backends.comparison import COMPARISON, ComparisonConfig
 from seqfeat.backends.cpu.kernels import simd
-from seqfeat.backends.cpu.kernels.decay import decay
+from seqfeat.backends.cpu.kernels.pool_segments import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, total
+from seqfeat.backends.launch import COMPARISON, ComparisonConfig
 from seqfeat.jit.memory import BYTES, SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, void_pointer
 
 _LANES = 8
@@ -18,11 +18,8 @@ _PREFETCHED_BYTES = 256  # of a row; the processor follows on by itself
 
 
 def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
-    has_cosines, weighted, decayed = (
-        config.value_type is not None,
-        bool(config.weight_type),
-        config.decayed,
-    )
+    """Build the comparing kernel for one config and width."""
+    has_cosines, weighted, decayed = bool(config.value_type), bool(config.weight_type), config.decayed
     weight_type = getattr(np, config.weight_type or "float32")
     products = _multiplier(config.value_type or "float32", width, half_instructions)
     row_bytes = width * BYTES[config.value_type or "float32"]
@@ -44,9 +41,8 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
                 row, cosine = entries[position], 0.0
                 if has_cosines:
                     ahead = position + _PREFETCH_DISTANCE
-                    ahead = min(
-                        ahead + (starts[following] - end if ahead >= end else 0), call.entry_count - 1
-                    )
+                    ahead += starts[following] - end if ahead >= end else 0
+                    ahead = min(ahead, call.entry_count - 1)
                     prefetch(call.values + entries[ahead] * row_bytes)
                     if row >= 0:
                         product, square = products(call.values + row * row_bytes, theirs)
@@ -54,11 +50,7 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
                         cosine = 0.0 if squares == 0 else product / math.sqrt(squares)
                 weight = float(pointer(call.weights, weight_type)[position]) if weighted else 1.0
                 if decayed:
-                    time, anchor = (
-                        pointer(call.times, np.int64)[position],
-                        pointer(call.anchors, np.int64)[segment],
-                    )
-                    weight *= decay(time, anchor, call.half_lives_per_tick)
+                    weight *= decay(call, position, segment)
                 largest = cosine if (cosine > largest) | (cosine != cosine) else largest
                 cosines += weight * cosine
                 weights += abs(weight)
@@ -72,7 +64,7 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
 
 
 def _multiplier(value_type: str, width: int, half_instructions: bool) -> Any:
-    """What gives a row's products with another and with itself, in float64, where no square overflows."""
+    """Build the dot products of a row with another and with itself, in float64 so that none overflows."""
     size, whole = BYTES[value_type], width - width % _LANES
     zeros = simd.maker(Vector("float64", _LANES))
     load = simd.loader(value_type, Vector("float64", _LANES), half_instructions)
@@ -86,10 +78,8 @@ def _multiplier(value_type: str, width: int, half_instructions: bool) -> Any:
         product, square = total(crossed), total(squared)
         if whole < width:
             rest = load_rest(own + whole * size)
-            product, square = (
-                product + total(rest * load_rest(theirs + whole * size)),
-                square + total(rest * rest),
-            )
+            product += total(rest * load_rest(theirs + whole * size))
+            square += total(rest * rest)
         return product, square
 
     return inlined(products)

@@ -1,4 +1,4 @@
-"""An open-addressing hash index from keys to table rows.
+"""These kernels fill and search an open-addressing hash index from keys to table rows.
 
 A bucket is two int64s: the key and its row + 1, or 0 where it is free. For strings the key is their hash,
 and a match is confirmed on the bytes.
@@ -23,13 +23,14 @@ def _home(key: int, mask: int) -> Any:
 
 @inlined
 def _text(offsets: int, data: int, position: int) -> Any:
-    """A string's address and length."""
+    """Return a string's address and length."""
     bounds = pointer(offsets, np.int64)
     return data + bounds[position], bounds[position + 1] - bounds[position]
 
 
 @inlined
 def _same_text(left: Any, right: Any) -> bool:
+    """Return whether two strings, each an address and a length, are equal."""
     if left[1] != right[1]:
         return False
     difference = 0
@@ -39,6 +40,8 @@ def _same_text(left: Any, right: Any) -> bool:
 
 
 def build_text_hasher() -> Any:
+    """Build the kernel that hashes strings to 64 bits."""
+
     def hash_texts(offsets: int, data: int, count: int, hashes: int) -> None:
         for position in range(count):
             address, length = _text(offsets, data, position)
@@ -51,7 +54,7 @@ def build_text_hasher() -> Any:
 
 
 def build_prober(text: bool, insert: bool) -> Any:
-    """Writes each id's row, or -1 where the index lacks it. With `insert`, such an id is then added."""
+    """Build the kernel that writes each id's row, or -1. With `insert`, a missing id is then added."""
 
     def probe(
         index: int,

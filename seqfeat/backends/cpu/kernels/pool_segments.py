@@ -1,4 +1,4 @@
-"""The pooling kernel: lookup, every reducer and CVM in one pass.
+"""This is the CPU's pooling kernel, which does the lookup, every reducer and CVM in one pass.
 
 A segment is reduced a tile of `lanes` columns at a time, so that its accumulators stay in registers:
 
@@ -14,7 +14,6 @@ import numba
 import numpy as np
 
 from seqfeat.backends.cpu.kernels import simd
-from seqfeat.backends.cpu.kernels.decay import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
 from seqfeat.backends.launch import LAUNCH, SLOT, KernelConfig
 from seqfeat.jit.memory import (
@@ -32,6 +31,7 @@ _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "di
 
 
 def build(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
+    """Build the pooling kernel for one config and tile width."""
     reduce_tile = _tile_reducer(config, lanes, half_instructions)
 
     def pool_segments(launch_address: int, first: int, stop: int) -> None:
@@ -49,7 +49,7 @@ def build(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
 
 
 def _combiner(config: KernelConfig, lanes: int) -> Any:
-    """What makes the vector that is reduced of an entry's row and weight."""
+    """Build the function that applies the config's operator to an entry's vector and weight."""
     if config.operator is None:
         return inlined(lambda vector, weights, position, width, column: vector)
     apply, size = _OPERATORS[config.operator], BYTES[config.sum_type]
@@ -66,10 +66,10 @@ def _combiner(config: KernelConfig, lanes: int) -> Any:
 
 
 def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
-    """Whatever is not wanted is constant here, and LLVM removes it."""
+    """Build the loop over one tile of a segment. LLVM removes the reducers that are not wanted."""
     has_weights, decayed, weighted = config.weighted, config.decayed, config.weighted or config.decayed
     cvm, carried, PIECE = config.cvm, config.carried, config.piece
-    LEAST, MOST = (-(2**63), 2**63 - 1) if config.sum_type == "int64" else (-np.inf, np.inf)
+    LOWEST, HIGHEST = (-(2**63), 2**63 - 1) if config.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, STD = map(config.plane, ("sum", "mean", "sqrt", "std"))
     MAX, MIN, FIRST, LAST = map(config.plane, ("max", "min", "first", "last"))
     value_bytes, result_bytes = BYTES[config.value_type], BYTES[config.result_type]
@@ -100,7 +100,7 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
         weight_sum = square_sum = 0.0
         total = wide(0.0)
         centre = spread = real(0.0)
-        largest, smallest = narrow(LEAST), narrow(MOST)
+        largest, smallest = narrow(LOWEST), narrow(HIGHEST)
         first = last = narrow(0.0)
         subtotal = narrow(0.0)
         if carried:
@@ -128,11 +128,7 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
                 vector = combine(vector, slot.weights, position, launch.width, column)
                 factor = weights[position] if has_weights else weight_type(1)
                 if decayed:
-                    time, anchor = (
-                        pointer(launch.times, np.int64)[position],
-                        pointer(launch.anchors, np.int64)[segment],
-                    )
-                    factor *= weight_type(decay(time, anchor, launch.half_lives_per_tick))
+                    factor *= weight_type(decay(launch, position, segment))
                 subtotal = subtotal + (vector * factor if weighted else vector)
                 largest, smallest = max(largest, vector), min(smallest, vector)
                 first, last = vector if count == 0 else first, vector
@@ -179,3 +175,11 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
             store(out + STD * plane, wide(root(spread / weight_sum)) if weight_sum != 0 else empty)
 
     return inlined(reduce_tile)
+
+
+@inlined
+def decay(call: Any, position: int, segment: int) -> Any:
+    """Return what an entry's weight is multiplied by for its age, as kernels/common/decay.cuh does."""
+    time, anchor = pointer(call.times, np.int64)[position], pointer(call.anchors, np.int64)[segment]
+    age = np.uint64(anchor) - np.uint64(time) if time < anchor else np.uint64(0)
+    return np.exp2(-np.float64(age) * call.half_lives_per_tick)

@@ -1,4 +1,4 @@
-"""Binary search, each in a sorted segment of its own."""
+"""This kernel runs many binary searches, each in a sorted segment of its own."""
 
 from typing import Any
 
@@ -10,8 +10,10 @@ _AT_ONCE = 16  # searches that step together, so that their cache misses overlap
 
 
 def build() -> Any:
+    """Build the search kernel."""
+
     def search(values: int, lows: int, lengths: int, bounds: int, count: int) -> None:
-        """Moves each low to the first value above its bound, and uses up its length."""
+        """Move each low to the first value above its bound, and use up its length."""
         value, low = pointer(values, np.int64), pointer(lows, np.int64)
         length, bound = pointer(lengths, np.int64), pointer(bounds, np.int64)
         for first in range(0, count, _AT_ONCE):

@@ -1,4 +1,4 @@
-"""Fixed-width vectors for Numba, which LLVM keeps in registers.
+"""This module gives Numba fixed-width vectors, which LLVM keeps in registers.
 
 Numba's own loop vectoriser would load and store the accumulator once per id.
 """
@@ -19,6 +19,8 @@ _Operation = Callable[[Any, Any, Any], Any]
 
 
 class Vector(types.Type):
+    """This is the Numba type of `lanes` numbers of one kind."""
+
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         # LLVM keeps a vector of any other length as single numbers from one round of a loop to the next.
@@ -28,17 +30,20 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """This tells Numba that a `Vector` is one LLVM value."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
 def _with_lanes(builder: Any, value: Any, lanes: int) -> Any:
-    """Cut, or padded with lanes that nothing may read."""
+    """Cut an LLVM vector to `lanes`, or pad it with lanes that nothing may read."""
     places = ir.VectorType(_WORD, lanes)([min(lane, value.type.count) for lane in range(lanes)])
     return builder.shuffle_vector(value, value.type(ir.Undefined), places)
 
 
 def _resize(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
+    """Convert a vector to another element type."""
     if source.element == target.element:
         return value
     if "int64" in (source.element, target.element):
@@ -47,7 +52,7 @@ def _resize(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
 
 
 def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
-    """A vector of any type, or a number for every lane, as a `target`."""
+    """Convert a vector of any type to `target`, or repeat a number in every lane."""
     if isinstance(source, Vector):
         return _resize(builder, value, source, target)
     number = context.cast(builder, value, source, getattr(types, target.element))
@@ -56,7 +61,7 @@ def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Vector)
 
 
 def _binary(name: Any, on_floats: _Operation, on_integers: _Operation) -> None:
-    """Defines `name(vector, vector or number)`. The result has the left operand's type."""
+    """Define `name(vector, vector or number)`. The result has the left operand's type."""
     type_callable(name)(lambda _: lambda left, right: left if isinstance(left, Vector) else None)
 
     @lower_builtin(name, Vector, types.Any)
@@ -67,6 +72,8 @@ def _binary(name: Any, on_floats: _Operation, on_integers: _Operation) -> None:
 
 
 def _choose(comparison: str) -> tuple[_Operation, _Operation]:
+    """Return the float and the integer form of max or min, for one comparison."""
+
     def choose(builder: Any, held: Any, new: Any) -> Any:
         is_nan = builder.fcmp_unordered("uno", new, new)
         return builder.select(builder.or_(builder.fcmp_ordered(comparison, new, held), is_nan), new, held)
@@ -88,6 +95,8 @@ _binary(min, *_choose("<"))
 
 @intrinsic
 def root(_: Any, vector: Any) -> Any:
+    """Return the square root of each lane."""
+
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name = f"llvm.sqrt.v{vector.llvm.count}f{vector.element.removeprefix('float')}"
         type_ = ir.FunctionType(vector.llvm, [vector.llvm])
@@ -106,7 +115,7 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of a vector of floats, folded in halves."""
+    """Return the sum of a vector of floats, folding it in halves."""
 
     def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, lanes = arguments[0], vector.lanes
@@ -114,15 +123,14 @@ def total(_: Any, vector: Any) -> Any:
             lanes //= 2
             halves = (ir.VectorType(_WORD, lanes)(list(range(first, first + lanes))) for first in (0, lanes))
             value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in list(halves)))
-        return functools.reduce(
-            builder.fadd, [builder.extract_element(value, _WORD(i)) for i in range(lanes)]
-        )
+        numbers = [builder.extract_element(value, _WORD(index)) for index in range(lanes)]
+        return functools.reduce(builder.fadd, numbers)
 
     return getattr(types, vector.element)(vector), generate
 
 
 def maker(target: Vector) -> Any:
-    """An intrinsic that makes a `target` of a number or of another vector."""
+    """Return an intrinsic that makes a `target` from a number or from another vector."""
 
     @intrinsic
     def make(_: Any, source: Any) -> Any:
@@ -135,7 +143,7 @@ def maker(target: Vector) -> Any:
 
 
 def storer(result_type: str, lanes: int) -> Any:
-    """An intrinsic that stores a vector or number at an address. float16 needs the instructions for it."""
+    """Return an intrinsic that stores a vector or number at an address. float16 needs its instructions."""
     target = Vector("float32" if result_type == "float16" else result_type, lanes)
 
     @intrinsic
@@ -153,7 +161,7 @@ def storer(result_type: str, lanes: int) -> Any:
 
 
 def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
-    """An intrinsic that loads values of `value_type` from an address, as a `target`."""
+    """Return an intrinsic that loads values of `value_type` from an address, as a `target`."""
     widened = Vector(value_type if value_type in _ELEMENTS else "float32", target.lanes)
     stored = ir.VectorType(_ELEMENTS.get(value_type, ir.IntType(16)), target.lanes)
 
@@ -178,13 +186,12 @@ def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
 
 def _from_bfloat16(builder: Any, bits: Any, floats: Vector) -> Any:
     words = ir.VectorType(_WORD, floats.llvm.count)
-    return builder.bitcast(
-        builder.shl(builder.zext(bits, words), words([16] * floats.llvm.count)), floats.llvm
-    )
+    shifted = builder.shl(builder.zext(bits, words), words([16] * floats.llvm.count))
+    return builder.bitcast(shifted, floats.llvm)
 
 
 def _from_float16(builder: Any, bits: Any, floats: Vector) -> Any:
-    """For processors with no instruction for it, where LLVM would call a library that is not there."""
+    """Widen float16 with integer operations, because LLVM would call a library that is not there."""
     words = ir.VectorType(_WORD, floats.llvm.count)
 
     def each(value: int) -> Any:
@@ -193,12 +200,9 @@ def _from_float16(builder: Any, bits: Any, floats: Vector) -> Any:
     bits = builder.zext(bits, words)
     magnitude = builder.shl(builder.and_(bits, each(0x7FFF)), each(13))
     # Moves the exponent's bias from 15 to 127, and normalises subnormals on the way.
-    scaled = builder.fmul(
-        builder.bitcast(magnitude, floats.llvm), floats.llvm([2.0**112] * floats.llvm.count)
-    )
+    factor = floats.llvm([2.0**112] * floats.llvm.count)
+    scaled = builder.bitcast(builder.fmul(builder.bitcast(magnitude, floats.llvm), factor), words)
     is_finite = builder.icmp_unsigned("<", magnitude, each(0x7C00 << 13))
-    unsigned = builder.select(
-        is_finite, builder.bitcast(scaled, words), builder.or_(magnitude, each(0x7F800000))
-    )
+    unsigned = builder.select(is_finite, scaled, builder.or_(magnitude, each(0x7F800000)))
     sign = builder.shl(builder.and_(bits, each(0x8000)), each(16))
     return builder.bitcast(builder.or_(unsigned, sign), floats.llvm)
