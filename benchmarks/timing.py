@@ -117,7 +117,8 @@ def _all_rows(folder: Path) -> pa.Table:
 
 def machine(gpu: bool) -> str:
     model = f"{devices.start_cuda('cuda').model}, " if gpu else ""
-    return f"{model}{len(os.sched_getaffinity(0))} cores ({devices.start_cpu(1).model}); pyarrow {pa.__version__}"
+    cores = f"{len(os.sched_getaffinity(0))} cores ({devices.start_cpu(1).model})"
+    return f"{model}{cores}; pyarrow {pa.__version__}"
 
 
 def print_table(title: str, times: dict[str, Times], gpu: bool, peers: tuple[str, ...]) -> None:

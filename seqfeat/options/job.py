@@ -5,13 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import MISSING, dataclass, replace
 from typing import Any, TypeVar
 
+from seqfeat import TYPE_CHECKING
 from seqfeat.errors import UsageError, prefixed, suggestion
 from seqfeat.options.declare import Options, declared, option, required
 from seqfeat.options.feature import FeatureOptions
-from seqfeat.options.graph import GraphOptions
 from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.run import RunOptions
 from seqfeat.options.table import TableOptions
+
+if TYPE_CHECKING:
+    from seqfeat.options.graph import GraphOptions
 
 FORMAT_VERSION = 1
 _NOT_FOR_TABLES = ("name", "count", "last_hop")  # a table's graph has one result, its last hop
@@ -43,7 +46,7 @@ class TableSpec:
 
     path: str | None  # None where the table is the job's input
     options: TableOptions
-    graph: GraphOptions | None = None
+    graph: "GraphOptions | None" = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ def _parse_table(keys: JobDict) -> TableSpec:
     _refuse_unknown(keys, ["path", "graph", *declared(TableOptions)])
     graph = None
     if "graph" in keys:
+        from seqfeat.options.graph import GraphOptions  # here, as it would slow the start of every job
+
         section = _section(keys["graph"], "graph")
         _refuse_unknown(section, [name for name in declared(GraphOptions) if name not in _NOT_FOR_TABLES])
         graph = _make_options(GraphOptions, {**section, "last_hop": True})
