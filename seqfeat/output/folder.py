@@ -5,6 +5,7 @@ done again, so a run that is killed at any point can be resumed.
 """
 
 import contextlib
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
@@ -12,17 +13,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqfeat.context import thread_pool, warn
-from seqfeat.errors import SeqfeatError, UsageError, listed
+from seqfeat.errors import DataError, SeqfeatError, UsageError, listed
 from seqfeat.formats.registry import listed_output_suffixes
-from seqfeat.inputs.discovery import Part
+from seqfeat.inputs.parts import Part
 from seqfeat.options.run import RunOptions
-from seqfeat.output.folder_state import SUCCESS, FolderState, find_cover, origin_digest
+from seqfeat.output.folder_state import SUCCESS, FolderState, find_cover, origin_digest, warn_if_retyped
 from seqfeat.output.lease import Lease
 from seqfeat.output.names import OutputNames
-from seqfeat.output.record import FOLDER, OutputFileId, ResumeRecord, digest, entry_name
-from seqfeat.output.schema_warnings import warn_if_mixed, warn_if_retyped
-from seqfeat.output.sink import Sink, already_there, busy, refuse_overwriting_inputs
-from seqfeat.output.staging import OutputFile, Staging, flush_folders, move
+from seqfeat.output.record import FOLDER, OutputFile, OutputFileId, ResumeRecord, digest, entry_name
+from seqfeat.output.sink import Sink, TempFile, busy_error, exists_error, flush_folders, protect_inputs
 from seqfeat.parquet.writer import is_written_by_seqfeat
 from seqfeat.storage.files import File, for_each, size_and_time
 from seqfeat.storage.remote import TEMPORARY_PREFIX
@@ -34,8 +33,34 @@ def job_digest(settings: Mapping[str, str]) -> str:
     return digest(*sorted(settings.items()))
 
 
-class FolderSink(Sink):
-    """This sink writes one shard's output files. Once it is claimed, a part's number indexes `pending`."""
+class Staging(Sink):
+    """This sink writes part N as `pending[N]` in a folder's record. Writing one twice does no harm."""
+
+    def __init__(self, path: File, pending: Sequence[OutputFile], fsync: bool) -> None:
+        self._path, self.pending, self._fsync = path, pending, fsync
+        self._temp_files: dict[int, TempFile] = {}
+
+    def open(self, part: int) -> BinaryIO:
+        name = entry_name("draft", *self.pending[part].key, os.urandom(6).hex())
+        self._temp_files[part] = TempFile(self._path / FOLDER / name, self._fsync)
+        return self._temp_files[part].file
+
+    def finish(self, part: int) -> None:
+        """Mark a file as staged, unless its input changed while it was being read."""
+        file, temp_file = self.pending[part], self._temp_files[part]
+        if file.watched and size_and_time(file.watched[0]) != file.watched[1]:
+            raise DataError(f"{file.watched[0]} changed while it was being read.")
+        temp_file.flush()
+        temp_file.save_as(self._path / FOLDER / entry_name("staged", *file.key))
+        del self._temp_files[part]
+
+    def release(self) -> None:
+        for temp_file in list(self._temp_files.values()):
+            temp_file.discard()
+
+
+class FolderSink(Staging):
+    """This sink stages one shard's output files and commits them. `claim` decides which are `pending`."""
 
     def __init__(
         self,
@@ -47,11 +72,12 @@ class FolderSink(Sink):
         options: RunOptions,
     ) -> None:
         """Take the `files` of all shards, and `settings`: digests of all that the job's rows depend on."""
-        refuse_overwriting_inputs(path, inputs)
+        protect_inputs(path, inputs)
         if path.exists() and not path.is_dir():
             suffixes = listed_output_suffixes("or")
             raise UsageError(f"{path} is a file, but an output is a folder unless it ends in {suffixes}.")
-        self._path, self._files, self._options = path, files, options
+        super().__init__(path, [], options.fsync)
+        self._files, self._options = files, options
         self._settings, self._job = settings, job_digest(settings)
         self._names = OutputNames(path, parts)
         self._all_names = {self._names.name_of(each.part, each.key) for each in files}
@@ -59,9 +85,7 @@ class FolderSink(Sink):
         self._shard, self._shards = options.shard_position
         self._own = [each for each in files if each.shard == self._shard]
         self._lease = Lease(path / FOLDER, f"{self._shard}-{self._shards}-{self._job}")
-        self._staging = Staging(path, [], options.fsync)
         self._has_begun = self._follows_another = self._keeps_staged = self._is_placing = False
-        self.pending: list[OutputFile] = []
         self.skipped = 0  # files of this shard that were finished already
         self.kept = 0  # files that a failed run leaves for the next
         self.awaited: list[int] = []  # the shards that have yet to finish
@@ -72,41 +96,34 @@ class FolderSink(Sink):
     def claim(self) -> None:
         """Take the lease, clear up after earlier runs, and work out which files are `pending`."""
         if not self._lease.take(self._is_rival):
-            raise busy(self._path)
+            raise busy_error(self._path)
         self._check_state(found := self._read_state())
         self._follows_another = any(each != self._begun for each in found.record.begun)
         self._remove_left_overs(found.record)
         finished, whole = self._find_finished(found) if self._options.resume else (set(), {})
         self.pending = [each for each in self._own if each.part not in whole and each.key not in finished]
         self.skipped = len(self._own) - len(self.pending)
-        self._staging = Staging(self._path, self.pending, self._options.fsync)
         self._keeps_staged = self._options.resume or not found.is_finished
         self._has_begun = self._begun not in found.record.begun
         if self.pending or not found.is_finished:
             self._begin(found.record)
 
-    def open(self, part: int) -> BinaryIO:
-        return self._staging.open(part)
-
-    def finish(self, part: int) -> None:
-        self._staging.finish(part)
-
     def commit(self) -> None:
         if not self._lease.is_held():
-            raise busy(self._path)
-        with thread_pool(1) as aside:  # signals reach only the main thread, which waits here on its way out
-            aside.submit(self._commit_all if self._shards == 1 else self._commit_shard).result()
+            raise busy_error(self._path)
+        with thread_pool(1) as pool:  # signals reach only the main thread, which waits here on its way out
+            pool.submit(self._commit_all if self._shards == 1 else self._commit_shard).result()
 
     def release(self) -> None:
         """Remove unfinished files, and let other runs in."""
-        self._staging.release()
+        super().release()
         with contextlib.suppress(OSError):
             if self._lease.is_held():
                 self._clean_up(ResumeRecord(self._path))
         self._lease.release()
 
     def _read_state(self) -> FolderState:
-        return FolderState(self._path, self._names)
+        return FolderState(self._path, self._names, self._job, self._settings)
 
     def _is_rival(self, label: str) -> bool:
         """Return whether the lease `label` is of another job, or of another run of this shard."""
@@ -119,18 +136,20 @@ class FolderSink(Sink):
         if options.overwrite or (options.resume and was_admitted):
             pass
         elif options.resume:
-            found.refuse_other_jobs(self._job, self._settings)
+            found.refuse_other_jobs()
             found.refuse_foreign_files()
-            found.refuse_losing_files(self._job, self._settings)
+            found.refuse_losing_files()
         elif self._shards > 1:
             # A shard with nothing to do may start after the others have finished.
             is_taken = found.is_finished or (found.files and not was_admitted)
             if not (was_admitted or (found.is_finished and self._own)):
-                found.refuse_other_jobs(self._job, self._settings)
+                found.refuse_other_jobs()
             if is_taken and self._own:
-                raise already_there(self._path, may_resume=True)
-        elif self._path.exists() and not all(_is_temporary(each.name) for each in self._path.iterdir()):
-            raise already_there(self._path, may_resume=True)
+                raise exists_error(self._path, may_resume=True)
+        elif self._path.exists():
+            names = {each.name for each in self._path.iterdir()} - {FOLDER}
+            if not all(name.startswith(TEMPORARY_PREFIX) for name in names):
+                raise exists_error(self._path, may_resume=True)
         found.refuse_foreign_files()
 
     def _remove_left_overs(self, record: ResumeRecord) -> None:
@@ -178,18 +197,16 @@ class FolderSink(Sink):
         if is_new and found.record.jobs == {self._job}:
             self._begin(found.record)
             self._place(found, [each[:2] for each in self._own if each.key in found.record.staged])
-        turn = Lease(self._path / FOLDER, _COMMITTING)
+        commit_lease = Lease(self._path / FOLDER, _COMMITTING)
         try:
             if self._is_complete(self._read_state()) and (self._own or not self._files):
-                turn.take(lambda label: label == _COMMITTING, waits=True)
+                commit_lease.take(lambda label: label == _COMMITTING, waits=True)
                 self._commit_all()
         finally:
-            turn.release()
+            commit_lease.release()
         if self.awaited and self._follows_another:
-            warn(
-                f"an unfinished run on {self._path} had other parts, options or tables. "
-                "If that was another shard of this job, it must run again."
-            )
+            cause = f"an unfinished run on {self._path} had other parts, options or tables"
+            warn(f"{cause}. If that was another shard of this job, it must run again.")
 
     def _is_complete(self, found: FolderState) -> bool:
         """Return whether the files of all shards are finished, and update `awaited`."""
@@ -229,10 +246,10 @@ class FolderSink(Sink):
         record.remove([*left_over, *unused, *record.of_other_versions])
         if self._is_placing or not found.is_finished:
             (self._path / SUCCESS).touch()
-            self._flush([self._path, self._path.resolve().parent])
+            flush_folders([self._path, self._path.resolve().parent], self._fsync)
         self._is_placing = False
         # Last, because this reads files, and readers are waiting for the marker.
-        warn_if_mixed(found, self._job, self._settings, self._path / min(names) if names else None)
+        found.warn_if_mixed(self._path / min(names) if names else None)
 
     def _place(
         self, found: FolderState, files: Sequence[tuple[int, OutputFileId]], stale: Sequence[Path] = ()
@@ -247,7 +264,7 @@ class FolderSink(Sink):
         def place(index: int) -> None:
             (part, key), file = files[index], self._path / names[index]
             try:
-                move(record.staged[key], file)
+                record.staged[key].replace(file)  # type: ignore[arg-type]  # both are of one kind
             except FileNotFoundError:
                 if self._shards == 1:
                     raise
@@ -257,16 +274,12 @@ class FolderSink(Sink):
         self._is_placing = True
         if found.is_finished:
             (self._path / SUCCESS).unlink(missing_ok=True)
-        self._flush([self._path, record.folder])
+        flush_folders([self._path, record.folder], self._fsync)
         # An entry is removed before its file and added after it, so the record is never wrong about a file.
         record.remove(record.placed[each] for name in (*stale, *names) for each in found.entries_of(name))
         record.remove(found.files[name] for name in stale)
         for_each(place, range(len(files)), near=[self._path])
-        self._flush([*folders, *(self._path / name.parent for name in stale), record.folder])
-
-    def _flush(self, folders: Iterable[File]) -> None:
-        if self._options.fsync:
-            flush_folders(folders)
+        flush_folders([*folders, *(self._path / name.parent for name in stale), record.folder], self._fsync)
 
     def _clean_up(self, record: ResumeRecord) -> None:
         """Remove this run's drafts. Its finished files stay, unless they were to replace an output."""
@@ -280,7 +293,3 @@ class FolderSink(Sink):
         if self._has_begun and not (record.staged or is_unfinished or self._lease.others()):
             begun = [file for each, file in record.begun.items() if each == self._begun]
             record.remove([*begun, *record.unused_settings(record.jobs)])
-
-
-def _is_temporary(name: str) -> bool:
-    return name == FOLDER or name.startswith(TEMPORARY_PREFIX)

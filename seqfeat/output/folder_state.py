@@ -1,25 +1,33 @@
-"""This module reads what an output folder holds, and checks whether a run may add to it."""
+"""This module reads what an output folder holds, and compares it with the job that is to add to it."""
 
 import contextlib
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqfeat.context import warn
+from seqfeat.data.arrays import type_label
 from seqfeat.errors import UsageError, listed
 from seqfeat.output.names import OutputNames, could_come_from
 from seqfeat.output.record import FORMAT_VERSION, OutputFileId, Placed, ResumeRecord, digest
 from seqfeat.parquet.writer import is_cut_short, is_written_by_seqfeat
-from seqfeat.storage.files import File, below, data_files, for_each, size_and_time
+from seqfeat.storage.files import File, arrow_file, below, data_files, for_each, size_and_time
 
 SUCCESS = "_SUCCESS"
+# Parquet stores the same values whichever of these a type has.
+_LAYOUT = re.compile(r"\blarge_|_view\b")
 
 
 class FolderState:
-    """A `FolderState` is a snapshot of an output folder: its files and its resume record."""
+    """A `FolderState` is a snapshot of an output folder's files and resume record, as one job sees them."""
 
-    def __init__(self, folder: File, names: OutputNames) -> None:
-        self.folder, self._names = folder, names
+    def __init__(self, folder: File, names: OutputNames, job: str, settings: Mapping[str, str]) -> None:
+        self.folder, self._names, self._job, self._settings = folder, names, job, settings
         # The record is read after the files, so that it is not older than one that a shard has just placed.
         found = data_files(folder) if folder.exists() else ()
         self.files = {below(file, folder): file for file in found}
@@ -58,27 +66,26 @@ class FolderState:
         unknown = [name for name in self.own if name not in self.intact]
         for name, ours in zip(unknown, for_each(is_ours, unknown, near=[self.folder]), strict=True):
             if not ours:
-                raise UsageError(
-                    f"{self.folder / name} was not written by seqfeat. Move it, or write to another folder."
-                )
+                cause = f"{self.folder / name} was not written by seqfeat"
+                raise UsageError(f"{cause}. Move it, or write to another folder.")
 
-    def refuse_other_jobs(self, job: str, settings: Mapping[str, str]) -> None:
+    def refuse_other_jobs(self) -> None:
         """Raise if the folder was written by another job, or by a later version."""
         if self.record.of_other_versions:
             raise UsageError(
                 f"{self.folder} has a record from a later seqfeat, and this one reads version "
                 f"{FORMAT_VERSION}. Upgrade, or pass --overwrite to replace it."
             )
-        if job not in self.record.jobs and (self.record.jobs or self.files):
-            raise self._other_job_error(self.folder, self.record.jobs, settings)
+        if self._job not in self.record.jobs and (self.record.jobs or self.files):
+            raise self._other_job_error(self.folder, self.record.jobs)
 
-    def refuse_losing_files(self, job: str, settings: Mapping[str, str]) -> None:
+    def refuse_losing_files(self) -> None:
         """Raise if resuming would replace another job's file, or remove one whose input still exists."""
         listing = functools.cache(lambda folder: list(folder.iterdir()))
         for name in self.own:
             entries = self.entries_of(name)
-            if job not in (jobs := {placed.key.job for placed in entries}):
-                raise self._other_job_error(self.folder / name, jobs, settings)
+            if self._job not in (jobs := {placed.key.job for placed in entries}):
+                raise self._other_job_error(self.folder / name, jobs)
             if self._names.has_part_for(name):
                 continue
             origins = {placed.origin for placed in entries}
@@ -89,9 +96,41 @@ class FolderState:
                     "Pass its whole partition as the input, or --overwrite to remove it."
                 )
 
-    def _other_job_error(self, file: File, jobs: Iterable[str], settings: Mapping[str, str]) -> UsageError:
+    def warn_if_mixed(self, own_file: File | None) -> None:
+        """Warn if other partitions are from another job, or have other columns than `own_file`."""
+        jobs: dict[Path, set[str]] = defaultdict(set)
+        samples: dict[Path, File] = {}  # a partition's files are written together, so one stands for all
+        for name in sorted(self.files.keys() - self.own):
+            if others := {each.key.job for each in self.entries_of(name)} - {self._job}:
+                jobs[name.parent] |= others
+            if name.suffix == ".parquet":
+                samples.setdefault(name.parent, self.files[name])
+        if jobs:
+            changes = self.record.changes(self._settings, set().union(*jobs.values()))
+            warn(
+                f"{self.folder} still holds {listed(map(str, jobs))}, from before {listed(changes)} changed. "
+                "Readers will mix the two, unless those are computed again or removed."
+            )
+        samples = {partition: file for partition, file in samples.items() if partition not in jobs}
+        if not (own_file and samples):
+            return
+        here, *others_types = for_each(_types, [own_file, *samples.values()], near=[own_file])
+        differences = {}
+        for partition, there in zip(map(str, samples), others_types, strict=True):
+            if difference := _first_difference(here, there):
+                column, own, theirs = difference
+                differences[partition] = f"{column!r} is {theirs} in {partition!r} and {own} here"
+        if differences:
+            warn(
+                f"{self.folder} still holds {listed(differences)}, with other columns than this run's: "
+                f"{next(iter(differences.values()))}. Readers may fail, round values or leave the "
+                "column out. Compute all partitions in one run, remove those, or give readers a schema "
+                "that holds both."
+            )
+
+    def _other_job_error(self, file: File, jobs: Iterable[str]) -> UsageError:
         """Return the error for a file that one of `jobs` wrote, naming the settings that changed."""
-        changes = self.record.changes(settings, jobs)
+        changes = self.record.changes(self._settings, jobs)
         cause = f"there is no record of the job that wrote {file}"
         if changes:
             cause = f"{listed(changes)} changed since {file} was written"
@@ -107,7 +146,7 @@ def origin_digest(input_folder: File) -> str:
 def find_cover(
     wanted: Sequence[OutputFileId], finished: set[OutputFileId], others: Iterable[OutputFileId]
 ) -> list[OutputFileId] | None:
-    """Return finished files that hold a whole part: `wanted`, else `others` however split, else None."""
+    """Return finished files that together hold a whole part: `wanted`, or else some `others`, or None."""
     if finished.issuperset(wanted):
         return list(wanted)
     longest = {key.first: key for key in sorted(others)}
@@ -115,3 +154,31 @@ def find_cover(
     while key := longest.pop(chain[-1].stop if chain else 0, None):
         chain.append(key)
     return chain if chain and chain[-1].stop == chain[-1].groups else None
+
+
+def warn_if_retyped(old_file: File, new_file: File) -> None:
+    """Warn if a file that --resume replaces has other column types than the new one."""
+    if difference := _first_difference(_types(old_file), _types(new_file)):
+        name, was, now = difference
+        warn(
+            f"{name!r} was {was} in the output and is now {now}, so every part of the input was computed. "
+            "A column's type in the output must hold its values from all of the input's parts."
+        )
+
+
+def _first_difference(one: dict[str, str], other: dict[str, str]) -> tuple[str, str, str] | None:
+    """Return the first column whose types differ, and its type in each. Return None if either is empty."""
+    if not (one and other) or one == other:
+        return None
+    name = next(name for name in one | other if one.get(name) != other.get(name))
+    return name, one.get(name, "absent"), other.get(name, "absent")
+
+
+def _types(file: File) -> dict[str, str]:
+    """Return the type of each column of a Parquet file, or nothing if the file cannot be read."""
+    try:
+        with arrow_file(file) as source:
+            schema = pq.read_schema(source)
+    except (OSError, pa.ArrowException):  # no reason to fail a run that leaves the file alone
+        return {}
+    return {field.name: _LAYOUT.sub("", type_label(field.type)) for field in schema}

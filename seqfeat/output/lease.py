@@ -7,7 +7,6 @@ where there are no locks by being written again every few seconds.
 
 import contextlib
 import fcntl
-import itertools
 import os
 import threading
 import time
@@ -16,28 +15,29 @@ from pathlib import Path
 
 from seqfeat.storage.files import File
 
-PREFIX = "_lease."
+_PREFIX = "_lease."
 SECONDS_BETWEEN_BEATS = 2.0
 SECONDS_UNTIL_DEAD = 20.0
 _TRIES = 3
 
 
 class Lease:
-    """A lease is one run's claim on a folder. Its label tells other runs what it is doing."""
+    """A lease is one run's claim on a folder. Its label, which has no dot, tells others what it is doing."""
 
     def __init__(self, folder: File, label: str) -> None:
-        """Take a `label` with no dot. The folder is made when needed, and removed again if left empty."""
         self._folder, self._label = folder, label
         self._file: File | None = None
-        self._end: Callable[[], None] = lambda: None
+        self._sign_of_life = contextlib.ExitStack()  # closing it ends the lock or the heartbeat
         self._made: list[File] = []
         self._seen_alive: set[str] = set()
 
     def take(self, is_rival: Callable[[str], bool], waits: bool = False) -> bool:
-        """Take the lease and return True, unless `is_rival` accepts the label of another live one."""
+        """Take the lease and return True, unless another live one has a label that `is_rival`."""
         above = self._folder.parents if isinstance(self._folder, Path) else ()
         self._made = [self._folder, *(folder for folder in above if not folder.exists())]
-        for tries in itertools.count(1):
+        tries = 0
+        while True:
+            tries += 1
             try:
                 self._write()
                 rivals = [each for each in self.others() if is_rival(each.name.split(".")[1])]
@@ -50,7 +50,6 @@ class Lease:
             if tries >= _TRIES and not waits:
                 return False
             time.sleep(os.urandom(1)[0] / 2000)
-        raise AssertionError
 
     def is_held(self) -> bool:
         """Return whether the lease stands. It is lost if this process stalls until others think it dead."""
@@ -59,7 +58,7 @@ class Lease:
     def others(self) -> list[File]:
         """Return the files of all other leases, alive or dead."""
         own = self._file.name if self._file else None
-        return [each for each in self._folder.iterdir() if each.name.startswith(PREFIX) and each.name != own]
+        return [each for each in self._folder.iterdir() if each.name.startswith(_PREFIX) and each.name != own]
 
     def release(self) -> None:
         """Give up the lease, and remove the folders that were made for it if they are empty."""
@@ -71,54 +70,43 @@ class Lease:
     def _write(self) -> None:
         """Write this lease's file, and lock it or else start its heartbeat."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        name = f"{PREFIX}{self._label}.{os.urandom(6).hex()}"
+        name = f"{_PREFIX}{self._label}.{os.urandom(6).hex()}"
         if isinstance(self._folder, Path):
             self._file = self._folder / f"{name}.locked"
-            file = self._file.open("xb")
-            self._end = file.close
+            file = self._sign_of_life.enter_context(self._file.open("xb"))
             with contextlib.suppress(OSError):  # some network filesystems have no locks
                 fcntl.flock(file, fcntl.LOCK_EX)
                 return
             self._withdraw()
         self._file = self._folder / f"{name}.beating"
         self._file.touch()
-        self._start_beating(self._file)
-
-    def _start_beating(self, file: File) -> None:
-        """Touch `file` every few seconds on another thread, until the lease is withdrawn."""
         is_over = threading.Event()
-
-        def beat() -> None:
-            while not is_over.wait(SECONDS_BETWEEN_BEATS):
-                with contextlib.suppress(OSError):
-                    if file.exists():
-                        file.touch()
-
-        def end() -> None:
-            is_over.set()
-            heart.join()
-
-        heart = threading.Thread(target=beat, daemon=True)
+        heart = threading.Thread(target=_beat, args=(self._file, is_over), daemon=True)
         heart.start()
-        self._end = end
+        self._sign_of_life.callback(heart.join)
+        self._sign_of_life.callback(is_over.set)  # callbacks run in reverse order
 
     def _withdraw(self) -> None:
         """Unlock or stop touching this lease's file, and remove it."""
-        self._end()
+        self._sign_of_life.close()
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.unlink()
-        self._file, self._end = None, lambda: None
+        self._file = None
 
     def _is_alive(self, lease: File) -> bool:
         """Return whether another lease's run is alive. Remove the lease if it is not."""
         with contextlib.suppress(FileNotFoundError):
-            if _is_locked(lease) if lease.suffix == ".locked" else self._beats(self._folder / lease.name):
+            if (
+                _is_locked(lease)
+                if lease.suffix == ".locked"
+                else self._is_beating(self._folder / lease.name)
+            ):
                 return True
             lease.unlink()
         return False
 
-    def _beats(self, lease: File) -> bool:
+    def _is_beating(self, lease: File) -> bool:
         """Wait to see if a lease is touched. Its age is by the object store's clock, not this machine's."""
         assert self._file
         last = lease.stat().st_mtime_ns
@@ -129,6 +117,14 @@ class Lease:
                 return True
             time.sleep(SECONDS_BETWEEN_BEATS / 8)
         return False
+
+
+def _beat(lease: File, is_over: threading.Event) -> None:
+    """Touch a lease's file every few seconds, until `is_over` is set."""
+    while not is_over.wait(SECONDS_BETWEEN_BEATS):
+        with contextlib.suppress(OSError):
+            if lease.exists():
+                lease.touch()
 
 
 def _is_locked(lease: File) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqfeat.errors import UsageError
 from seqfeat.formats.registry import FORMATS
-from seqfeat.inputs.discovery import Part
+from seqfeat.inputs.parts import Part
 from seqfeat.output.record import OutputFileId
 from seqfeat.storage.files import File, is_hidden
 
@@ -28,9 +28,8 @@ class OutputNames:
             return whole
         name = whole.with_name(f"{whole.stem}.piece-{key.first:06}.parquet")
         if name in self._parts:
-            raise UsageError(
-                f"{self.parts[part].path} cannot be split, as another part is written to {name}."
-            )
+            path = self.parts[part].path
+            raise UsageError(f"{path} cannot be split, as another part is written to {name}.")
         return name
 
     def has_part_for(self, name: Path) -> bool:
@@ -43,7 +42,7 @@ class OutputNames:
         return {part.path.parent for part in parts}
 
     def in_own_partitions(self, names: Iterable[Path]) -> list[Path]:
-        """Return those of `names` in this run's partitions. Raise if another would be read with them."""
+        """Return the `names` in this run's partitions. Raise for a file above or below one of those."""
         written = {name.parent for name in self.names}
         above_written = {parent for name in self.names for parent in name.parents}
         own = []

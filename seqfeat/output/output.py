@@ -1,12 +1,13 @@
-"""This module joins the encoder that an output's name asks for to the sink that takes its files."""
+"""These classes take a run's results: `Output` encodes them for a sink, and `MemorySink` collects them."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
 
-from seqfeat.data.layout import Layout, Writer
+from seqfeat.data.layout import Layout, Writer, conform
 from seqfeat.data.ragged import Values
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.formats.registry import ARROW_STREAM, FORMATS, PARQUET, FileFormat
@@ -45,7 +46,7 @@ def writing(name: str) -> Iterator[None]:
 
 
 class Output:
-    """An `Output` stays hidden until it is committed. Its parts may be written at once, each in row order."""
+    """An `Output` stays hidden until committed. Its parts may be written in parallel, each in row order."""
 
     def __init__(self, name: str, layout: Layout, compression: str, sink: Sink) -> None:
         self._name, self.sink = name, sink
@@ -99,3 +100,26 @@ class Output:
         if part not in self._writers:
             self._writers[part] = self._encoder.writer(self.sink.open(part))
         return self._writers[part]
+
+
+class MemorySink:
+    """A `MemorySink` stands in for an `Output` in `Job.transform`, and makes an Arrow table."""
+
+    def __init__(self, layout: Layout, is_on_gpu: bool) -> None:
+        self._layout, self._kept_schema, self._is_on_gpu = layout, pa.schema(layout.kept), is_on_gpu
+        self._batches: list[pa.RecordBatch] = []
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches(self._batches, self._layout.schema)
+
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> pa.Table:
+        # The caller must not be left holding pinned memory, which a forked process does not inherit.
+        if self._is_on_gpu:
+            results = copy.deepcopy(results)
+        return self._layout.table(conform(kept, self._kept_schema), results)
+
+    def append(self, part: int, encoded: pa.Table) -> None:
+        self._batches += encoded.to_batches()
+
+    def finish(self, part: int) -> None:
+        """Do nothing, because nothing is left to write."""

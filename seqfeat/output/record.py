@@ -16,7 +16,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from seqfeat.output import lease
 from seqfeat.storage.files import File, for_each
 
 FORMAT_VERSION = 1
@@ -33,13 +32,22 @@ def entry_name(kind: str, *fields: object) -> str:
 
 
 class OutputFileId(NamedTuple):
-    """An `OutputFileId` names all that an output file's rows depend on."""
+    """An `OutputFileId` names everything that an output file's rows depend on."""
 
     job: str
-    source: str  # a part of the input, as it was
+    source: str  # a digest of the input's part when it was read
     first: int  # the file has that part's row groups from `first` to `stop`, of `groups`
     stop: int
     groups: int
+
+
+class OutputFile(NamedTuple):
+    """An output file holds one part of the input, or a split of its row groups."""
+
+    part: int
+    key: OutputFileId
+    shard: int = 0  # the one that writes it
+    watched: tuple[File, str] | None = None  # the part, and its size and time when `key` was made
 
 
 class Placed(NamedTuple):
@@ -65,13 +73,13 @@ class ResumeRecord:
         self.of_other_versions: list[File] = []
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for file in self.folder.iterdir():
-                with contextlib.suppress(ValueError):  # not ours
+                with contextlib.suppress(ValueError):  # a lease, or not ours
                     self._parse_entry(file)
 
     def _parse_entry(self, file: File) -> None:
         """Parse the name of one entry's file. Raise ValueError if it is no entry."""
         version, kind, *fields = file.name.split(".")
-        if file.name.startswith(lease.PREFIX) or int(version.removeprefix("_")) < 1:
+        if int(version.removeprefix("_")) < 1:
             return
         if version != f"_{FORMAT_VERSION}":
             self.of_other_versions.append(file)

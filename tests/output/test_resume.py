@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.output import lease, schema_warnings, staging
+from seqfeat.output import folder_state, lease
+from seqfeat.output.folder import Staging
 from tests.support import partitioned_job
 from tests.support.cli import SEQFEAT
 from tests.support.decoders import each_decoder
@@ -147,7 +148,7 @@ def test_readers_do_not_wait_for_other_partitions_to_be_compared(on_cpu, monkeyp
     night(on_cpu, 1, {})
     finished = []
     monkeypatch.setattr(
-        schema_warnings, "_types", lambda file: finished.append(partitioned_job.is_finished("out"))
+        folder_state, "_types", lambda file: finished.append(partitioned_job.is_finished("out"))
     )
     night(on_cpu, 2, {}, "--resume")
     assert finished == [True, True]
@@ -283,13 +284,13 @@ def test_it_needs_files_in_and_a_folder_out(on_cpu, rows, output, cause, flags):
 
 @each_decoder
 def test_a_part_that_changes_while_it_is_read(on_cpu, monkeypatch):
-    open_draft = staging.Staging.open
+    open_draft = Staging.open
 
     def meddle(self, part):
         os.utime(f"in/{PARTS[0]}", (0, 0))
         return open_draft(self, part)
 
-    monkeypatch.setattr(staging.Staging, "open", meddle)
+    monkeypatch.setattr(Staging, "open", meddle)
     assert on_cpu.run("pool", "in", "-o", "out", *FLAGS) == 1
     assert (f"{PARTS[0]} changed while" in on_cpu.stderr, seen("out")) == (True, {})
 
