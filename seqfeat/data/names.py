@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import TypeVar
 
+from seqfeat.context import Item
 from seqfeat.errors import UsageError, suggestion
 
 PANDAS_INDEX = "__index_level_0__"  # as pandas calls an index that has no name
-
-Match = TypeVar("Match")
 
 
 class NoColumnError(UsageError):
@@ -40,7 +38,7 @@ def match_one(pattern: str, names: Collection[str], flag: str, owner: str = "the
     return only(match(pattern, names, flag, owner), pattern, flag)
 
 
-def only(matches: Sequence[Match], pattern: str, flag: str) -> Match:
+def only(matches: Sequence[Item], pattern: str, flag: str) -> Item:
     if len(matches) > 1:
         raise UsageError(f"{flag} {pattern!r} matches {len(matches)} columns. Name one.")
     return matches[0]

@@ -15,18 +15,17 @@ from typing import Self
 import pyarrow as pa
 
 from seqfeat.context import warn
-from seqfeat.data.arrays import leaf_type, map_leaves
+from seqfeat.data.arrays import bare_rows, leaf_type, map_leaves
 from seqfeat.data.names import NoColumnError
-from seqfeat.data.schemas import joined_field
-from seqfeat.data.span import AS_WRITTEN, BATCH_ROWS, Place, Reader, Span
+from seqfeat.data.schemas import Conform, joined_field
+from seqfeat.data.span import AS_WRITTEN, BATCH_ROWS, Encoded, Place, Reader, Span, as_encoded
 from seqfeat.errors import DataError, UsageError, listed
 from seqfeat.formats.arrow_reader import PipeReader
 from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.registry import ARROW_STREAM
 from seqfeat.formats.text.options import TextOptions
-from seqfeat.inputs.conform import Conform, without_columns
-from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
-from seqfeat.inputs.opening import OpenedParts, is_side_file, open_parts
+from seqfeat.inputs.parts import ONLY_PART, OpenedParts, Part, find_parts, open_parts, prune_parts
+from seqfeat.options.where import Condition
 from seqfeat.storage.compression import reading
 from seqfeat.storage.files import File, shown_name
 
@@ -57,44 +56,45 @@ class Dataset:
         self.partition_names = [name for name in partitions if name not in stored]
         self.names = [*stored, *self.partition_names]
 
-    @classmethod
+    @staticmethod
     def open(
-        cls,
-        inputs: Sequence[str],
-        options: TextOptions,
-        unnamed_index: bool = False,
-        is_wanted: Callable[[Part], bool] = lambda part: True,
-    ) -> Self:
-        """Open the wanted parts of files, folders, globs or `-`. `unnamed_index` keeps any pandas index."""
+        inputs: Sequence[str], text: TextOptions, where: Sequence[Condition] = (), unnamed_index: bool = False
+    ) -> "Dataset":
+        """Open the rows that meet `where` in files, folders, globs or `-`."""
         if "-" in inputs:
             if len(inputs) > 1:
                 raise UsageError("'-' (standard input) must be the only INPUT.")
-            reader = _open_standard_input()
+            reader, stdin = _open_standard_input(), Path("/dev/stdin")  # which may be a redirected file
             opened = OpenedParts([ONLY_PART], [reader], [ARROW_STREAM.name])
-            return cls(reader.name, opened, [Path("/dev/stdin")], options)  # which may be a redirected file
+            return filtered(Dataset(reader.name, opened, [stdin], text), where)
         parts = find_parts(inputs)
         name = shown_name(inputs[0]) + (f" and {len(inputs) - 1} more" if inputs[1:] else "")
-        wanted = list(filter(is_wanted, parts))
-        if len(wanted) < len(parts) and all(map(is_side_file, wanted)):
-            wanted.append(next(part for part in parts if not is_wanted(part)))  # only for its schema
-        return cls(name, open_parts(wanted, options, unnamed_index), [part.path for part in parts], options)
+
+        def open_pruned(conditions: Sequence[Condition]) -> Dataset:
+            opened = open_parts(prune_parts(parts, conditions), text, unnamed_index)
+            return Dataset(name, opened, [part.path for part in parts], text)
+
+        dataset = open_pruned(where)
+        # If a partition column is stored in the files too, the stored values count, so it must not prune.
+        in_files = {each.column for each in where}.difference(dataset.partition_names)
+        if in_files and any(in_files.intersection(part.partitions) for part in dataset.parts):
+            dataset = open_pruned([each for each in where if each.column not in in_files])
+        return filtered(dataset, where)
 
     @classmethod
-    def in_memory(cls, reader: MemoryReader, options: TextOptions | None = None) -> Self:
-        return cls(reader.name, OpenedParts([ONLY_PART], [reader], []), [], options or TextOptions())
+    def in_memory(cls, reader: MemoryReader, text: TextOptions | None = None) -> Self:
+        return cls(reader.name, OpenedParts([ONLY_PART], [reader], []), [], text or TextOptions())
 
     @classmethod
-    def of_file(
-        cls, path: File, format_: str, reader: MemoryReader, options: TextOptions | None = None
-    ) -> Self:
+    def of_file(cls, path: File, format_: str, reader: MemoryReader, text: TextOptions | None = None) -> Self:
         """Return the dataset of a file that has been read into memory."""
         opened = OpenedParts([Part(path, Path(path.name))], [reader], [format_])
-        return cls(reader.name, opened, [path], options or TextOptions())
+        return cls(reader.name, opened, [path], text or TextOptions())
 
     @classmethod
-    def of(cls, name: str, rows: pa.Table | pa.RecordBatch, options: TextOptions | None = None) -> Self:
+    def of(cls, name: str, rows: pa.Table | pa.RecordBatch, text: TextOptions | None = None) -> Self:
         batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
-        return cls.in_memory(MemoryReader.of(name, rows.schema, batches), options)
+        return cls.in_memory(MemoryReader.of(name, rows.schema, batches), text)
 
     def counted(self) -> Self:
         """Return the dataset with its number of rows known. Arrow input is loaded or mapped for that."""
@@ -146,7 +146,7 @@ class Dataset:
         return [0, *accumulate(span.rows or 0 for span in chain(*self.spans([])))]
 
     def stored_fields(self, name: str) -> dict[str, pa.Field]:
-        """Return a column's field in each schema, by the name of the first file with that schema."""
+        """Return a column's field in each schema that has it, keyed by the first file with that schema."""
         holders = [reader for reader in self._schemas if reader.schema.get_field_index(name) >= 0]
         # Parts with no rows are ignored, as pandas makes their columns floats or leaves them out.
         holders = [reader for reader in holders if reader in self._schemas_with_rows] or holders
@@ -212,8 +212,8 @@ class Dataset:
             if wanted := [name for name in names if name in stored]:
                 own = reader.spans(wanted)
             else:
-                own = list(map(without_columns, reader.spans(reader.schema.names[:1])))
-            spans.append([replace(span, fetch=functools.partial(conform.fetch, span)) for span in own])
+                own = list(map(_without_columns, reader.spans(reader.schema.names[:1])))
+            spans.append([_conformed(span, conform) for span in own])
         return spans
 
     def peek(self, name: str) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
@@ -224,6 +224,32 @@ class Dataset:
                 for batch in reader.peek(stored) if stored is not None else ():
                     yield functools.partial(_place, reader.name, row), conform.apply(batch)
                     row += batch.num_rows
+
+
+def filtered(dataset: Dataset, where: Sequence[Condition]) -> Dataset:
+    """Return the rows of a dataset that meet every condition of `where`."""
+    if not where:
+        return dataset
+    from seqfeat.inputs.filters import FilteredDataset
+
+    return FilteredDataset(dataset, where)
+
+
+def _conformed(span: Span, conform: Conform) -> Span:
+    """Return a span that adds the step `conform` to the rows that it fetches."""
+
+    def fetch(batch_rows: int, threaded: bool) -> Iterator[Encoded]:
+        with reading(span.file):
+            yield from (encoded.then(conform) for encoded in span.fetch(batch_rows, threaded))
+
+    return replace(span, fetch=fetch)
+
+
+def _without_columns(span: Span) -> Span:
+    """Return a span that reads no columns, unless only reading can tell its number of rows."""
+    if (rows := span.rows) is None:
+        return span
+    return replace(span, size=0, values=0, overhead=0, fetch=as_encoded(lambda *_: [bare_rows(rows)]))
 
 
 def _place(file: str, first_row: int, row: int) -> Place:
@@ -240,6 +266,12 @@ def _counted(reader: Reader) -> Reader:
     return MemoryReader.of(reader.name, reader.schema, batches)
 
 
+def _refuse_repeated_names(reader: Reader) -> None:
+    for name, count in Counter(reader.schema.names).items():
+        if count > 1:
+            raise DataError(f"{reader.name} has {count} columns named {name!r}.")
+
+
 def _open_standard_input() -> Reader:
     """Open standard input as an Arrow stream."""
     if sys.stdin.isatty():
@@ -249,9 +281,3 @@ def _open_standard_input() -> Reader:
     except (OSError, pa.ArrowException) as error:
         cause = "standard input is empty, or is not an Arrow IPC stream"
         raise DataError(f"{cause}. Pass a file by its path.") from error
-
-
-def _refuse_repeated_names(reader: Reader) -> None:
-    for name, count in Counter(reader.schema.names).items():
-        if count > 1:
-            raise DataError(f"{reader.name} has {count} columns named {name!r}.")

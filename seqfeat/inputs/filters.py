@@ -1,4 +1,4 @@
-"""This module keeps the rows that meet conditions, and skips partitions and row groups that cannot."""
+"""This module keeps the rows that meet conditions, and skips the row groups in which none can."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,33 +13,11 @@ from seqfeat.context import thread_pool, warn
 from seqfeat.data.arrays import Array, bare_rows, to_arrow_bool
 from seqfeat.data.span import Encoded, Place, Span, as_encoded
 from seqfeat.errors import RowError
-from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.discovery import Part
-from seqfeat.inputs.predicates import bind_condition, holds_for_partition
+from seqfeat.inputs.predicates import bind_condition
 from seqfeat.options.where import Condition
 
 _BATCH_ROWS = 1 << 16
-
-
-def open_filtered(
-    inputs: Sequence[str], options: TextOptions, conditions: Sequence[Condition], unnamed_index: bool = False
-) -> "FilteredDataset":
-    """Open the parts whose partitions may meet the conditions, and filter their rows."""
-
-    def open_(pruning: Sequence[Condition]) -> Dataset:
-        def is_wanted(part: Part) -> bool:
-            known = (each for each in pruning if each.column in part.partitions)
-            return all(holds_for_partition(each, part.partitions[each.column]) for each in known)
-
-        return Dataset.open(inputs, options, unnamed_index, is_wanted)
-
-    dataset = open_(conditions)
-    # If a partition column is stored in the files too, the stored values count, so it must not prune parts.
-    in_folders = [each for each in conditions if each.column in dataset.partition_names]
-    in_files = {each.column for each in conditions if each not in in_folders}
-    is_stored_too = any(in_files.intersection(part.partitions) for part in dataset.parts)
-    return FilteredDataset(open_(in_folders) if is_stored_too else dataset, conditions)
 
 
 class _Picks:
@@ -61,10 +39,7 @@ class _Picks:
 
 
 class FilteredDataset(Dataset):
-    """A filtered dataset holds the rows of another that meet conditions.
-
-    Spans of known length are tested ahead, so that their new length is known too. Others are tested as read.
-    """
+    """A filtered dataset holds the rows of another that meet conditions."""
 
     is_filtered = True
 
@@ -74,10 +49,7 @@ class FilteredDataset(Dataset):
         in_folders = [each for each in conditions if each.column in dataset.partition_names]
         self._predicates = [bind_condition(each, dataset) for each in conditions if each not in in_folders]
         self._tested = list(dict.fromkeys(predicate.reader.stored for predicate in self._predicates))
-        self._is_wanted = [
-            all(holds_for_partition(each, part.partitions.get(each.column)) for each in in_folders)
-            for part in dataset.parts
-        ]
+        self._is_wanted = [all(map(part.meets, in_folders)) for part in dataset.parts]
         # A part that was opened only for its schema must not replace its partition in the output.
         self.output_parts = list(compress(self.parts, self._is_wanted))
 
@@ -114,7 +86,7 @@ class FilteredDataset(Dataset):
 
     @functools.cached_property
     def _picks(self) -> list[list[_Picks | None]]:
-        """Test every span on all threads. A span of unknown length gets None, and is tested as it is read."""
+        """Test spans ahead, to learn their lengths. One of unknown length gets None, and is tested later."""
 
         def pick(span: Span, is_wanted: bool) -> _Picks | None:
             picks = _Picks()

@@ -8,21 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.context import thread_pool
-from seqfeat.data.arrays import (
-    Array,
-    Texts,
-    as_numpy,
-    is_list,
-    is_text,
-    leaf_type,
-    numpy_type,
-    plain_type,
-    valid_mask,
-)
-from seqfeat.data.ragged import Ragged, as_float_array, as_id_array, first_length, flattened
+from seqfeat.data.arrays import Array, Texts, as_numpy, is_text, leaf_type, numpy_type, valid_mask
+from seqfeat.data.ragged import Ragged, as_float_array, as_id_array, flattened
 from seqfeat.data.span import Span
 from seqfeat.data.whole_numbers import mixed_signs_error
-from seqfeat.errors import DataError, RowError, in_column
+from seqfeat.errors import RowError, in_column
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.storage.limits import check_fits, check_width
@@ -34,7 +24,7 @@ class IdColumn:
     def __init__(self, dataset: Dataset, reader: ColumnReader, if_null: str | None) -> None:
         self.reader, self._dataset, self.if_null = reader, dataset, if_null
         self.nulls: list[Array] = []
-        check_fits(f"{dataset.name}, column {reader.name!r}", 8 * dataset.count())
+        check_fits(reader.label(dataset), 8 * dataset.count())
         self._texts: dict[int, pa.Array] | None = {} if is_text(reader.type) else None  # by position
         self._integers = np.zeros(0 if is_text(reader.type) else dataset.count(), np.int64)
         self._is_unsigned = reader.type == pa.uint64()
@@ -70,12 +60,12 @@ class NumberColumn:
     ) -> None:
         self.reader, self.if_null = reader, if_null
         self.nulls: list[Array] = []
-        self.shape = _shape(dataset, reader, width_if_empty)
+        self.shape = reader.shape(dataset, width_if_empty)
         number = leaf_type(reader.type)
         self._is_exact = pa.types.is_integer(number) or pa.types.is_floating(number)
         converted = np.dtype(np.uint8 if number == pa.bool_() else np.float64)
         dtype = numpy_type(number) if self._is_exact else converted
-        place, width = f"{dataset.name}, column {reader.name!r}", math.prod(self.shape)
+        place, width = reader.label(dataset), math.prod(self.shape)
         check_width(place, width)
         check_fits(place, dataset.count() * width * dtype.itemsize)
         self.matrix = np.empty((dataset.count(), width), dtype)
@@ -126,29 +116,3 @@ def load_columns(dataset: Dataset, columns: Sequence[IdColumn | NumberColumn]) -
     spans = list(chain(*dataset.spans(names)))
     with thread_pool() as pool:
         list(pool.map(read, spans, accumulate((span.rows or 0 for span in spans), initial=0)))
-
-
-def _shape(dataset: Dataset, reader: ColumnReader, width_if_empty: int | None) -> tuple[int, ...]:
-    """Return the shape of a column's tensors. `width_if_empty` is used if the dataset has no rows."""
-    type_ = reader.type
-    shape: list[int] = []
-    while is_list(type_):
-        size = getattr(type_, "list_size", None)
-        if size is None:
-            size = _first_length(dataset, reader, len(shape)) or (not dataset.count() and width_if_empty)
-            if not size:
-                place = f"{dataset.name}, column {reader.name!r}"
-                raise DataError(f"{place}: it holds no vector, so its width is unknown.")
-        shape.append(size)
-        type_ = plain_type(type_.value_type)
-    return tuple(shape)
-
-
-def _first_length(dataset: Dataset, reader: ColumnReader, depth: int) -> int:
-    """Return the length of the first list at `depth` that is not empty, or 0."""
-    for lists in reader.peek(dataset):
-        for _ in range(depth):
-            lists = Ragged.of_lists(lists).entries
-        if length := first_length(lists):
-            return length
-    return 0

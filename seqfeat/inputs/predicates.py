@@ -19,10 +19,10 @@ from seqfeat.formats.text import samples
 from seqfeat.inputs.columns.reader import ColumnReader, as_numbers, paths_by_name
 from seqfeat.inputs.columns.times import Ticks, as_times, iso_type
 from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.parts import EXACT_NUMBER
 from seqfeat.options.time import NANOSECONDS
-from seqfeat.options.where import COMPARISONS, Condition, Literal
+from seqfeat.options.where import COMPARISONS, Condition
 
-_EXACT_NUMBER = r"[-+]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})([eE][-+]?\d{1,3})?"
 _ARROW_FUNCTIONS = {
     "=": "equal",
     "!=": "not_equal",
@@ -61,20 +61,6 @@ class Predicate:
         if self.operator == "=":
             return any(extremes[0] <= value <= extremes[1] for value in self.values)
         return any(COMPARISONS[self.operator](extreme, self.values[0]) for extreme in extremes)
-
-
-def holds_for_partition(condition: Condition, value: str | None) -> bool:
-    """Test a partition's value. It is compared as a number if both sides look like one, so 9 is below 10."""
-    if value is None or not condition.values:
-        return condition.operator == ("is null" if value is None else "is not null")
-
-    def holds(literal: Literal) -> bool:
-        pair: Sequence[Any] = (value, literal.text)
-        if not literal.is_quoted and all(re.fullmatch(_EXACT_NUMBER, text) for text in pair):
-            pair = list(map(Fraction, pair))
-        return bool(COMPARISONS[condition.operator](*pair))
-
-    return (all if condition.operator == "!=" else any)(map(holds, condition.values))
 
 
 def bind_condition(condition: Condition, dataset: Dataset) -> Predicate:
@@ -133,7 +119,7 @@ def _parse_value(type_: pa.DataType, text: str) -> Any:
     if pa.types.is_floating(type_):  # rounded as the column's values were, or float32's 0.1 would differ
         with np.errstate(over="ignore"):
             return float(numpy_type(type_).type(text)) if samples.is_number(text) else None
-    return Fraction(text) if re.fullmatch(_EXACT_NUMBER, text) else None
+    return Fraction(text) if re.fullmatch(EXACT_NUMBER, text) else None
 
 
 def _nanoseconds(condition: Condition, ticks: Ticks, text: str) -> int | None:

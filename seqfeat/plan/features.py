@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from seqfeat.errors import UsageError, prefixed
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.open import open_dataset
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.feature import Feature
@@ -114,7 +113,7 @@ def _open_events(options: TimeOptions, cache: ResourceCache) -> "Events | None":
 
     if (key := (options.events, options.event_where, options.event_header)) not in cache.events:
         text = TextOptions("events", options.event_header, "--event-header")
-        dataset = open_dataset(options.events, text, conditions(options.event_where, "--event-where"))
+        dataset = Dataset.open(options.events, text, conditions(options.event_where, "--event-where"))
         cache.events[key] = Events(dataset.counted())
     return cache.events[key]
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from seqfeat.inputs.discovery import ONLY_PART, Part, find_parts
+from seqfeat.inputs.parts import ONLY_PART, Part, find_parts
 from seqfeat.options.declare import Options, declared
 from seqfeat.options.job import JobSpec
 from seqfeat.output.record import digest

@@ -8,15 +8,13 @@ from seqfeat.data.layout import Layout
 from seqfeat.data.span import Span
 from seqfeat.errors import UsageError
 from seqfeat.formats.registry import listed_output_suffixes
-from seqfeat.inputs.discovery import ONLY_PART, Part
+from seqfeat.inputs.parts import ONLY_PART, Part
 from seqfeat.options.job import JobSpec
 from seqfeat.options.operations import OPERATIONS
-from seqfeat.output.file import FileSink, PipeSink
 from seqfeat.output.folder import FolderSink, job_digest
 from seqfeat.output.output import Output, output_kind, writing
-from seqfeat.output.record import OutputFileId
-from seqfeat.output.sink import Sink
-from seqfeat.output.staging import OutputFile
+from seqfeat.output.record import OutputFile, OutputFileId
+from seqfeat.output.sink import FileSink, PipeSink, Sink
 from seqfeat.plan import shards
 from seqfeat.plan.fingerprint import job_settings, sources
 from seqfeat.plan.plan import Plan

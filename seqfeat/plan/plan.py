@@ -15,8 +15,7 @@ from seqfeat.data.names import match_all
 from seqfeat.errors import UsageError, prefixed
 from seqfeat.formats.registry import PARQUET
 from seqfeat.formats.text.options import TextOptions
-from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.open import filtered, open_dataset
+from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.tables.columnar import ColumnarTable
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_inputs, text_options
@@ -160,7 +159,7 @@ def _open_input(job: JobSpec, given: Dataset | None) -> tuple[Dataset, TableSour
     where = conditions(job.run.where, "--where")
     if graph is None:
         text = rows_options(job.run)
-        return filtered(given, where) if given else open_dataset(job.run.input, text, where), None
+        return filtered(given, where) if given else Dataset.open(job.run.input, text, where), None
     from seqfeat.plan.graphs import open_nodes
 
     assert graph.table

@@ -18,7 +18,7 @@ from seqfeat.errors import SeqfeatError, UsageError, listed
 from seqfeat.machine import available_memory, available_threads
 from seqfeat.options.job import JobSpec
 from seqfeat.options.job_file import with_absolute_paths
-from seqfeat.output.staging import OutputFile
+from seqfeat.output.record import OutputFile
 from seqfeat.plan.outputs import spans_of
 from seqfeat.plan.plan import Plan
 from seqfeat.plan.scan import rows_in

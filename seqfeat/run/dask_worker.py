@@ -16,10 +16,9 @@ from seqfeat.data.arrays import Array
 from seqfeat.errors import DataError, SeqfeatError
 from seqfeat.machine import available_threads
 from seqfeat.options.job import JobSpec
-from seqfeat.output.folder import job_digest
+from seqfeat.output.folder import Staging, job_digest
 from seqfeat.output.output import Output
-from seqfeat.output.record import FOLDER
-from seqfeat.output.staging import OutputFile, Staging
+from seqfeat.output.record import FOLDER, OutputFile
 from seqfeat.plan import fingerprint as identity
 from seqfeat.plan import outputs
 from seqfeat.plan.features import ResourceCache

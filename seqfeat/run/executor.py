@@ -15,8 +15,7 @@ from seqfeat.data.arrays import bare_rows
 from seqfeat.data.batch import Batch
 from seqfeat.data.span import Span
 from seqfeat.errors import RowError
-from seqfeat.output.memory import MemorySink
-from seqfeat.output.output import Output
+from seqfeat.output.output import MemorySink, Output
 from seqfeat.plan.plan import Plan
 from seqfeat.plan.scan import rows_in
 from seqfeat.run.chain import FeatureChain

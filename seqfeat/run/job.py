@@ -13,8 +13,7 @@ from seqfeat.inputs.dataset import Dataset
 from seqfeat.machine import available_threads
 from seqfeat.options.job import JobSpec
 from seqfeat.output.folder import FolderSink
-from seqfeat.output.memory import MemorySink
-from seqfeat.output.output import Output
+from seqfeat.output.output import MemorySink, Output
 from seqfeat.plan import outputs
 from seqfeat.plan.features import ResourceCache
 from seqfeat.plan.plan import Plan

@@ -14,8 +14,8 @@ from seqfeat.data.layout import ResultColumn
 from seqfeat.errors import UsageError, listed
 from seqfeat.ops.feature import Counts
 from seqfeat.options.run import RunOptions
-from seqfeat.output.file import FileSink
 from seqfeat.output.output import writing
+from seqfeat.output.sink import FileSink
 from seqfeat.plan.plan import Plan
 from seqfeat.storage.files import File, file_at, is_hidden, is_within, shown_name
 

@@ -46,7 +46,9 @@ def is_hidden(name: str) -> bool:
 def data_files(folder: File) -> Iterator[File]:
     """Yield the files at any depth below `folder`, but skip hidden files and folders."""
     if isinstance(folder, Remote):
-        found = folder.files_below()
+        # Hadoop's old S3 clients mark a folder with an empty file whose name ends in $folder$.
+        listing = folder.iterdir(recursive=True)
+        found = (each for each in listing if each.is_file() and not each.name.endswith("$folder$"))
         yield from (file for file in found if not any(map(is_hidden, below(file, folder).parts)))
         return
 

@@ -120,12 +120,10 @@ class Remote:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
         return Status(info.size, info.mtime_ns // 10**9 * 10**9)
 
-    def iterdir(self) -> list["Remote"]:
-        return self._listing(recursive=False)
-
-    def files_below(self) -> list["Remote"]:
-        # Hadoop's old S3 clients mark a folder with such a file.
-        return [each for each in self._listing(True) if each.is_file() and not each.name.endswith("$folder$")]
+    def iterdir(self, recursive: bool = False) -> list["Remote"]:
+        with self._request() as (fs, path):
+            found = fs.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
+        return [self._at(self.key / info.path[len(path) :].lstrip("/"), info) for info in found]
 
     def arrow_file(self) -> pa.NativeFile:
         with self._request() as (fs, path):
@@ -205,11 +203,6 @@ class Remote:
             return self.listed
         with self._request() as (fs, path):
             return fs.get_file_info(path)
-
-    def _listing(self, recursive: bool) -> list["Remote"]:
-        with self._request() as (fs, path):
-            found = fs.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
-        return [self._at(self.key / info.path[len(path) :].lstrip("/"), info) for info in found]
 
     @contextmanager
     def _request(self) -> Iterator[tuple[pafs.FileSystem, str]]:

@@ -1,7 +1,4 @@
-"""This module plans the casts that turn a stored column into ids or numbers.
-
-The parsers of text are imported only when text is met, because Arrow's compute module is slow to load.
-"""
+"""This module plans the casts that turn a stored column into ids or numbers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,20 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.data.arrays import as_texts, is_list, is_text, leaf_type, plain_array, plain_type, valid_mask
-from seqfeat.data.ragged import map_entries
+from seqfeat.data.ragged import Ragged, first_length, map_entries
 from seqfeat.data.schemas import ClashError
 from seqfeat.data.whole_numbers import whole_numbers
-from seqfeat.errors import RowError, in_column
+from seqfeat.errors import DataError, RowError, in_column
 from seqfeat.formats.text import samples
 from seqfeat.inputs.columns import compound, spark
 from seqfeat.inputs.dataset import Dataset
 
 
 class Cast(NamedTuple):
-    """A cast is one conversion of a column, as data: a named function and its arguments, never a closure.
-
-    So casts can be compared and inspected, which tells a plan what lies between a file and a kernel.
-    """
+    """A cast is one conversion of a column. It holds no closure, so a plan can compare and inspect it."""
 
     function: Callable[..., pa.Array]
     arguments: tuple[Any, ...] = ()  # after the array
@@ -86,6 +80,9 @@ class ColumnReader:
     def all_stored(self) -> list[str]:
         return [*(reader.stored for reader in self.leading), self.stored]
 
+    def label(self, dataset: Dataset) -> str:
+        return f"{dataset.name}, column {self.name!r}"
+
     def after(self, leading: Sequence["ColumnReader"]) -> Self:
         """Return a reader of the compound key that has the columns `leading` and then this one."""
         type_ = _with_leaf(self.type, pa.large_string())
@@ -106,6 +103,28 @@ class ColumnReader:
             if len(chosen := np.flatnonzero(valid_mask(array) & (np.diff(cells.offsets) >= min_bytes))):
                 return list(map(cells.__getitem__, chosen[:100]))
         return []
+
+    def shape(self, dataset: Dataset, width_if_empty: int | None) -> tuple[int, ...]:
+        """Return the shape of the column's tensors. `width_if_empty` is used if the dataset has no rows."""
+        type_ = self.type
+        shape: list[int] = []
+        while is_list(type_):
+            if (size := getattr(type_, "list_size", None)) is None:
+                size = self._first_length(dataset, len(shape)) or (not dataset.count() and width_if_empty)
+                if not size:
+                    raise DataError(f"{self.label(dataset)}: it holds no vector, so its width is unknown.")
+            shape.append(size)
+            type_ = plain_type(type_.value_type)
+        return tuple(shape)
+
+    def _first_length(self, dataset: Dataset, depth: int) -> int:
+        """Return the length of the first list at `depth` that is not empty, or 0."""
+        for lists in self.peek(dataset):
+            for _ in range(depth):
+                lists = Ragged.of_lists(lists).entries
+            if length := first_length(lists):
+                return length
+        return 0
 
     def with_cast(self, entry: pa.DataType, function: Callable[..., pa.Array], *arguments: Any) -> Self:
         """Add a cast that turns what the column holds, inside any lists, into the type `entry`."""
@@ -165,6 +184,7 @@ def as_ids(
         # Only the text tells the key 1.10 from 1.1, and 1.23457E+11 from an exact id.
         reader = replace(reader, stored=dataset.as_written(reader.stored), type=pa.string())
         if not keys.are_text and entry == pa.float64():
+            # The parsers of text are imported late, because Arrow's compute module is slow to load.
             from seqfeat.formats.text.numerals import drop_zero_decimals
 
             reader = reader.with_cast(pa.string(), drop_zero_decimals)

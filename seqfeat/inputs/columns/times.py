@@ -37,7 +37,7 @@ def as_times(
     dataset: Dataset, reader: ColumnReader, may_be_lists: bool = False
 ) -> tuple[ColumnReader, Ticks]:
     """Add the casts that make a column int64 ticks, and return the reader with what a tick means."""
-    field, place = dataset.field(reader.stored), f"{dataset.name}, column {reader.name!r}"
+    field, place = dataset.field(reader.stored), reader.label(dataset)
     if "pandas.period" in f"{field.type} {field.metadata}":
         raise DataError(f"{place} holds periods. Convert them with .dt.to_timestamp().")
     reader = as_lists(dataset, reader) if may_be_lists else reader

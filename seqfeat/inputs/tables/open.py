@@ -14,8 +14,7 @@ from seqfeat.formats.detect import format_of
 from seqfeat.formats.registry import NAMELESS, KeyedRows
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
-from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.open import filtered, open_dataset
+from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.tables import choice
 from seqfeat.inputs.tables.arrays import ArrayTable, as_matrix
 from seqfeat.inputs.tables.choice import FOR_LOOKUP
@@ -57,7 +56,7 @@ def open_inputs(
             if where and file.dataset
             else file
         )
-    return ColumnarTable(open_dataset(names, text, where, unnamed_index=True).counted(), width_if_empty)
+    return ColumnarTable(Dataset.open(names, text, where, unnamed_index=True).counted(), width_if_empty)
 
 
 def open_own_format(path: File, text: TextOptions) -> TableSource | None:
