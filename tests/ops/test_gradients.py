@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.ops.graph import gradient
+from seqfeat.ops.graph import hops
 from seqfeat.output.output import Output
 from tests.support import reference
 from tests.support.decoders import each_decoder
@@ -64,7 +64,7 @@ EDITS = {"undirected": True, "dedupe": True, "self_loops": True}
     ids=str,
 )
 def test_graph(device, reducer, each, options, monkeypatch):
-    monkeypatch.setattr(gradient, "BLOCK_VALUES", 10)
+    monkeypatch.setattr(hops, "STEP_VALUES", 10)
     rng = np.random.default_rng(1)
     x, y = rng.standard_normal((6, 2)), rng.random((16, *each)) + 0.5
     src, dst = rng.integers(0, 7 if "unknown" in options else 6, 16), rng.integers(0, 5, 16)
@@ -99,7 +99,7 @@ def test_blocks_change_no_bit(device, reducer, monkeypatch):
         "device": device,
     }
     whole = seqfeat.graph_grad(x, src, dst, grad, **options)
-    monkeypatch.setattr(gradient, "BLOCK_VALUES", 200)
+    monkeypatch.setattr(hops, "STEP_VALUES", 200)
     in_blocks = seqfeat.graph_grad(x, src, dst, grad, **options)
     assert [array.tobytes() for array in in_blocks] == [array.tobytes() for array in whole]
 

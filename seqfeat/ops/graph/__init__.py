@@ -1,1 +1,1 @@
-"""`graph` and `graph-grad`: send along edges, and reduce at the receiver."""
+"""`graph` sends vectors along edges and reduces them at each receiver. `graph-grad` is its gradient."""

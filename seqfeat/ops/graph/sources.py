@@ -1,4 +1,4 @@
-"""A graph's nodes and edges, checked against each other before any is read."""
+"""This module opens a graph's nodes and edges, and checks them against each other before it reads any."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -23,11 +23,13 @@ from seqfeat.options.graph import EdgeOptions
 from seqfeat.storage.files import File
 
 _BYTES_PER_RECEIVER = 64  # offsets and counts
-_BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its place in a route; its key and its order
+_BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its entry in a `Csr`; its key and its order
 
 
 @dataclass(frozen=True)
 class Sources:
+    """These are the tables and the edges that a graph is made of."""
+
     options: EdgeOptions
     nodes: TableInfo
     receivers: TableInfo  # the nodes themselves, unless the graph is bipartite
@@ -35,7 +37,7 @@ class Sources:
 
     @classmethod
     def open(cls, options: EdgeOptions, nodes: TableInfo, taken: Collection[str] = ()) -> Self:
-        """`taken` are columns of the receivers' file that cannot be its keys."""
+        """Open the receivers and the edges. `taken` are columns that cannot be the receivers' keys."""
         receivers = nodes
         if options.out_size is not None:
             receivers = numbered_receivers(options.out_size, nodes.width)
@@ -68,31 +70,28 @@ class Sources:
         return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
 
     def memory(self, dtype: str, matrices: int, sorts: int) -> list[MemoryEstimate]:
-        """`matrices` have a vector for each node, in `dtype`, beside the nodes' own."""
-        options, nodes, number = self.options, self.nodes, np.dtype(dtype).itemsize
-        value_bytes = number * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
+        """Estimate the memory of the graph, and of `matrices` more matrices with a vector for each node."""
+        options, nodes, itemsize = self.options, self.nodes, np.dtype(dtype).itemsize
+        value_bytes = itemsize * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
         edges = self.edges.length * (1 + options.undirected) + nodes.length * options.self_loops
         each_edge = _BYTES_PER_EDGE + _BYTES_PER_SORT * (sorts + options.dedupe) + 2 * value_bytes
         as_read = self.edges.held_bytes + self.edges.length * (16 + value_bytes)
         rows, copies = max(nodes.length, self.receivers.length), matrices + (nodes.dtype != dtype)
+        results = rows * (_BYTES_PER_RECEIVER + copies * nodes.width * itemsize)
         return [
             *map(memory_of, dict.fromkeys([nodes, self.receivers])),
             MemoryEstimate(f"the edges of {self.edges.name}", as_read, edges * each_edge),
-            MemoryEstimate(
-                "the graph's results", 0, rows * (_BYTES_PER_RECEIVER + copies * nodes.width * number)
-            ),
+            MemoryEstimate("the graph's results", 0, results),
         ]
 
     def load(self) -> None:
         _ = self.edges.loaded, self.nodes.loaded, self.receivers.loaded
 
     def number_types(self, others: Sequence[TableInfo] = ()) -> tuple[str, str]:
-        """What to compute in, and what to write. Integers stay so unless something calls for fractions."""
+        """Return the type to compute in and the type to write. Integers stay integers where they can."""
         options, types = self.options, [table.dtype for table in (self.nodes, *others)]
-        has_fractions = (
-            options.dtype or options.norm or options.edge_op == "div" or self.edges.has_float_values
-        )
-        if not has_fractions and all(name in ("int32", "int64") for name in types):
+        wants_floats = options.dtype or options.norm or options.edge_op == "div"
+        if not (wants_floats or self.edges.has_float_values) and set(types) <= {"int32", "int64"}:
             return "int64", "int64" if "int64" in types else "int32"
         result = options.result_type("float64" in types)
         # Narrow integers, such as multi-hot flags, are exact in float32.
@@ -104,16 +103,16 @@ class Sources:
 
 
 def numbered_receivers(count: int, width: int) -> TableInfo:
+    """Return the receivers of --out-size, as a table that has neither keys nor vectors."""
     size = count * (4 * width + _BYTES_PER_RECEIVER)
     if size > available_memory():
         raise UsageError(
             f"--out-size {count} needs {size / 2**30:,.0f} GB, more than this machine has. If the "
             "receivers' ids are not row numbers, list them in --receivers."
         )
-    return TableInfo.of(
-        EmbeddingTable(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32))
-    )
+    table = EmbeddingTable(f"the {count} receivers of --out-size", np.empty((count, 0), np.float32))
+    return TableInfo.of(table)
 
 
-def on_device(backend: Backend, values: Array, dtype: str) -> Array:
+def to_device_as(backend: Backend, values: Array, dtype: str) -> Array:
     return backend.to_device(contiguous(widen_bfloat16(values), dtype))
