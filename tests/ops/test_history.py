@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqfeat
-from seqfeat.ops.history.log import is_rising
+from seqfeat.ops.history.events import is_rising
 from tests.support import reference
 from tests.support.decoders import each_decoder
 from tests.support.files import save, vectors, write
@@ -286,7 +286,7 @@ def test_only_an_unknown_id_that_is_pooled_is_an_error(on_cpu, table):
 def test_a_job_sorts_its_events_once(cli, monkeypatch):
     sorts = []
     monkeypatch.setattr(
-        "seqfeat.ops.history.log.is_rising", lambda *call: sorts.append(1) or is_rising(*call)
+        "seqfeat.ops.history.events.is_rising", lambda *call: sorts.append(1) or is_rising(*call)
     )
     save("job/events.parquet", {"user": [1, 1], "t": [2, 1], "item": [1, 2], "price": [10.0, 20.0]})
     np.save("job/table.npy", TABLE)

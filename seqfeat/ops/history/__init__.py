@@ -1,1 +1,1 @@
-"""`pool` at a point in time, and against a target."""
+"""This package runs `pool` at a point in time, or against a target."""

@@ -1,4 +1,4 @@
-"""How the columns that `pool` names are read for a history, from the rows or from the events."""
+"""These functions decide how a history's columns are read, from the input or from the events."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from seqfeat.data.arrays import is_list, is_text, leaf_type
 from seqfeat.errors import DataError, UsageError
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.reader import KeyKind
-from seqfeat.inputs.columns.times import Ticks, as_times
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import IDS_NEED_TABLE, entry_type, id_sequences, with_id_type
@@ -17,7 +16,7 @@ from seqfeat.options.pool import PoolOptions
 
 
 class HistoryColumn(NamedTuple):
-    """One column, as ids, as values, or as both."""
+    """A history column is a column of `pool`, which is read as ids, as values, or as both."""
 
     column: BoundColumn  # as it was named
     ids: SequenceColumn | None
@@ -29,24 +28,23 @@ class HistoryColumn(NamedTuple):
         return self.column.name
 
 
-def read_of(
-    column: BoundColumn, source: Scope, rows: Scope, options: PoolOptions, table: TableInfo | None
+def history_column(
+    column: BoundColumn, source: Scope, scope: Scope, options: PoolOptions, table: TableInfo | None
 ) -> HistoryColumn:
-    """`source` has the column, and `rows` have any target."""
-    target = None if options.target is None else single(rows.find_one(options.target, "--target"), rows)
+    """Decide how to read a column of `source`. Any target is a column of `scope`."""
     ids = values = None
+    target = None if options.target is None else find_single(scope, options.target, "--target")
     if table:
         ids = id_sequences(column, table, source).column
-        target = target and single(id_sequences(target, table, rows).column, rows)
+        target = target and require_single(id_sequences(target, table, scope).column, scope)
     elif target:
-        (ids, target), _ = comparable([(column, source), (target, rows)], "--target")
+        (ids, target), _ = comparable_ids([(column, source), (target, scope)], "--target")
     if not table and (options.vector_reducers or not (ids or is_text(leaf_type(column.type)))):
         values = source.as_numbers(column, IDS_NEED_TABLE)
     elif not ids:  # only their times and number are wanted
         ids = source.as_ids(column, KeyKind(are_text=True), "")
-    return HistoryColumn(
-        column, ids_on_host(ids) if ids else None, values, ids_on_host(target) if target else None
-    )
+    id_input, target_input = (ids_on_host(each) if each else None for each in (ids, target))
+    return HistoryColumn(column, id_input, values, target_input)
 
 
 def ids_on_host(column: BoundColumn) -> SequenceColumn:
@@ -54,12 +52,9 @@ def ids_on_host(column: BoundColumn) -> SequenceColumn:
     return SequenceColumn.of(column, "ids", on_host=True)
 
 
-def comparable(sides: Sequence[tuple[BoundColumn, Scope]], flag: str) -> tuple[list[BoundColumn], bool]:
-    """Two columns of ids, as integers or as strings; and whether as strings."""
-    are_untyped = [bool(column.reader and column.reader.is_untyped) for column, _ in sides]
-    typed = [
-        column.type for (column, _), is_untyped in zip(sides, are_untyped, strict=True) if not is_untyped
-    ]
+def comparable_ids(sides: Sequence[tuple[BoundColumn, Scope]], flag: str) -> tuple[list[BoundColumn], bool]:
+    """Bind two columns so that both are integers or both are strings. Also return True for strings."""
+    typed = [column.type for column, _ in sides if not (column.reader and column.reader.is_untyped)]
     typed = [type_ for type_ in typed if not pa.types.is_null(leaf_type(type_))]
     are_text = any(is_text(leaf_type(type_)) for type_ in typed or [column.type for column, _ in sides])
     columns = [scope.as_ids(column, KeyKind(are_text), "") for column, scope in sides]
@@ -71,34 +66,19 @@ def comparable(sides: Sequence[tuple[BoundColumn, Scope]], flag: str) -> tuple[l
     return [with_id_type(column, are_text) for column in columns], are_text
 
 
-def single(column: BoundColumn, scope: Scope) -> BoundColumn:
+def find_single(scope: Scope, name: str, flag: str, own_flag: str | None = None) -> BoundColumn:
+    return require_single(scope.find_one(name, flag, own_flag), scope)
+
+
+def require_single(column: BoundColumn, scope: Scope) -> BoundColumn:
+    """Return the column, or raise unless it is stored and has one value in each row."""
     if is_list(column.type):
         raise DataError(f"{scope.place_of(column)} is {column.type}, but must hold one value in each row.")
-    return stored(column)
+    return require_stored(column)
 
 
-def stored(column: BoundColumn) -> BoundColumn:
+def require_stored(column: BoundColumn) -> BoundColumn:
     if column.is_computed:
-        raise UsageError(
-            f"{column.name!r} is an earlier result, but keys, times and targets must be stored columns."
-        )
+        cause = f"{column.name!r} is an earlier result, but keys, times and targets must be stored columns."
+        raise UsageError(cause)
     return column
-
-
-class Times(NamedTuple):
-    column: BoundColumn
-    ticks: Ticks
-    scope: Scope
-
-    @property
-    def place(self) -> str:
-        return self.scope.place_of(self.column)
-
-
-def times_of(column: BoundColumn, scope: Scope, are_lists: bool = False) -> Times:
-    view = (stored(column) if are_lists else single(column, scope)).reader
-    assert view
-    view, ticks = as_times(scope.dataset, view, are_lists)
-    if is_list(entry_type(view.type)):
-        raise DataError(f"{scope.place_of(column)} is {column.type}, not a list of times.")
-    return Times(column.with_reader(view), ticks, scope)

@@ -1,0 +1,127 @@
+"""This module says what a source of histories provides, and reads those that the rows hold as lists."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqfeat.backends.base import Backend
+from seqfeat.backends.cpu.backend import CpuBackend
+from seqfeat.backends.grouping import stable_order
+from seqfeat.data.arrays import Array, Positions, spread
+from seqfeat.data.batch import Batch
+from seqfeat.data.ragged import Ragged
+from seqfeat.inputs.bound import SequenceColumn
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.ops.feature import Counts, MemoryEstimate
+from seqfeat.ops.history.columns import HistoryColumn, history_column
+from seqfeat.ops.history.entries import Entries, EntryOptions, RawEntries
+from seqfeat.ops.history.times import Times
+from seqfeat.ops.pool import find_weights, values_of
+from seqfeat.ops.scope import Scope
+from seqfeat.ops.sequences import check_parallel, parallel_weights
+from seqfeat.options.pool import PoolOptions
+from seqfeat.storage.files import File
+
+
+class Timeline(NamedTuple):
+    """A timeline has each row's whole history as a range of the entries, within which the times rise."""
+
+    times: Array | None
+    starts: Positions
+    ends: Positions
+
+
+Histories = Callable[[Batch], list[tuple[Timeline, Entries]]]  # for each column
+
+
+class Source:
+    """A source finds the history of each row, in the row's own lists or in a log of events."""
+
+    columns: list[HistoryColumn]
+    widths: list[int | None]  # of each one's vectors; None for plain numbers
+    inputs: list[SequenceColumn]  # of the rows, and not of the events
+    times: Times | None = None
+    files: Sequence[File] = ()
+
+    def load(self) -> None:
+        """Read whatever is held for the whole run."""
+
+    def memory(self) -> list[MemoryEstimate]:
+        return []
+
+    def leave_device(self) -> None:
+        """Free what `start` keeps on a device."""
+
+    def sample_times(self) -> Array:
+        assert self.times
+        return self.times.sample()
+
+    def start(self, backend: Backend, options: list[EntryOptions], counts: Counts) -> Histories:
+        """Return a function that finds the histories of a batch's rows."""
+        raise NotImplementedError
+
+
+class StoredHistories(Source):
+    """These histories are lists in the input's own rows."""
+
+    def __init__(self, options: PoolOptions, scope: Scope, table: TableInfo | None) -> None:
+        found = scope.find(options.column, "--column")
+        self.columns = [history_column(column, scope, scope, options, table) for column in found]
+        self._values = [
+            replace(values_of(column.values, scope, options), on_host=True) if column.values else None
+            for column in self.columns
+        ]
+        self.widths = [table.width if table else values.width if values else None for values in self._values]
+        self._weights = find_weights(options, scope, on_host=True)
+        if options.times is not None:
+            self.times = Times(scope.find_one(options.times, "--times"), scope, are_lists=True)
+        ids, times = (column.ids for column in self.columns), self.times.input if self.times else None
+        self.inputs = list(filter(None, [*ids, *self._values, self._weights, times]))
+
+    def start(self, backend: Backend, options: list[EntryOptions], counts: Counts) -> Histories:
+        return functools.partial(self._histories, backend, CpuBackend(), options, counts)
+
+    def _histories(
+        self, backend: Backend, host: CpuBackend, options: list[EntryOptions], counts: Counts, batch: Batch
+    ) -> list[tuple[Timeline, Entries]]:
+        """Put each column's entries in order of time, and move them to the device."""
+
+        def read(column: SequenceColumn) -> Ragged[Any]:
+            ragged = column.read(batch)
+            return ragged if ragged.device == "cpu" else backend.to_host(ragged)  # an earlier result
+
+        timeline, order = None, None
+        if self.times:
+            timeline, order = _in_order_of_time(host, times := read(self.times.input))
+            counts.add_skipped(batch, events=0 if times.valid is None else int((~times.valid).sum()))
+        histories = []
+        for column, values, own_options in zip(self.columns, self._values, options, strict=True):
+            ids, vectors = (read(each) if each else None for each in (column.ids, values))
+            ragged, weights = vectors if ids is None else ids, None
+            assert ragged is not None
+            if self.times:
+                check_parallel(times, ragged, (self.times.column.name, column.name), "time")
+            if self._weights:
+                weights = parallel_weights(read(self._weights), ragged, (self._weights.name, column.name))
+            is_null = None if ragged.valid is None else ~ragged.valid
+            id_array, matrix = (None if each is None else each.entries for each in (ids, vectors))
+            raw = RawEntries(id_array, matrix, is_null, weights)
+            own = timeline or Timeline(None, ragged.starts.astype(np.int64), ragged.ends.astype(np.int64))
+            histories.append((own, Entries(raw, order, own.times, own_options, backend, host)))
+        return histories
+
+
+def _in_order_of_time(host: CpuBackend, times: Ragged[Array]) -> tuple[Timeline, Positions | None]:
+    """Sort each row's entries by time, and leave out those with none. The order is None if nothing moves."""
+    order = None
+    if times.valid is not None:
+        order, times = np.flatnonzero(times.valid), times.where(times.valid)
+    ticks, starts, ends = times.entries, times.starts.astype(np.int64), times.ends.astype(np.int64)
+    if not np.isin(np.flatnonzero(ticks[1:] < ticks[:-1]) + 1, starts, kind="table").all():
+        rows = spread(np.arange(len(times)), times.offsets)
+        moves = host.group_by(rows, len(times), stable_order(host, ticks)).order
+        ticks, order = ticks[moves], moves if order is None else order[moves]
+    return Timeline(ticks, starts, ends), order
