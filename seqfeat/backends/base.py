@@ -23,7 +23,7 @@ Moved = TypeVar("Moved", Array, Ragged[Any], Values)
 
 
 class Backend(ABC):
-    """Any number of threads may call a back end at once."""
+    """A back end is one device, which any number of threads may use at once."""
 
     device: str
     model: str

@@ -50,7 +50,7 @@ class TransferBudget:
 
 
 class OffloadBackend(CpuBackend):
-    """Only pooling and combining go to the GPU. Decoding, sorting and finding keys stay on the host."""
+    """This back end pools and combines on the GPU, and does everything else on the host."""
 
     def __init__(self, budget: TransferBudget, all_threads: int, is_alone: bool = False) -> None:
         super().__init__(all_threads if is_alone else 1, all_threads)

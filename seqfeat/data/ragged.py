@@ -37,7 +37,7 @@ Entries = TypeVar("Entries", bound=Sized)
 
 @dataclass(frozen=True)
 class Ragged(Generic[Entries]):
-    """A column in which row `r` is the sequence `entries[offsets[r]:offsets[r + 1]]`.
+    """In this column, row `r` is the sequence `entries[offsets[r]:offsets[r + 1]]`.
 
     In a `Batch` its arrays are all on one device, except that strings stay on the host. Before decoding,
     its entries are an Arrow array.

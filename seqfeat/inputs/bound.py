@@ -76,7 +76,7 @@ class BoundColumn:
 
 @dataclass(frozen=True)
 class SequenceColumn:
-    """A feature declares one of these for each column that it wants decoded as a `Ragged`.
+    """This declares a column that a feature wants decoded as a `Ragged`, and in what form.
 
     Ids become 64-bit integers or strings. Numbers and vectors become a matrix of floats, a row for each.
     """

@@ -86,8 +86,8 @@ class SharedTable:
 
     counts: Counts | None = None
 
-    def __init__(self, header: TableInfo) -> None:
-        self.info = header
+    def __init__(self, info: TableInfo) -> None:
+        self.info = info
         self._on_devices: dict[tuple[str, int], DeviceTable] = {}
         self._lock = threading.Lock()
 

@@ -16,8 +16,8 @@ from seqfeat.inputs.dataset import Dataset
 class Scope:
     """A scope has a dataset's columns, their struct fields, and the results of earlier features."""
 
-    def __init__(self, rows: Dataset, called: str = "the input") -> None:
-        self.dataset, self._called = rows, called
+    def __init__(self, dataset: Dataset, called: str = "the input") -> None:
+        self.dataset, self._called = dataset, called
         self.computed: dict[str, BoundColumn] = {}
 
     def find(self, patterns: Sequence[str], flag: str) -> list[BoundColumn]:

@@ -1,4 +1,4 @@
-"""Decodes pages of numbers, or of lists of numbers, on the host and faster than pyarrow.
+"""This module decodes pages of numbers, or of lists of numbers, on the host and faster than pyarrow.
 
 It never reports an error. Whatever it does not know or trust, it leaves to pyarrow.
 """
@@ -30,7 +30,7 @@ _OFFSET_BYTES = {pa.ListType: 4, pa.LargeListType: 8}
 
 
 class DecoderState(NamedTuple):
-    """What the decoding kernel is told about a column, and what it reports back."""
+    """This record tells the decoding kernel about a column, and takes what the kernel reports back."""
 
     is_list: int
     empty_level: int  # the definition level of an empty list; a null one has less
@@ -73,12 +73,13 @@ def can_decode(field: pa.Field, leaf: Any, chunk: Any) -> bool:
 
 
 def _value_level(field: pa.Field) -> int:
+    """Return the definition level of a value that is not null."""
     return int(field.nullable + (1 + field.type.value_field.nullable if is_list(field.type) else 0))
 
 
 @dataclass(frozen=True)
 class PageRange:
-    """The pages that hold some consecutive rows of a column. It can be decoded on its own, and repeatedly."""
+    """A page range holds consecutive rows of a column. It can be decoded on its own, and repeatedly."""
 
     field: pa.Field
     pages: Sequence[HeldPage]  # any dictionary first
@@ -104,7 +105,7 @@ class PageRange:
             return self.read_with_pyarrow()
 
     def decode(self) -> pa.Array:
-        """Decode the rows in one kernel call, because each call into NumPy or Arrow gives up the GIL."""
+        """Decode the rows in one kernel call, because each call into NumPy or Arrow releases the GIL."""
         type_, width, rows = self.field.type, self.value_type.byte_width, self.rows
         held = [decompressed(each) if each[0].codec == ZSTD else each for each in self.pages]
         pages, offset_bytes = [page for page, _ in held], _OFFSET_BYTES.get(type(type_), 0)
@@ -122,9 +123,8 @@ class PageRange:
             *(work.address + place for place in places),
         )
         record, table = array("q", state), array("q", chain.from_iterable(pages))
-        kernel("decode_pages", "build_decoder", width)(
-            record.buffer_info()[0], table.buffer_info()[0], len(pages)
-        )
+        decode_pages = kernel("decode_pages", "build_decoder", width)
+        decode_pages(record.buffer_info()[0], table.buffer_info()[0], len(pages))
         *_, nulls, count = record
         if count < 0:
             raise UnsupportedPageError

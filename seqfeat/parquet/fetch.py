@@ -1,4 +1,4 @@
-"""Fetches a row group a batch at a time: as pages for the columns that we decode, and the rest by pyarrow."""
+"""This module fetches a row group in batches: as pages for our decoder, and the rest through pyarrow."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from seqfeat.parquet.pages import (
     HeldPage,
     UnsupportedPageError,
     decompressed,
-    find_row_starts,
+    find_rows,
     read_pages,
 )
 from seqfeat.parquet.thrift import DICTIONARY_PAGE, PLAIN
@@ -30,7 +30,7 @@ WithPyarrow = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 
 
 class _DataPage(NamedTuple):
-    """A page, and its place in the column chunk."""
+    """This is a data page with its place in the column chunk."""
 
     held: HeldPage
     first_row: int
@@ -39,11 +39,11 @@ class _DataPage(NamedTuple):
 
 
 class _ColumnFetcher:
-    """Cuts one column chunk into the pages of each batch. A page in which a batch ends serves the next too."""
+    """This class cuts a column chunk into the pages of each batch. Two batches may share a page."""
 
     def __init__(self, field: pa.Field, descriptor: int, chunk: Any, rows: int, batch_rows: int) -> None:
         self._field, self._rows, self._levels = field, rows, chunk.num_values
-        self._pages = read_pages(descriptor, chunk, share_in_batch=batch_rows / rows)
+        self._pages = read_pages(descriptor, chunk, batch_fraction=batch_rows / rows)
         self._max_page_levels = max(_SMALL_PAGE, _BATCHES_IN_PAGE * batch_rows * self._levels / rows)
         self._dictionary: list[HeldPage] = []
         self._pending: list[_DataPage] = []
@@ -83,7 +83,7 @@ class _ColumnFetcher:
         starts: Positions | range = range(0 if is_whole else page.levels)
         if is_list(self._field.type) and not is_whole:
             held = decompressed(held) if page.codec == ZSTD else held
-            starts = find_row_starts(held[0], self._rows - self._rows_read)
+            starts = find_rows(held[0], self._rows - self._rows_read)
         self._pending.append(_DataPage(held, self._rows_read, self._levels_read, starts))
         self._rows_read += len(starts)
         self._levels_read += page.levels

@@ -1,4 +1,4 @@
-"""Reads the pages of a column chunk and lists them in a page table, without decoding their values."""
+"""This module reads the pages of a column chunk into a page table, without decoding their values."""
 
 import ctypes
 import os
@@ -27,7 +27,7 @@ class UnsupportedPageError(Exception):
 
 
 class Page(NamedTuple):
-    """One entry of a page table. All positions follow from `address`, so a page can be copied to any device."""
+    """A page is one entry of a page table. Its positions all follow from `address`, so it can be moved."""
 
     kind: int
     levels: int  # or the values of a dictionary
@@ -46,18 +46,18 @@ PAGE = np.dtype([(name, np.int64) for name in Page._fields])
 HeldPage = tuple[Page, pa.Buffer]  # a page, and the buffer that it lies in
 
 
-def read_pages(descriptor: int, chunk: Any, share_in_batch: float) -> Iterator[HeldPage]:
+def read_pages(descriptor: int, chunk: Any, batch_fraction: float) -> Iterator[HeldPage]:
     """Yield the pages of a column chunk with their checksums verified, reading a batch's bytes at a time."""
     first, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset or 0
     at = dictionary if 0 < dictionary < first else first
     end, codec = at + chunk.total_compressed_size, CODECS.index(chunk.compression)
-    size = window = max(MIN_WINDOW_BYTES, int(chunk.total_compressed_size * share_in_batch))
+    size = window = max(MIN_WINDOW_BYTES, int(chunk.total_compressed_size * batch_fraction))
     while (size := min(size, end - at)) > 0 and at >= 0:
         buffer, used = pa.allocate_buffer(size + SLACK), 0
         read = os.preadv(descriptor, [memoryview(buffer)[:size]], at)
         while used < read and (pages := _find_pages(buffer.address + used, buffer.address + read, codec)):
             for page in pages:
-                body = _bytes_at(page.address, page.level_bytes + page.stored_bytes)
+                body = pa.foreign_buffer(page.address, page.level_bytes + page.stored_bytes)
                 is_intact = page.checksum == NO_CHECKSUM or zlib.crc32(body) == page.checksum % 2**32
                 if not is_intact or page.data_bytes > chunk.total_uncompressed_size:
                     raise UnsupportedPageError
@@ -65,10 +65,7 @@ def read_pages(descriptor: int, chunk: Any, share_in_batch: float) -> Iterator[H
             used = page.address + len(body) - buffer.address
         if not used and (read < size or size == end - at or size > _MAX_PAGE_BYTES):
             break
-        at, size = (
-            at + used,
-            window if used else 2 * size,
-        )  # the next window starts with the page that was cut
+        at, size = at + used, window if used else 2 * size  # the next read starts at the page that was cut
     raise UnsupportedPageError
 
 
@@ -82,7 +79,7 @@ def decompressed(held: HeldPage) -> HeldPage:
     if page.codec == SNAPPY:
         _scan(page, data)
     else:
-        stored = _bytes_at(page.address + page.level_bytes, page.stored_bytes)
+        stored = pa.foreign_buffer(page.address + page.level_bytes, page.stored_bytes)
         try:
             whole = pa.decompress(stored, page.data_bytes, "zstd")
         except (OSError, pa.ArrowException) as error:
@@ -91,33 +88,27 @@ def decompressed(held: HeldPage) -> HeldPage:
     return page._replace(codec=UNCOMPRESSED, address=buffer.address, stored_bytes=page.data_bytes), buffer
 
 
-def find_row_starts(page: Page, max_rows: int) -> Positions:
-    """Return the levels at which rows start in a page of lists. Of Snappy, only the levels are decompressed."""
-    starts, scratch = (
-        np.empty(min(page.levels, max_rows) + 1, np.int64),
-        pa.allocate_buffer(page.data_bytes + SLACK),
-    )
+def find_rows(page: Page, max_rows: int) -> Positions:
+    """Return the levels at which rows start in a page of lists. This decompresses only the levels."""
+    starts = np.empty(min(page.levels, max_rows) + 1, np.int64)
+    scratch = pa.allocate_buffer(page.data_bytes + SLACK)
     return starts[: _scan(page, scratch.address, address(starts), len(starts) - 1)]
 
 
-def _scan(page: Page, target: int, starts: int = 0, room: int = 0) -> int:
+def _scan(page: Page, out: int, starts: int = 0, room: int = 0) -> int:
+    """Decompress a page to the address `out` or, given `starts`, find its rows and return their number."""
     record = array("q", (*page, 0))
     first = record.buffer_info()[0]
-    kernel("decode_pages", "build_scanner")(first, target, starts, room, first + PAGE.itemsize)
+    kernel("decode_pages", "build_scanner")(first, out, starts, room, first + PAGE.itemsize)
     if record[-1] < 0:
         raise UnsupportedPageError
     return record[-1]
 
 
 def _find_pages(at: int, end: int, codec: int) -> list[Page]:
-    size = len(Page._fields)
-    table, scratch = (ctypes.c_int64 * (size * _HEADERS_PER_CALL))(), (ctypes.c_int64 * 16)()
+    """Parse the page headers between two addresses, up to the first page that is cut short or unknown."""
+    size, room = len(Page._fields), _HEADERS_PER_CALL
+    table, scratch = (ctypes.c_int64 * (size * room))(), (ctypes.c_int64 * 16)()
     find = kernel("headers", "build_page_finder")
-    find.call_holding_gil(
-        at, end, codec, ctypes.addressof(table), _HEADERS_PER_CALL, ctypes.addressof(scratch)
-    )
+    find.call_holding_gil(at, end, codec, ctypes.addressof(table), room, ctypes.addressof(scratch))
     return [Page(*table[index * size : (index + 1) * size]) for index in range(scratch[0])]
-
-
-def _bytes_at(start: int, size: int) -> Any:
-    return pa.foreign_buffer(start, size)

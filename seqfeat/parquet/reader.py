@@ -1,9 +1,9 @@
-"""Rows from a Parquet file, one span per row group."""
+"""This module reads a Parquet file, with one span for each row group that has rows."""
 
 import functools
 import json
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,19 +22,22 @@ from seqfeat.storage.remote import Remote
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 _PAGE_BYTES = 1 << 20  # as most writers cut them
 _BUFFER_BYTES = 8 << 20  # for all of a row group's columns together
-_REMOTE_BUFFER_BYTES = 32 << 20  # as each request waits long
+_REMOTE_BUFFER_BYTES = 32 << 20  # larger, because each request is slow
 _PROBED_ROWS = 256
 # Below these, loading our own decoder and calling it for each column cost more than it saves.
 OWN_DECODER_FILE_BYTES = 4 << 20
-OWN_DECODER_BATCH_VALUES = 1 << 14  # for each thread, as they take turns at the calls
+OWN_DECODER_BATCH_VALUES = 1 << 14  # for each thread, because the threads contend for the GIL
 _NANOSECONDS = {"days": 86_400 * 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
+_Opener = Callable[[], pq.ParquetFile]
 
 
 class ParquetReader(Reader):
+    """This reader fetches large columns of numbers as pages, and leaves the others to pyarrow."""
+
     def __init__(self, path: File) -> None:
         self.name, self._path = str(path), path
-        self._metadata: pq.FileMetaData | None = None
-        self._coded_row_bytes: dict[tuple[str, ...], float] = {}
+        self._metadata: pq.FileMetaData = None  # which the first opening reads
+        self._coded_row_bytes: dict[tuple[str, ...], float] = {}  # measured once for each set of columns
         self._unsupported: set[str] = set()  # columns that our own decoder gave up on
         with self._open() as file:
             self._metadata, self.row_groups = file.metadata, file.num_row_groups
@@ -43,7 +46,7 @@ class ParquetReader(Reader):
             self.schema = self._with_int96_in_utc(file.schema_arrow)
 
     def spans(self, columns: Sequence[str]) -> list[Span]:
-        assert self._metadata is not None
+        """Return a span for each row group that has rows. Resume records rely on this numbering."""
         wanted = set(columns)
         leaves = [index for index, owner in enumerate(self._owners) if owner in wanted]
         spans, first_row = [], 0
@@ -55,6 +58,7 @@ class ParquetReader(Reader):
         return spans
 
     def _span(self, index: int, first_row: int, group: Any, columns: list[str], leaves: list[int]) -> Span:
+        """Return the span of one row group. `leaves` are the Parquet columns that make up `columns`."""
         chunks = [group.column(leaf) for leaf in leaves]
         sizes = [chunk.total_uncompressed_size for chunk in chunks]
         is_remote = isinstance(self._path, Remote)
@@ -62,28 +66,28 @@ class ParquetReader(Reader):
         buffer = max(1 << 16, room // max(8, len(leaves)))
         # Without `pre_buffer`, a giant row group is never loaded whole.
         settings = {"pre_buffer": True} if is_remote and sum(sizes) <= room else {"buffer_size": buffer}
+        opener, rows = functools.partial(self._open, **settings), group.num_rows
         coded = dict.fromkeys(
             self._owners[leaf]
             for leaf, chunk in zip(leaves, chunks, strict=True)
             if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
         )
-        decoded = sum(map(_decoded_size, chunks))
-        return Span(
-            self.name,
-            first_row,
-            group.num_rows,
-            size=decoded,
-            values=sum(chunk.num_values for chunk in chunks),
-            fetch=functools.partial(
-                self._fetch, index, group.num_rows, columns, decoded, tuple(coded), settings
-            ),
-            extremes=functools.partial(self._extremes, index),
-            # Each column has a buffer, a dictionary, and a page before and after it is unpacked.
-            overhead=sum(min(size, buffer) + 3 * min(size, _PAGE_BYTES) for size in sizes),
-        )
+        decoded, values = sum(map(_decoded_size, chunks)), sum(chunk.num_values for chunk in chunks)
+
+        def fetch(batch_rows: int, threaded: bool) -> Iterator[Encoded]:
+            # Strings that are coded by a dictionary may grow to far more than `decoded`.
+            row_bytes = self._probe(index, opener, tuple(coded)) if coded and rows > _PROBED_ROWS else 0
+            if (excess := row_bytes * rows / max(1, decoded)) > 4:
+                batch_rows = max(1, int(batch_rows / excess))
+            yield from self._fetch(index, opener, columns, batch_rows, threaded)
+
+        # Each column has a buffer, a dictionary, and a page before and after it is decompressed.
+        overhead = sum(min(size, buffer) + 3 * min(size, _PAGE_BYTES) for size in sizes)
+        extremes = functools.partial(self._extremes, index)
+        return Span(self.name, first_row, rows, decoded, values, fetch, extremes, overhead=overhead)
 
     def _extremes(self, group: int, name: str) -> tuple[Any, Any] | None:
-        assert self._metadata is not None
+        """Return a column's minimum and maximum in a row group, if the file has them and they are usable."""
         if (leaf := self._only_leaf.get(name)) is None:
             return None
         type_ = plain_type(self.schema.field(name).type)
@@ -99,6 +103,7 @@ class ParquetReader(Reader):
         return (found.min_raw, found.max_raw) if is_plain and found.min_raw <= found.max_raw else None
 
     def _open(self, pre_buffer: bool = False, buffer_size: int = 0) -> pq.ParquetFile:
+        """Open the file with pyarrow. Its footer is parsed only the first time."""
         return pq.ParquetFile(
             arrow_file(self._path),
             metadata=self._metadata,
@@ -108,36 +113,29 @@ class ParquetReader(Reader):
             page_checksum_verification=True,
         )
 
+    def _probe(self, group: int, opener: _Opener, names: tuple[str, ...]) -> float:
+        """Return the bytes that a row of some columns decodes to, judging by the first rows."""
+        if names not in self._coded_row_bytes:
+            batches = opener().iter_batches(_PROBED_ROWS, [group], list(names), use_threads=False)
+            self._coded_row_bytes[names] = sum(map(_own_bytes, islice(batches, 1))) / _PROBED_ROWS
+        return self._coded_row_bytes[names]
+
     def _fetch(
-        self,
-        group: int,
-        rows: int,
-        columns: list[str],
-        size: int,
-        coded: tuple[str, ...],
-        settings: dict[str, Any],
-        batch_rows: int,
-        threaded: bool,
+        self, group: int, opener: _Opener, columns: list[str], batch_rows: int, threaded: bool
     ) -> Iterator[Encoded]:
-        """Fetch a row group. `coded` columns have strings in a dictionary, which may far outgrow `size`."""
-        if coded and rows > _PROBED_ROWS:
-            if coded not in self._coded_row_bytes:
-                first = islice(
-                    self._open(**settings).iter_batches(
-                        _PROBED_ROWS, [group], list(coded), use_threads=False
-                    ),
-                    1,
-                )
-                self._coded_row_bytes[coded] = sum(map(_own_bytes, first)) / _PROBED_ROWS
-            if (excess := self._coded_row_bytes[coded] * rows / max(1, size)) > 4:
-                batch_rows = max(1, int(batch_rows / excess))
+        """Yield a row group's batches, with the columns that our own decoder takes still as pages."""
+        rows = self._metadata.row_group(group).num_rows
 
         def with_pyarrow(names: Sequence[str], first: int) -> Iterator[pa.RecordBatch]:
-            # Our decoder falls back on this from any thread, so each reading opens the file anew.
+            # Our decoder falls back on this from any thread, so each call opens the file anew.
             with reading(self.name):
-                yield from self._read_with_pyarrow(
-                    self._open(**settings), group, names, batch_rows, threaded, first
-                )
+                file, seen = opener(), 0
+                for batch in _read_batches(file, group, names, batch_rows, threaded):
+                    if (seen := seen + batch.num_rows) > first:
+                        yield batch.slice(max(0, first + batch.num_rows - seen))
+                if seen != rows:
+                    cause = f"row group {group} declares {rows} rows and holds {seen}."
+                    raise DataError(f"{self.name} is damaged: {cause}")
 
         chunks = self._worth_decoding(group, columns, min(1, batch_rows / rows))
         if not chunks or not isinstance(self._path, Path):
@@ -150,35 +148,8 @@ class ParquetReader(Reader):
             self._path, schema, chunks, rows, batch_rows, threads, with_pyarrow, self._unsupported
         )
 
-    def _read_with_pyarrow(
-        self,
-        file: pq.ParquetFile,
-        group: int,
-        columns: Sequence[str],
-        batch_rows: int,
-        threaded: bool,
-        first: int,
-    ) -> Iterator[pa.RecordBatch]:
-        """Yield a row group's rows from row `first` on, and check that it has as many as it declares."""
-        seen, rows = 0, file.metadata.row_group(group).num_rows
-        try:
-            for batch in file.iter_batches(batch_rows, [group], columns, use_threads=threaded):
-                if (seen := seen + batch.num_rows) > first:
-                    yield batch.slice(max(0, first + batch.num_rows - seen))
-        except (OSError, pa.ArrowInvalid) as error:
-            if is_access_error(error):
-                raise
-            culprit = next((name for name in columns if _fails(file, group, name, batch_rows)), None)
-            column = "" if culprit is None else f"column {culprit!r}, "
-            raise OSError(f"{column}row group {group}: {error}") from error
-        if seen != rows:
-            raise DataError(
-                f"{self.name} is damaged: row group {group} declares {rows} rows and holds {seen}."
-            )
-
-    def _worth_decoding(self, group: int, columns: list[str], share_in_batch: float) -> dict[str, Any]:
-        """The column chunks that our own decoder takes."""
-        assert self._metadata is not None
+    def _worth_decoding(self, group: int, columns: list[str], batch_fraction: float) -> dict[str, Any]:
+        """Return the metadata of the column chunks that our own decoder can take, and is faster for."""
         metadata, chunks = self._metadata.row_group(group), {}
         if metadata.total_byte_size * self._metadata.num_row_groups < OWN_DECODER_FILE_BYTES:
             return {}
@@ -188,18 +159,19 @@ class ParquetReader(Reader):
         for name in columns:
             if (leaf := self._only_leaf.get(name)) is not None and name not in self._unsupported:
                 chunk = metadata.column(leaf)
-                is_large = chunk.num_values * share_in_batch >= OWN_DECODER_BATCH_VALUES * threads
+                is_large = chunk.num_values * batch_fraction >= OWN_DECODER_BATCH_VALUES * threads
                 if is_large and can_decode(self.schema.field(name), self._leaves[leaf], chunk):
                     chunks[name] = chunk
         return chunks
 
     @functools.cached_property
     def _only_leaf(self) -> dict[str, int]:
+        """Map each column that is a single Parquet column to that one's index."""
         counts = Counter(self._owners)
         return {name: leaf for leaf, name in enumerate(self._owners) if counts[name] == 1}
 
     def _with_int96_in_utc(self, schema: pa.Schema) -> pa.Schema:
-        """Spark's INT96 times are instants, but pyarrow reads them with no zone."""
+        """Mark INT96 times as UTC. Spark writes them as instants, but pyarrow reads them with no zone."""
         times = [leaf for leaf in self._leaves if _is_int96(leaf) or leaf.logical_type.type == "TIMESTAMP"]
         if not any(map(_is_int96, times)):
             return schema
@@ -212,17 +184,25 @@ class ParquetReader(Reader):
         return pa.schema([map_leaves(field, zoned) for field in schema])
 
 
-def _fails(file: pq.ParquetFile, group: int, column: str, batch_rows: int) -> bool:
-    """pyarrow does not say which column was damaged."""
+def _read_batches(
+    file: pq.ParquetFile, group: int, columns: Sequence[str], batch_rows: int, threaded: bool
+) -> Iterator[pa.RecordBatch]:
+    """Read a row group with pyarrow. If it is damaged, find the column, which pyarrow does not name."""
     try:
-        deque(file.iter_batches(batch_rows, [group], [column], use_threads=False), maxlen=0)
-    except (OSError, pa.ArrowInvalid):
-        return True
-    return False
+        yield from file.iter_batches(batch_rows, [group], columns, use_threads=threaded)
+    except (OSError, pa.ArrowInvalid) as error:
+        if is_access_error(error):
+            raise
+        for name in columns:
+            try:
+                deque(file.iter_batches(batch_rows, [group], [name], use_threads=False), maxlen=0)
+            except (OSError, pa.ArrowInvalid):
+                raise OSError(f"column {name!r}, row group {group}: {error}") from error
+        raise OSError(f"row group {group}: {error}") from error
 
 
 def _own_bytes(batch: pa.RecordBatch) -> int:
-    """A column that stays a dictionary does not grow with the rows."""
+    """Return a batch's size without the columns that stay dictionaries, which do not grow with the rows."""
     return sum(each.get_total_buffer_size() for each in batch.columns if "dictionary<" not in str(each.type))
 
 
@@ -231,7 +211,6 @@ def _is_int96(leaf: Any) -> bool:
 
 
 def _decoded_size(chunk: Any) -> int:
-    """The stored size alone says little, as dictionary pages hold only indices."""
-    return int(
-        max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 8))
-    )
+    """Estimate a column chunk's decoded size. The stored size is too low if it holds dictionary indices."""
+    value_bytes = _VALUE_BYTES.get(chunk.physical_type, 8)
+    return int(max(chunk.total_uncompressed_size, chunk.num_values * value_bytes))

@@ -1,4 +1,4 @@
-"""Parquet pages for result columns, with no encoder in the way.
+"""This module writes result columns as Parquet pages, without copying or encoding their values.
 
 A PLAIN page of a column without nulls is a header, levels that depend only on the rows' lengths, and the
 values as they lie in memory.
@@ -6,18 +6,17 @@ values as they lie in memory.
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Array
+from seqfeat.data.arrays import Array, Positions, offsets_of
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.errors import RowError
 from seqfeat.parquet import thrift
-from seqfeat.parquet.levels import ListLevels, dense_levels
 from seqfeat.parquet.thrift import BINARY, DATA_PAGE, I32, I64, LIST, PLAIN, RLE, STRUCT, Struct
 
 PAGE_BYTES = 1 << 20
@@ -31,13 +30,9 @@ Buffer = bytes | memoryview
 _Page = tuple[int, int, bytes, Array]  # its longest row, how many levels it has, those levels, and its values
 
 
-@dataclass(frozen=True)
-class ColumnChunk:
-    buffers: list[Buffer]
-    metadata: Struct  # a ColumnMetaData whose offsets count from the first buffer
-
-
 class ResultPages:
+    """This class turns the values of one result column into a column chunk."""
+
     def __init__(self, column: ResultColumn, compression: str) -> None:
         self._column, self._compression = column, compression
         path = [column.name, *["list", "element"] * (column.is_list + (column.width is not None))]
@@ -49,51 +44,112 @@ class ResultPages:
             9: (I64, 0),  # data_page_offset
         }
 
-    def encode(self, values: Values) -> ColumnChunk:
+    def encode(self, values: Values) -> tuple[list[Buffer], Struct]:
+        """Return the chunk's buffers, and its ColumnMetaData, whose offsets count from the first buffer."""
         column, numbers = self._column, np.ascontiguousarray(numbers_of(values))
         is_shaped = numbers.size == len(numbers) * column.values_per_row
         if numbers.dtype != column.dtype or not is_shaped or isinstance(values, Ragged) != column.is_list:
             raise TypeError(f"{numbers.dtype}{list(numbers.shape)} cannot be written as {column}")
         buffers: list[Buffer] = []
-        all_places = uncompressed = 0
-        pages = (
-            self._list_pages(values, numbers) if isinstance(values, Ragged) else self._dense_pages(numbers)
-        )
-        for row, places, levels, page in pages:
+        total_levels = uncompressed = 0
+        pages = self._list_pages(values, numbers) if isinstance(values, Ragged) else self._flat_pages(numbers)
+        for row, count, levels, page in pages:
             body: list[Buffer] = [levels, page.data.cast("B") if page.size else b""]
             size = sum(map(len, body))
             if size > MAX_PAGE_BYTES:
-                cause = (
-                    f"{column.name!r} takes 2 GB in this row, too much for Parquet. Shorten it with --last."
-                )
-                raise RowError(row, cause)
+                cause = f"{column.name!r} takes 2 GB in this row, which is too much for Parquet."
+                raise RowError(row, f"{cause} Shorten it with --last.")
             if self._compression != "none":
                 body = [pa.compress(b"".join(body), self._compression, asbytes=True)]
-            header = _page_header(places, size, sum(map(len, body)))
+            header = _page_header(count, size, sum(map(len, body)))
             buffers += [header, *body]
-            all_places += places
+            total_levels += count
             uncompressed += len(header) + size
-        sizes = {5: (I64, all_places), 6: (I64, uncompressed), 7: (I64, sum(map(len, buffers)))}
-        return ColumnChunk(buffers, self._metadata | sizes)
+        sizes = {5: (I64, total_levels), 6: (I64, uncompressed), 7: (I64, sum(map(len, buffers)))}
+        return buffers, self._metadata | sizes
 
-    def _dense_pages(self, numbers: Array) -> Iterator[_Page]:
+    def _flat_pages(self, numbers: Array) -> Iterator[_Page]:
+        """Cut a column that has one number or one vector in each row into pages."""
         page_rows = max(1, PAGE_BYTES // self._column.row_bytes)
         for start in range(0, len(numbers), page_rows):
             page = numbers[start : start + page_rows]
-            yield start, page.size, dense_levels(len(page), self._column.width), page
+            yield start, page.size, _dense_levels(len(page), self._column.width), page
 
     def _list_pages(self, lists: Ragged[Array], numbers: Array) -> Iterator[_Page]:
-        """Each page holds whole rows."""
-        levels = ListLevels(lists.offsets, self._column.width)
-        places = levels.place_offsets
-        marks = np.arange(0, places[-1], max(1, PAGE_BYTES // numbers.itemsize))
-        cuts = sorted({*np.searchsorted(places, marks).tolist(), len(lists)})
-        for first, stop in pairwise(cuts):
+        """Cut a column of lists into pages of whole rows.
+
+        An empty row takes one place, with both levels 0. Every value has the deepest definition level.
+        A value's repetition level is 0 where it starts a row, 1 where it starts an entry, and otherwise 2.
+        """
+        lengths, width = np.diff(lists.offsets), self._column.width
+        places = np.maximum(lengths * (width or 1), 1)
+        definition = _runs(places[:, None], np.where(lengths, 2 if width else 1, 0)[:, None])
+        if width and width > 1:
+            repetition = _vector_repetition(lists.offsets, lengths == 0, width)
+        else:
+            repetition = _runs(np.column_stack([np.ones_like(places), places - 1]), np.array([0, 1]))
+        starts = offsets_of(places)
+        marks = np.arange(0, starts[-1], max(1, PAGE_BYTES // numbers.itemsize))
+        for first, stop in pairwise(sorted({*np.searchsorted(starts, marks).tolist(), len(lists)})):
             page = numbers[lists.offsets[first] : lists.offsets[stop]]
-            yield stop - 1, int(places[stop] - places[first]), levels.of(first, stop), page
+            levels = repetition.of(first, stop) + definition.of(first, stop)
+            yield stop - 1, int(starts[stop] - starts[first]), levels, page
 
 
 @functools.lru_cache(maxsize=64)
 def _page_header(values: int, size: int, stored_size: int) -> bytes:
     page = {1: (I32, values), 2: (I32, PLAIN), 3: (I32, RLE), 4: (I32, RLE)}
     return thrift.encode({1: (I32, DATA_PAGE), 2: (I32, size), 3: (I32, stored_size), 5: (STRUCT, page)})
+
+
+@functools.lru_cache(maxsize=64)
+def _dense_levels(rows: int, width: int | None) -> bytes:
+    """Encode the repetition levels, 0 where a row starts and else 1, then the definition levels, all 1."""
+    if width is None:
+        return b""
+    if width > 32:
+        repetition = (_run(1, 0) + _run(width - 1, 1)) * rows
+    else:  # a bit for each value is shorter than two runs for each row
+        bits = np.packbits(np.tile(np.arange(width) > 0, rows), bitorder="little").tobytes()
+        repetition = thrift.varint(len(bits) << 1 | 1) + bits
+    return _sized(repetition) + _sized(_run(rows * width, 1))
+
+
+class _ByRow(NamedTuple):
+    """These runs of levels never cross the end of a row, so any page's levels are a slice of them."""
+
+    data: Array
+    offsets: Positions
+
+    def of(self, first: int, stop: int) -> bytes:
+        return _sized(self.data[self.offsets[first] : self.offsets[stop]].tobytes())
+
+
+def _vector_repetition(offsets: Positions, is_empty: Array, width: int) -> _ByRow:
+    """Encode two runs for each vector. They are always the same bytes, except where a row starts."""
+    vector, empty = _run(1, 1) + _run(width - 1, 2), _run(1, 0)
+    data = np.frombuffer(bytearray(vector) * int(offsets[-1]), np.uint8)
+    starts = offsets * len(vector)
+    data[starts[:-1][~is_empty] + 1] = 0
+    if is_empty.any():
+        places = starts[:-1][is_empty]
+        data = np.insert(data, np.repeat(places, len(empty)), np.frombuffer(empty * len(places), np.uint8))
+    return _ByRow(data, starts + offsets_of(is_empty) * len(empty))
+
+
+def _runs(lengths: Positions, levels: Array) -> _ByRow:
+    """Encode runs as `_run` does, given a line of them for each row. Skip those of length 0."""
+    headers = lengths[..., None] << 1
+    rests = headers >> np.arange(0, max(1, int(headers.max(initial=0)).bit_length()), 7)
+    data = np.empty((*lengths.shape, rests.shape[-1] + 1), np.uint8)
+    data[..., :-1], data[..., -1] = rests & 0x7F | (rests > 0x7F) << 7, levels
+    is_used = np.concatenate([rests, headers], axis=-1) > 0
+    return _ByRow(data[is_used], offsets_of(is_used.sum(axis=(1, 2))))
+
+
+def _run(length: int, level: int) -> bytes:
+    return thrift.varint(length << 1) + bytes([level])
+
+
+def _sized(levels: bytes) -> bytes:
+    return len(levels).to_bytes(4, "little") + levels

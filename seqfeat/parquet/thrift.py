@@ -1,14 +1,15 @@
-"""Thrift's compact protocol, as far as Parquet's metadata uses it.
+"""This module reads and writes Thrift's compact protocol, as far as Parquet's metadata uses it.
 
 A struct is `{field id: (type, value)}` and a list is `(item type, items)`, so fields that we know nothing
 about pass through unchanged.
 """
 
+from io import BytesIO
 from typing import Any
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
 
-# The numbers that parquet.thrift gives the kinds of pages, and their encodings.
+# The kinds of pages and their encodings, as parquet.thrift numbers them.
 DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 
@@ -16,10 +17,11 @@ Struct = dict[int, tuple[int, Any]]
 
 
 class Serialized(bytes):
-    """A value that is written as it is."""
+    """This value is already encoded, so it is written as it is."""
 
 
 def varint(number: int) -> bytes:
+    """Encode an unsigned integer with seven bits in each byte."""
     out = bytearray()
     while number > 0x7F:
         out.append(number & 0x7F | 0x80)
@@ -35,10 +37,11 @@ def encode(value: Any, type_: int = STRUCT) -> Serialized:
 
 
 def decode(data: bytes) -> Struct:
-    return _Parser(data).struct()
+    return _read_struct(BytesIO(data))
 
 
 def _write(out: bytearray, type_: int, value: Any) -> None:
+    """Append the encoding of one value to `out`."""
     if I16 <= type_ <= I64:
         out += varint(value << 1 ^ value >> 63)
     elif isinstance(value, Serialized):
@@ -65,42 +68,39 @@ def _write(out: bytearray, type_: int, value: Any) -> None:
         out.append(0)
 
 
-class _Parser:
-    def __init__(self, data: bytes) -> None:
-        self._data, self._position = data, 0
+def _read_struct(data: BytesIO) -> Struct:
+    """Read fields up to the zero byte that ends a struct."""
+    fields: Struct = {}
+    field = 0
+    while header := data.read(1)[0]:
+        field = field + (header >> 4) if header >> 4 else _read(data, I16)
+        type_ = header & 0xF
+        # A boolean field's value is its type, and takes no byte.
+        fields[field] = (type_, Serialized() if type_ in (TRUE, FALSE) else _read(data, type_))
+    return fields
 
-    def struct(self) -> Struct:
-        fields: Struct = {}
-        field = 0
-        while header := self._take(1)[0]:
-            field = field + (header >> 4) if header >> 4 else self._value(I16)
-            type_ = header & 0xF
-            # A field's truth is its type, and takes no byte.
-            fields[field] = (type_, Serialized() if type_ in (TRUE, FALSE) else self._value(type_))
-        return fields
 
-    def _value(self, type_: int) -> Any:
-        if I16 <= type_ <= I64:
-            number = self._varint()
-            return number >> 1 ^ -(number & 1)
-        if type_ in (TRUE, FALSE, BYTE, DOUBLE):
-            return Serialized(self._take(8 if type_ == DOUBLE else 1))
-        if type_ == BINARY:
-            return self._take(self._varint())
-        if type_ in (LIST, SET):
-            size, item_type = divmod(self._take(1)[0], 16)
-            return item_type, [self._value(item_type) for _ in range(self._varint() if size == 15 else size)]
-        if type_ == STRUCT:
-            return self.struct()
-        raise ValueError(f"Thrift type {type_} does not occur in Parquet")
+def _read(data: BytesIO, type_: int) -> Any:
+    """Read one value. Those that we never look into stay encoded."""
+    if I16 <= type_ <= I64:
+        number = _read_varint(data)
+        return number >> 1 ^ -(number & 1)
+    if type_ in (TRUE, FALSE, BYTE, DOUBLE):
+        return Serialized(data.read(8 if type_ == DOUBLE else 1))
+    if type_ == BINARY:
+        return data.read(_read_varint(data))
+    if type_ in (LIST, SET):
+        size, item_type = divmod(data.read(1)[0], 16)
+        return item_type, [_read(data, item_type) for _ in range(_read_varint(data) if size == 15 else size)]
+    if type_ == STRUCT:
+        return _read_struct(data)
+    raise ValueError(f"Thrift type {type_} does not occur in Parquet")
 
-    def _varint(self) -> int:
-        number = shift = 0
-        while (byte := self._take(1)[0]) & 0x80:
-            number |= (byte & 0x7F) << shift
-            shift += 7
-        return number | byte << shift
 
-    def _take(self, size: int) -> bytes:
-        self._position += size
-        return self._data[self._position - size : self._position]
+def _read_varint(data: BytesIO) -> int:
+    """Read what `varint` writes."""
+    number = shift = 0
+    while (byte := data.read(1)[0]) & 0x80:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+    return number | byte << shift

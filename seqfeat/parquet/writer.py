@@ -1,11 +1,10 @@
-"""Parquet output: our own pages for the results, spliced after pyarrow's for the kept columns."""
+"""This module writes Parquet. pyarrow encodes the kept columns, and our own result pages follow them."""
 
 import os
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +19,7 @@ from seqfeat.parquet.result_pages import Buffer, ResultPages
 from seqfeat.parquet.thrift import BINARY, I64, LIST, STRUCT, Struct
 from seqfeat.storage.files import File, arrow_file
 
+MAX_BUFFERS = 1024  # IOV_MAX
 _MAGIC = b"PAR1"
 _SIGNATURE = "seqfeat version "
 
@@ -33,28 +33,31 @@ _MANY_ROWS, _SAMPLED_ROWS = 1 << 15, 512
 _WORDS = (pa.int64(), pa.uint64(), pa.int32(), pa.float32(), pa.float64())
 
 
-@dataclass(frozen=True)
-class RowGroup:
+class RowGroup(NamedTuple):
+    """This is an encoded row group, whose place in the file is not known yet."""
+
     rows: int
     buffers: list[Buffer]
-    columns: list[tuple[int, Struct]]  # what to add to each ColumnMetaData's offsets, within the group
+    columns: list[tuple[int, Struct]]  # a shift that makes offsets count from the group, and a ColumnMetaData
 
 
 class ParquetEncoder:
+    """This encoder turns each chunk into a row group, on any thread."""
+
     def __init__(self, layout: Layout, compression: str) -> None:
         self._kept_schema = pa.schema(layout.kept)
         self._pages = [ResultPages(column, compression) for column in layout.results]
         try:
             self._footer = _through_pyarrow(layout.schema)[1]
         except pa.ArrowException as error:
-            raise UsageError(
-                f"Parquet cannot hold a kept column ({error}). --drop it, or write .arrow."
-            ) from error
+            cause = f"Parquet cannot hold a kept column ({error})."
+            raise UsageError(f"{cause} Leave it out with --drop, or write .arrow.") from error
         # In the form that readers parse before they trust statistics.
         creator = f"{_SIGNATURE}{__version__} (build pyarrow-{pa.__version__})"
         self._footer[_CREATED_BY] = (BINARY, creator.encode())
 
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> RowGroup:
+        """Encode the kept columns and then the results as one row group."""
         rows = len(results[0])
         buffers: list[Buffer] = []
         columns = []
@@ -64,17 +67,17 @@ class ParquetEncoder:
             columns += [(-len(_MAGIC), metadata) for metadata in self._kept_columns(footer, rows)]
         position = sum(map(len, buffers))
         for encoder, values in zip(self._pages, results, strict=True):
-            chunk = encoder.encode(values)
-            buffers += chunk.buffers
-            columns.append((position, chunk.metadata))
-            position += chunk.metadata[_STORED_BYTES][1]
+            chunk, metadata = encoder.encode(values)
+            buffers += chunk
+            columns.append((position, metadata))
+            position += metadata[_STORED_BYTES][1]
         return RowGroup(rows, buffers, columns)
 
     def writer(self, file: BinaryIO) -> "ParquetWriter":
         return ParquetWriter(file, self._footer)
 
     def _kept_columns(self, footer: Struct, rows: int) -> list[Struct]:
-        """Pages under a footer of other types, or split in two groups, would be misread without an error."""
+        """Return the kept columns' metadata. Raise if our footer would make readers misread their pages."""
         own, final = _items(footer, _SCHEMA)[1:], _items(self._footer, _SCHEMA)[1:]
         groups = _items(footer, _ROW_GROUPS)
         if own != final[: len(own)] or [group[_GROUP_ROWS][1] for group in groups] != [rows]:
@@ -83,6 +86,8 @@ class ParquetEncoder:
 
 
 class ParquetWriter:
+    """This writer appends encoded row groups to a file, and then writes the footer."""
+
     def __init__(self, file: BinaryIO, footer: Struct) -> None:
         self._file, self._footer = file, footer
         self._groups: list[thrift.Serialized] = []
@@ -90,6 +95,7 @@ class ParquetWriter:
         write_all(file, [_MAGIC])
 
     def append(self, encoded: RowGroup) -> None:
+        """Write a row group, and keep its metadata for the footer."""
         write_all(self._file, encoded.buffers)
         size = sum(map(len, encoded.buffers))
         chunks = [
@@ -114,7 +120,7 @@ class ParquetWriter:
 
 
 def is_written_by_seqfeat(path: File) -> bool:
-    """By `created_by`, which unlike key-value metadata does not survive a user's read and rewrite."""
+    """Return True if `created_by` names seqfeat. Key-value metadata would survive a user's rewrite."""
     if not path.is_file():
         return False
     with arrow_file(path) as file:
@@ -125,7 +131,7 @@ def is_written_by_seqfeat(path: File) -> bool:
 
 
 def is_cut_short(path: File) -> bool:
-    """As a power cut can leave a Parquet file."""
+    """Return True if a file starts as Parquet but does not end so, as after a power cut."""
     if not path.is_file():
         return False
     with arrow_file(path) as file:
@@ -135,16 +141,11 @@ def is_cut_short(path: File) -> bool:
 
 
 def _through_pyarrow(schema: pa.Schema, table: pa.Table | None = None) -> tuple[memoryview, Struct]:
-    """The pages and the footer of a file that holds `table` as one row group."""
-    sink = pa.BufferOutputStream()
+    """Return the pages and the footer of a file in which pyarrow writes `table` as one row group."""
+    sink, coded = pa.BufferOutputStream(), _dictionary_columns(table)
     # A page index would hold offsets that nothing here moves.
-    with pq.ParquetWriter(
-        sink,
-        schema,
-        data_page_version="1.0",
-        write_page_index=False,
-        use_dictionary=_worth_a_dictionary(table),
-    ) as writer:
+    settings = {"data_page_version": "1.0", "write_page_index": False, "use_dictionary": coded}
+    with pq.ParquetWriter(sink, schema, **settings) as writer:
         if table is not None:
             writer.write_table(table, row_group_size=table.num_rows)
     file = memoryview(sink.getvalue()).cast("B")
@@ -152,8 +153,8 @@ def _through_pyarrow(schema: pa.Schema, table: pa.Table | None = None) -> tuple[
     return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
 
 
-def _worth_a_dictionary(table: pa.Table | None) -> list[str] | bool:
-    """pyarrow hashes a megabyte of times or ids before it gives up on their dictionary."""
+def _dictionary_columns(table: pa.Table | None) -> list[str] | bool:
+    """Choose the columns that get a dictionary. pyarrow hashes a megabyte of ids before it gives one up."""
     if table is None or table.num_rows < _MANY_ROWS or any(type_.num_fields for type_ in table.schema.types):
         return True
 
@@ -172,16 +173,12 @@ def _items(struct: Struct, field: int) -> list[Any]:
 
 
 def _moved(metadata: Struct, shift: int) -> Struct:
-    return metadata | {
-        field: (I64, metadata[field][1] + shift) for field in _PAGE_OFFSETS if field in metadata
-    }
-
-
-MAX_BUFFERS = 1024  # IOV_MAX
+    """Add `shift` to the file offsets in a ColumnMetaData."""
+    return metadata | {key: (I64, metadata[key][1] + shift) for key in _PAGE_OFFSETS if key in metadata}
 
 
 def write_all(file: BinaryIO, buffers: Iterable[bytes | memoryview]) -> None:
-    """`file` must hold no buffered bytes of its own."""
+    """Write buffers without joining them. `file` must hold no buffered bytes of its own."""
     pending = deque(memoryview(buffer) for buffer in buffers if len(buffer))
     while pending:
         written = os.writev(file.fileno(), list(islice(pending, MAX_BUFFERS)))

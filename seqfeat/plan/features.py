@@ -135,7 +135,7 @@ def _open_shared_table(spec: TableSpec, cache: ResourceCache) -> SharedTable:
     if spec not in cache.tables:
         file = open_file(spec.path, "--table", spec.options)
         if spec.graph:
-            from seqfeat.ops.graph.table import PropagatedTable
+            from seqfeat.ops.graph.features import PropagatedTable
 
             cache.tables[spec] = PropagatedTable(file, spec.options, spec.graph)
         else:

@@ -14,17 +14,17 @@ from seqfeat.ops.feature import Feature, Result
 
 
 class Scan:
-    """`features` read the dataset. With `in_parts`, each of its parts has an output file of its own."""
+    """A scan reads what `features` need. With `in_parts`, each part has an output file of its own."""
 
     def __init__(
         self,
-        rows: Dataset,
+        dataset: Dataset,
         kept: Sequence[str],
         features: Sequence[Feature],
         in_parts: bool,
         written: Sequence[Result] = (),
     ) -> None:
-        self._rows, self._kept, self._in_parts, self._written = rows, kept, in_parts, written
+        self._dataset, self._kept, self._in_parts, self._written = dataset, kept, in_parts, written
         self.inputs = list(
             dict.fromkeys(each for feature in features for each in feature.inputs if each.column.reader)
         )
@@ -39,7 +39,7 @@ class Scan:
     @functools.cached_property
     def parts(self) -> list[list[Span]]:
         """Return the spans of each part of the output."""
-        parts = self._with_lists(self._rows.spans(self._columns), self._lists)
+        parts = self._with_lists(self._dataset.spans(self._columns), self._lists)
         return parts if self._in_parts else [list(chain.from_iterable(parts))]
 
     def size(self, spans: Iterable[Span]) -> int:
@@ -67,7 +67,7 @@ class Scan:
 
     def written_size(self) -> tuple[int, int] | None:
         """Return the output's rows and about its bytes before compression, or None if only reading tells."""
-        spans = list(chain.from_iterable(self._with_lists(self._rows.spans(self._kept), self._written)))
+        spans = list(chain.from_iterable(self._with_lists(self._dataset.spans(self._kept), self._written)))
         rows = rows_in(spans)
         return None if rows is None else (rows, size_with_results(spans, _row_bytes(self._written)))
 
@@ -75,7 +75,7 @@ class Scan:
         """Add the size of the results that hold lists to each span's own."""
         for result in results:
             if result.size_estimate:
-                followed = self._rows.spans([result.size_estimate.column.stored])
+                followed = self._dataset.spans([result.size_estimate.column.stored])
                 parts = [
                     [
                         replace(span, size=span.size + _bytes_of(result, other.values, span.rows or 0))
@@ -96,11 +96,11 @@ def size_with_results(spans: Iterable[Span], result_row_bytes: int) -> int:
     return sum(span.size + (span.rows or 0) * result_row_bytes for span in spans)
 
 
-def count_values(rows: Dataset, column: BoundColumn) -> float:
+def count_values(dataset: Dataset, column: BoundColumn) -> float:
     """Estimate how many values a column holds in all."""
     if not (size := column.size):
         return 0
-    spans = chain.from_iterable(rows.spans([size.column.stored]))
+    spans = chain.from_iterable(dataset.spans([size.column.stored]))
     return sum(size.values(span.values, span.rows or 0) for span in spans)
 
 

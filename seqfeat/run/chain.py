@@ -16,7 +16,7 @@ from seqfeat.plan.features import PlannedFeature
 
 
 class FeatureChain:
-    """Any number of threads may use a chain, each inside `backend.active()`."""
+    """A chain holds started features. Any thread may use it, inside `backend.active()`."""
 
     def __init__(self, planned: Sequence[PlannedFeature], backend: Backend) -> None:
         self.backend = backend

@@ -59,7 +59,7 @@ class Chunk:
 
 
 class Chunker:
-    """`parts` holds the spans, out of the scan's, that go to each part of the output."""
+    """A chunker makes the chunks of `parts`, which holds the scan's spans for each part of the output."""
 
     def __init__(self, scan: Scan, parts: Sequence[Sequence[Span]], budget: Budget) -> None:
         self.scan, self.budget = scan, budget

@@ -16,7 +16,7 @@ _ROOM_FOR_CHUNKS = 256 << 20  # or an eighth of a smaller budget
 
 
 class Placement:
-    """`gpu` is the number of the GPU to take if the options name none."""
+    """A placement puts a plan on a device. It takes GPU number `gpu` if the options name none."""
 
     def __init__(self, options: RunOptions, threads: int, clock: Stopwatch, gpu: int = 0) -> None:
         self._options, self._threads, self._clock = options, threads, clock

@@ -23,7 +23,7 @@ _MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
 
 
 class CpuBackend(Backend):
-    """A call takes up to `threads` threads, and a call of `alone` up to `all_threads`."""
+    """This back end gives a call up to `threads` threads, and a call of `alone` `all_threads`."""
 
     device = "cpu"
 

@@ -21,7 +21,7 @@ _SORT_BYTES = 32 << 10  # of counters, beside a copy of the values
 
 
 class CudaBackend(CudaDevice):
-    """It decodes on the host and uploads, and computes with the kernels of kernels/."""
+    """This back end decodes on the host, uploads, and computes with the kernels of kernels/."""
 
     def sort(self, values: Array) -> Array:
         """Sort with Thrust, whose work space is allocated first because it does not survive a failure."""

@@ -32,7 +32,7 @@ _OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver
 
 
 class CudaDevice(Gpu):
-    """With a `limit`, it has a memory pool of its own, so that a caller's CuPy arrays do not count."""
+    """This is one GPU. With a `limit` it has its own memory pool, so a caller's CuPy arrays do not count."""
 
     xp: ModuleType = cupy
 
@@ -104,19 +104,13 @@ class CudaDevice(Gpu):
         array: Array = cupy.empty(shape, cupy_type(dtype))
         return array
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        array: Array = cupy.zeros(shape, dtype)
-        return array
-
     def upload(self, arrays: Sequence[Array]) -> list[Array]:
         """Return arrays on the GPU, for the current stream. Those of a chunk's size share one copy."""
         with self.active() as stream:
             is_small = [is_on_host(array) and array.nbytes <= MAX_PINNED_BYTES for array in arrays]
             copies = iter(stream.upload(list(map(contiguous, compress(arrays, is_small)))))
-            return [
-                next(copies) if own else self.to_device(each)
-                for each, own in zip(arrays, is_small, strict=True)
-            ]
+            pairs = zip(arrays, is_small, strict=True)
+            return [next(copies) if small else self._copy_to_device(array) for array, small in pairs]
 
     def place(self, arrays: Sequence[Array]) -> tuple[list[Array], Callable[[Array], int]]:
         """Upload arrays. Also return a function that finds each copy's address, and keeps it alive."""
@@ -141,10 +135,8 @@ class CudaDevice(Gpu):
             if not is_on_host(array):
                 return array.copy()
             source, copy = as_bytes(contiguous(array)), self.empty(array.shape, array.dtype)
-            start = address_of(copy)
-            self._in_steps(
-                len(source), lambda step: self.stream.send([source[step]], [0], start + step.start)
-            )
+            at = address_of(copy)
+            self._in_steps(len(source), lambda step: self.stream.send([source[step]], [0], at + step.start))
             return copy
 
     def _copy_to_host(self, array: Array) -> Array:
@@ -153,10 +145,8 @@ class CudaDevice(Gpu):
             return array
         with self.active():
             copy, source = allocate(array.shape, array.dtype), as_bytes(contiguous(array))
-            target = as_bytes(copy)
-            self._in_steps(
-                len(source), lambda step: np.copyto(target[step], self.download([source[step]])[0])
-            )
+            into = as_bytes(copy)
+            self._in_steps(len(source), lambda step: np.copyto(into[step], self.download([source[step]])[0]))
         return copy
 
     def _in_steps(self, size: int, copy: Callable[[slice], object]) -> None:

@@ -22,8 +22,8 @@ class CudaKeyIndex:
         self._gpu, self._table = gpu, table
         self._kernels = gpu.kernels("keys/key_index.cu", {})
         with gpu.active():
-            keys, any_repeated = gpu.to_device(table.keys), gpu.zeros((1,), np.int64)
-            self._buckets = gpu.zeros((buckets * BUCKET_BYTES,), np.uint8)
+            keys, any_repeated = gpu.to_device(table.keys), gpu.xp.zeros((1,), np.int64)
+            self._buckets = gpu.xp.zeros((buckets * BUCKET_BYTES,), np.uint8)
             self.record = np.array([(address_of(self._buckets), buckets - 1)], _RECORD)
             arguments = [self.record, keys, count, any_repeated]
             gpu.launch(self._kernels("insert_keys"), tuning.thread_each(count), arguments)

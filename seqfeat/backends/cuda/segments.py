@@ -38,7 +38,7 @@ class DeviceSegments:
 def tally(gpu: CudaDevice, pooled: Pooled) -> Tally:
     """Sum up each slot's counts on the GPU, and download only the totals."""
     slots, rows = pooled.counts.shape
-    totals = gpu.zeros((slots, 4), np.int64)
+    totals = gpu.xp.zeros((slots, 4), np.int64)
     arguments = [pooled.counts, pooled.unknown, rows, totals]
     gpu.launch(gpu.kernels(SOURCE, {})("tally"), tuning.thread_each(rows, slots), arguments)
     entries, unknown, empty_rows, rows_from_first_unknown = gpu.to_host(totals).T

@@ -43,8 +43,8 @@ _BYTES_PER_SORTED_EVENT = 40  # its key, its time, its place, and room to sort t
 class Events:
     """This holds a dataset of events and what has been made of it, for features and calls to share."""
 
-    def __init__(self, rows: Dataset) -> None:
-        self.dataset = rows
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:

@@ -1,4 +1,4 @@
-"""Numba sources, which are imported only when a kernel is not in the cache."""
+"""These modules are Numba sources, which are imported only when a kernel is not in the cache."""
 
 import functools
 

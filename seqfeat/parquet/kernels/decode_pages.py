@@ -1,4 +1,4 @@
-"""Decodes a range of pages into the values, offsets and validity of an Arrow array."""
+"""These kernels decode a range of pages into the values, offsets and validity of an Arrow array."""
 
 from typing import Any
 
@@ -33,9 +33,8 @@ def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
             return data, -1
     starts, rows = pointer(column.starts + 8 * column.row_count, np.int64), 0
     if column.is_list:
-        rows = runs.find_rows(
-            repetitions, repetitions_end, page.levels, starts, column.row_room - column.row_count
-        )
+        room = column.row_room - column.row_count
+        rows = runs.find_rows(repetitions, repetitions_end, page.levels, starts, room)
         if rows < 0:
             return data, -1
         # A row may go on from the page before, if it began with a value.
@@ -127,23 +126,19 @@ def build_decoder(value_bytes: int) -> Any:
 
 
 def build_scanner() -> Any:
-    """Build the kernel that looks into one page before it is decoded."""
+    """Build the kernel that decompresses one page, or finds its rows, before it is decoded."""
 
-    def scan(page_address: int, target: int, starts: int, room: int, found: int) -> None:
-        """Decompress a page to `target` or, given `starts`, only find its rows. `found` is -1 on a fault."""
+    def scan(page_address: int, out: int, starts: int, room: int, found: int) -> None:
+        """Decompress a page to `out` or, given `starts`, only find its rows. `found` is -1 on a fault."""
         page, result = numba.carray(void_pointer(page_address), 1, PAGE)[0], pointer(found, np.int64)
         stored, size = page.address + page.level_bytes, page.data_bytes
-        data, at, end = (
-            target if page.codec == SNAPPY else stored,
-            page.address,
-            page.address + page.repetition_bytes,
-        )
+        stored_end = stored + page.stored_bytes
+        data = out if page.codec == SNAPPY else stored
+        at, end = page.address, page.address + page.repetition_bytes
         wanted, result[0] = 4 if starts else size, -1
         # A version 1 page begins with the length of its levels, and a second round decompresses that many.
         for _ in range(2 * (page.kind == DATA_PAGE) if starts else 1):
-            if page.codec == SNAPPY and not snappy.decompress(
-                stored, stored + page.stored_bytes, data, size, wanted
-            ):
+            if page.codec == SNAPPY and not snappy.decompress(stored, stored_end, data, size, wanted):
                 return
             at, end = _levels(data, data + size, True)
             wanted = end - data

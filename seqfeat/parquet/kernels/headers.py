@@ -1,4 +1,4 @@
-"""Finds the pages in part of a column chunk. Their headers are in Thrift's compact protocol."""
+"""This kernel finds the pages in part of a column chunk, by parsing their Thrift headers."""
 
 from typing import Any
 
@@ -6,20 +6,10 @@ import numba
 import numpy as np
 
 from seqfeat.jit.memory import inlined, load_8, pointer, void_pointer
-from seqfeat.parquet.kernels.varint import varint
+from seqfeat.parquet import thrift
+from seqfeat.parquet.kernels.runs import varint
 from seqfeat.parquet.pages import NO_CHECKSUM, PAGE, UNCOMPRESSED
-from seqfeat.parquet.thrift import (
-    BINARY,
-    DATA_PAGE,
-    DATA_PAGE_V2,
-    DICTIONARY_PAGE,
-    FALSE,
-    I32,
-    I64,
-    RLE,
-    STRUCT,
-    TRUE,
-)
+from seqfeat.parquet.thrift import DATA_PAGE, DATA_PAGE_V2, DICTIONARY_PAGE, RLE
 
 # A header's fields are kept by their ids, and those of its kind's own struct after them.
 _KIND, _SIZE, _STORED, _CHECKSUM, _OF_DATA, _OF_DICTIONARY, _OF_DATA_V2 = 1, 2, 3, 4, 5, 7, 8
@@ -44,23 +34,23 @@ def _read_fields(at: int, end: int, fields: Any) -> Any:
             depth -= 1
             continue
         outer, inner = (outer + step, 0) if depth == 0 else (outer, inner + step * (depth == 1))
-        value = np.int64(type_ == TRUE)
+        value = np.int64(type_ == thrift.TRUE)
         if step == 0 or outer > _OF_DATA_V2 or inner > _OWN:
             return 0
-        if type_ == I32 or type_ == I64 or type_ == BINARY:  # noqa: SIM109
+        if type_ == thrift.I32 or type_ == thrift.I64 or type_ == thrift.BINARY:
             value, at = varint(at, end)
-            if value < 0 or value >> 32 or (type_ != I32 and depth < 2):
+            if value < 0 or value >> 32 or (type_ != thrift.I32 and depth < 2):
                 return 0
-            at += value * (type_ == BINARY)
+            at += value * (type_ == thrift.BINARY)
             value = value >> 1 ^ -(value & 1)
-        elif type_ == STRUCT and depth < 2:
+        elif type_ == thrift.STRUCT and depth < 2:
             if depth == 0:
                 fields[0] = outer
             depth += 1
             continue
-        elif type_ != TRUE and type_ != FALSE:
+        elif type_ != thrift.TRUE and type_ != thrift.FALSE:
             return 0
-        if depth == 0 and outer <= _CHECKSUM and type_ == I32:
+        if depth == 0 and outer <= _CHECKSUM and type_ == thrift.I32:
             fields[outer] = value
         elif depth == 1 and inner < _OWN:
             fields[_OWN + inner] = value
@@ -80,8 +70,8 @@ def _describe(page: Any, fields: Any, body: int, codec: int) -> bool:
         page.encoding, page.codec = fields[_ENCODING_V2], codec if fields[_IS_COMPRESSED] else UNCOMPRESSED
         page.repetition_bytes, page.definition_bytes = fields[_REPETITION_BYTES], fields[_DEFINITION_BYTES]
         page.level_bytes = page.repetition_bytes + page.definition_bytes
-        least = min(fields[_NULLS], fields[_ROWS], page.repetition_bytes, page.definition_bytes)
-        is_known = own == _OF_DATA_V2 and least >= 0
+        lowest = min(fields[_NULLS], fields[_ROWS], page.repetition_bytes, page.definition_bytes)
+        is_known = own == _OF_DATA_V2 and lowest >= 0
     elif kind == DATA_PAGE:
         # Spark names another encoding for levels that a column does not have. Negative lengths say so.
         page.repetition_bytes = -np.int64(fields[_REPETITION_ENCODING] != RLE)
@@ -95,6 +85,8 @@ def _describe(page: Any, fields: Any, body: int, codec: int) -> bool:
 
 
 def build_page_finder() -> Any:
+    """Build the kernel that fills a page table."""
+
     def find_pages(at: int, end: int, codec: int, pages_address: int, room: int, scratch: int) -> None:
         """List pages up to the first that is cut short or unknown, and put their number in `scratch[0]`."""
         pages, fields = numba.carray(void_pointer(pages_address), 1, PAGE), pointer(scratch, np.int64)

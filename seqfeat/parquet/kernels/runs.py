@@ -1,4 +1,4 @@
-"""Decodes Parquet's runs, repeated or bit-packed, which hold a page's levels and its indices into the dictionary."""
+"""These functions decode varints, and the repeated or bit-packed runs of levels and dictionary indices."""
 
 from typing import Any
 
@@ -6,7 +6,18 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from seqfeat.jit.memory import inlined, load_8, load_64, pointer
-from seqfeat.parquet.kernels.varint import varint
+
+
+@inlined
+def varint(at: int, end: int) -> Any:
+    """Return the varint at `at` and the address after it. It is -1 if it is over 35 bits, or cut short."""
+    value = 0
+    for index in range(min(5, end - at)):
+        byte = load_8(at + index)
+        value |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            return value, at + index + 1
+    return -1, at
 
 
 @inlined
@@ -29,9 +40,8 @@ def find_rows(at: int, end: int, count: int, starts: Any, room: int) -> Any:
             return -1
         if is_packed or load_8(data) == 0:
             for first in range(0, length, 32):
-                zeros = (~load_64(data + (first >> 3)) if is_packed else -1) & (
-                    1 << min(32, length - first)
-                ) - 1
+                mask = (1 << min(32, length - first)) - 1
+                zeros = (~load_64(data + (first >> 3)) if is_packed else -1) & mask
                 while zeros:
                     if rows == room:
                         return -1

@@ -1,4 +1,4 @@
-"""Decompresses Snappy, tuned for data whose elements are only a few bytes long.
+"""These functions decompress Snappy, and are tuned for data whose elements are only a few bytes long.
 
 A page of ids is a short literal and a short copy for each id. The library spends most of its time there on
 branches that it mispredicts, so the fast loop takes a literal, if there is one, and a copy, with no branch.
@@ -7,7 +7,7 @@ branches that it mispredicts, so the fast loop takes a literal, if there is one,
 from typing import Any
 
 from seqfeat.jit.memory import choose, inlined, load_8, load_32, load_64, memmove
-from seqfeat.parquet.kernels.varint import varint
+from seqfeat.parquet.kernels.runs import varint
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)
 _SHORT = 16
@@ -16,7 +16,7 @@ _MARGIN = 48  # the most that one round of the fast loop touches
 
 @inlined
 def _short_elements(at: int, end: int, first: int, out: int, out_end: int) -> Any:
-    """Decode elements while they are short. Each is written as 16 bytes, of which the next overwrites some."""
+    """Decode elements while they are short. Each writes 16 bytes, of which the next overwrites some."""
     while at + _MARGIN <= end and out + _MARGIN <= out_end:
         tag = load_8(at)
         is_literal = tag & 3 == _LITERAL
