@@ -31,7 +31,7 @@ from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.edges.open import Endpoints
+from seqfeat.inputs.edges import Endpoints
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.ops.scope import Scope
 from seqfeat.options.declare import Options, declared

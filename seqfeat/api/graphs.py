@@ -15,9 +15,9 @@ from seqfeat.api.table import Table, as_table
 from seqfeat.data.arrays import bare_rows
 from seqfeat.data.batch import Batch
 from seqfeat.errors import DataError
-from seqfeat.inputs.edges.open import Edges, EdgeSource
-from seqfeat.inputs.tables.arrays import as_matrix
+from seqfeat.inputs.edges import Edges, EdgeSource
 from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.source import as_matrix
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad
 from seqfeat.ops.graph.sources import Sources, numbered_receivers

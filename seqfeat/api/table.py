@@ -12,10 +12,9 @@ from seqfeat.context import RunContext, issue_warnings
 from seqfeat.data.arrays import Texts
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError
-from seqfeat.inputs.tables.arrays import as_matrix
-from seqfeat.inputs.tables.choice import FOR_GRAPH
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import normalized, open_file, open_table
+from seqfeat.inputs.tables.open import FOR_GRAPH, normalized, open_file, open_table
+from seqfeat.inputs.tables.source import as_matrix
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.table import TableOptions
 

@@ -1,6 +1,7 @@
 """These functions tell a file's format from its content, and refuse pickles and other unsupported formats."""
 
 import re
+import shlex
 
 from seqfeat.errors import DataError
 from seqfeat.formats import registry
@@ -67,7 +68,7 @@ def _text_format(path: File, head: bytes) -> FileFormat:
     if re.match(rb'\[\s*\{\s*"', text):
         raise DataError(
             f"{path} is one JSON array, and rows need an object on each line. Convert it:\n"
-            f"  jq -c '.[]' {_for_shell(path)} > rows.jsonl"
+            f"  jq -c '.[]' {shlex.quote(str(path))} > rows.jsonl"
         )
     return registry.JSON_LINES if re.match(rb'\{\s*["}]', text) else registry.DELIMITED
 
@@ -99,11 +100,5 @@ def pickle_error(path: File, head: bytes) -> DataError:
         )
     return DataError(
         f"{path} is {what}, which can run any code when it is loaded. If you trust it, convert it:\n"
-        f'  python -c "{script}" {_for_shell(path)}'
+        f'  python -c "{script}" {shlex.quote(str(path))}'
     )
-
-
-def _for_shell(path: File) -> str:
-    import shlex
-
-    return shlex.quote(str(path))

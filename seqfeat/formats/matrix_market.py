@@ -1,4 +1,4 @@
-"""This module reads a Matrix Market file as edges. Each entry's row sends to its column."""
+"""This module reads a Matrix Market file as edges. Each entry is an edge from its row to its column."""
 
 import re
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 from seqfeat.data.arrays import Array, as_numpy, to_arrow, valid_mask
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.formats.text.dialect import BLANKS, Dialect
-from seqfeat.formats.text.file import Block, TextFile
+from seqfeat.formats.text.file import TextFile
 from seqfeat.formats.text.numerals import to_floats, to_integers
 from seqfeat.storage.compression import damaged, reading
 from seqfeat.storage.files import File
@@ -45,9 +45,9 @@ def _read_entries(text: TextFile, start: int, field: str, shape: list[int]) -> l
     """Parse the lines from byte `start` on, and return one array for each column."""
     types = [np.int64, np.int64, *{"pattern": [], "integer": [np.int64]}.get(field, [np.float64])]
 
-    def parse(block: Block) -> list[Array]:
+    def parse(block: bytes) -> list[Array]:
         with reading(text.name):
-            cells = _DIALECT.cells(text.checked(block.data), len(types))
+            cells = _DIALECT.cells(block, len(types))
         columns = [_parse_numbers(*pair) for pair in zip(cells, types, strict=True)]
         for indices, size in zip(columns, shape, strict=False):
             if (is_outside := (indices < 1) | (indices > size)).any():
@@ -56,7 +56,7 @@ def _read_entries(text: TextFile, start: int, field: str, shape: list[int]) -> l
         return [columns[0] - 1, columns[1] - 1, *columns[2:]]
 
     no_entries = [np.zeros(0, type_) for type_ in types]
-    blocks = text.parsed(start, parse, rows=lambda columns: len(columns[0]))
+    blocks = text.parse_blocks(start, parse)
     return [np.concatenate(column) for column in zip(no_entries, *blocks, strict=True)]
 
 

@@ -10,12 +10,11 @@ from seqfeat.data.span import Reader, Span, as_encoded
 
 
 class MemoryReader(Reader):
-    """A `MemoryReader` has one span, which holds all of its batches."""
+    """A `MemoryReader` has all its rows in one span. It calls `batches` only when they are read."""
 
     def __init__(
         self, name: str, schema: pa.Schema, rows: int, batches: Callable[[], Iterable[pa.RecordBatch]]
     ) -> None:
-        """Make a reader that calls `batches` only when its rows are read."""
         self.name, self.schema = name, schema
         self._rows, self._batches = rows, batches
         self._values = dict.fromkeys(schema.names, rows)
@@ -25,7 +24,9 @@ class MemoryReader(Reader):
         """Return a reader of batches that exist already, with their sizes measured."""
         reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
         reader.is_one_batch = len(batches) == 1
-        reader.held_bytes = sum(map(unmapped_bytes, batches))
+        # A read-only buffer is taken to be a mapped file, which takes no memory.
+        buffers = (buffer for batch in batches for column in batch.columns for buffer in column.buffers())
+        reader.held_bytes = sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)
         for index, column in enumerate(schema.names):
             reader._values[column] = sum(leaf_count(batch.column(index)) for batch in batches)
         return reader
@@ -38,9 +39,3 @@ class MemoryReader(Reader):
 
         values = sum(self._values[name] for name in columns)
         return [Span(self.name, 0, self._rows, 8 * values, values, as_encoded(read))] if self._rows else []
-
-
-def unmapped_bytes(batch: pa.RecordBatch) -> int:
-    """Return the bytes of `batch` that take memory. A read-only buffer is taken to be a mapped file."""
-    buffers = (buffer for column in batch.columns for buffer in column.buffers())
-    return sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)

@@ -15,7 +15,7 @@ from seqfeat.data.span import BATCH_ROWS, Encoded, Reader, Span
 
 
 def with_range_index(reader: Reader, even_unnamed: bool) -> Reader:
-    """Return `reader` with its range index as a column, unless that is unnamed and only counts the rows."""
+    """Add any range index as a column. An unnamed one needs `even_unnamed`, and must not be 0, 1, 2, ..."""
     try:
         (index,) = json.loads((reader.schema.metadata or {})[b"pandas"])["index_columns"]
         labels = range(index["start"], index["stop"], index["step"])

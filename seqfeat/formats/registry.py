@@ -24,7 +24,7 @@ _COMPRESSED = r"(\.(gz|bz2|xz|zst|lz4|zip|deflate))?"
 
 
 class NamedArrays(NamedTuple):
-    """A table opener returns this for a file of arrays or tensors."""
+    """This record is what `open_table` returns for a file of arrays or tensors."""
 
     stand_ins: Mapping[str, "Array"]  # each has the type and shape of what `load` returns, and no data
     load: Callable[[str], "Array"]
@@ -33,7 +33,7 @@ class NamedArrays(NamedTuple):
 
 
 class KeyedRows(NamedTuple):
-    """A table opener returns this for a file that it has read whole, and whose key column is known."""
+    """This record is what `open_table` returns for a file that it read whole, with a known key column."""
 
     format_name: str
     reader: "MemoryReader"
@@ -42,7 +42,7 @@ class KeyedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A `FileFormat` lists what seqfeat can do with one format. Rows also serve as a table and as edges."""
+    """A `FileFormat` lists one format's openers and encoder. Any format of rows can hold a table or edges."""
 
     name: str  # as messages and `inspect` show it
     magic: bytes | None = None  # a pattern for a file's first 64 bytes; without one, `detect` needs a rule
@@ -52,7 +52,7 @@ class FileFormat:
     open_text: Callable[[Sequence["File"], "TextOptions"], Sequence["Reader"]] | None = None
     open_table: Callable[["File", "TextOptions"], NamedArrays | KeyedRows | None] | None = None
     read_edges: Callable[["File"], "pa.RecordBatch"] | None = None
-    output_suffix: str | None = None  # which chooses the encoder
+    output_suffix: str | None = None  # an output with this suffix is written in this format
     encoder: Callable[["Layout", str], "Encoder"] | None = None  # it is passed the value of --compression
     writes_kept_columns: bool = True
 
@@ -75,30 +75,30 @@ ARROW_FILE = FileFormat(
     "Arrow file",
     magic=rb"ARROW1",
     input_suffix="arrow|feather|ipc",
-    open_rows=lazy("seqfeat.formats.arrow_reader:IpcFileReader", is_stream=False),
+    open_rows=lazy("seqfeat.formats.arrow:IpcFileReader", is_stream=False),
     output_suffix=".arrow",
-    encoder=lazy("seqfeat.formats.arrow_writer:ArrowEncoder", is_stream=False),
+    encoder=lazy("seqfeat.formats.arrow:ArrowEncoder", is_stream=False),
 )
 ARROW_STREAM = FileFormat(
     "Arrow stream",
     magic=ARROW_STREAM_MAGIC,
     input_suffix="arrows",
-    open_rows=lazy("seqfeat.formats.arrow_reader:IpcFileReader", is_stream=True),
-    encoder=lazy("seqfeat.formats.arrow_writer:ArrowEncoder", is_stream=True),
+    open_rows=lazy("seqfeat.formats.arrow:IpcFileReader", is_stream=True),
+    encoder=lazy("seqfeat.formats.arrow:ArrowEncoder", is_stream=True),
 )
 NPY = FileFormat(
     ".npy",
     magic=rb"\x93NUMPY",
-    open_table=lazy("seqfeat.formats.numpy_reader:open_npy"),
-    read_edges=lazy("seqfeat.formats.numpy_reader:read_npy_edges"),
+    open_table=lazy("seqfeat.formats.numpy:open_npy"),
+    read_edges=lazy("seqfeat.formats.numpy:read_npy_edges"),
     output_suffix=".npy",
-    encoder=lazy("seqfeat.formats.numpy_writer:NpyEncoder"),
+    encoder=lazy("seqfeat.formats.numpy:NpyEncoder"),
     writes_kept_columns=False,
 )
 NPZ = FileFormat(
     ".npz",
-    open_table=lazy("seqfeat.formats.numpy_reader:open_npz"),
-    read_edges=lazy("seqfeat.formats.numpy_reader:read_npz_edges"),
+    open_table=lazy("seqfeat.formats.numpy:open_npz"),
+    read_edges=lazy("seqfeat.formats.numpy:read_npz_edges"),
 )
 SAFETENSORS = FileFormat(
     "safetensors", magic=rb"(?s:.{4})\0{4}\{", open_table=lazy("seqfeat.formats.safetensors:open_safetensors")

@@ -1,4 +1,4 @@
-"""This module reads safetensors. The format's own package would copy each tensor, and not return bfloat16."""
+"""This module reads safetensors itself, as the format's package copies tensors and cannot load bfloat16."""
 
 import functools
 import json

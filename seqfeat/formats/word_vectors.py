@@ -1,4 +1,4 @@
-"""This module reads word2vec's binary format, and its text format, which GloVe and fastText write too."""
+"""This module reads word2vec's binary format, and the text of word2vec, GloVe and fastText."""
 
 import re
 from itertools import takewhile
@@ -13,11 +13,10 @@ from seqfeat.data.span import CsvInfo
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.registry import KeyedRows
-from seqfeat.formats.text.file import BLOCK_BYTES, Block, TextFile
-from seqfeat.formats.text.header import is_value
+from seqfeat.formats.text.file import BLOCK_BYTES, TextFile
 from seqfeat.formats.text.numerals import canonical_integers, matches, to_floats, try_cast
 from seqfeat.formats.text.options import TextOptions
-from seqfeat.formats.text.samples import NUMBER, is_number
+from seqfeat.formats.text.samples import NUMBER, is_number, is_value
 from seqfeat.storage.compression import damaged, open_decompressed
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import check_fits, check_width
@@ -49,14 +48,14 @@ def read_word_vectors(path: File, options: TextOptions) -> KeyedRows | None:
             return None
         return _read_binary(path, sizes)
     check_width(text.name, width)
-    blocks = _read_text(text, text.start + start, width)
+    blocks = text.parse_blocks(text.start + start, lambda block: _parse_text(block, width))
     if sizes and (count := sum(len(words) for words, _ in blocks)) != int(sizes[1]):
         raise damaged(path, f"its first line declares {int(sizes[1]):,} vectors, and it holds {count:,}.")
     return _join_blocks(path, "word2vec text" if sizes else "GloVe", width, blocks)
 
 
 def _is_word2vec_text(lines: list[list[bytes]], width: int, count: int) -> bool:
-    """Return whether `lines` are text vectors, so that the two integers above them are no row of a matrix."""
+    """Return whether `lines` are vectors as text, below a line that declares their `count` and `width`."""
     if all(len(line) == 2 and is_number(line[0].decode(errors="replace")) for line in lines) and lines:
         return width == 1 and count == len(lines)
     return width > 0 and not (lines and re.search(rb"[^ -~]", b"".join(lines[0][1:]) or b"\0"))
@@ -79,21 +78,13 @@ def _is_glove(lines: list[list[bytes]], width: int) -> bool:
     return not has_other_delimiter and not all(map(is_value, words)) and len(lines[-1]) > 1
 
 
-def _read_text(text: TextFile, start: int, width: int) -> list[_Vectors]:
-    """Parse the lines from byte `start` on, block by block."""
-
-    def parse(block: Block) -> _Vectors:
-        data = text.checked(block.data).replace(b"\t", b" ").replace(b"\r", b"")
-        while b"  " in data:
-            data = data.replace(b"  ", b" ")
-        lines = pc.ascii_rtrim(pc.split_pattern(Texts.of([data]).to_arrow(), "\n").values, " ")
-        return _parse_lines(lines.filter(to_arrow_bool(np.diff(text_bytes(lines)[0]) > 0)), width)
-
-    return text.parsed(start, parse, rows=lambda vectors: len(vectors[0]))
-
-
-def _parse_lines(lines: pa.Array, width: int) -> _Vectors:
-    """Split lines into words and values from the right, because a few of GloVe's words hold spaces."""
+def _parse_text(block: bytes, width: int) -> _Vectors:
+    """Split a block's lines into words and values. It splits from the right, as a word may hold spaces."""
+    block = block.replace(b"\t", b" ").replace(b"\r", b"")
+    while b"  " in block:
+        block = block.replace(b"  ", b" ")
+    lines = pc.ascii_rtrim(pc.split_pattern(Texts.of([block]).to_arrow(), "\n").values, " ")
+    lines = lines.filter(to_arrow_bool(np.diff(text_bytes(lines)[0]) > 0))
     cells = Ragged.of_lists(pc.split_pattern(lines, " ", max_splits=width, reverse=True))
     words = cells.entries.take(to_arrow(cells.starts.copy()))
     if (is_uneven := (cells.lengths != width + 1) | matches(words, rf". ((?:{NUMBER})$|-?\d+\.\d)")).any():

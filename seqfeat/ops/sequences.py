@@ -27,7 +27,7 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
     if table.leading_keys:
         column = _in_compound_key(column, table, scope)
     elif column.reader and column.reader.is_untyped and is_text(column.type):
-        from seqfeat.formats.text.unsplit import reject_unsplit_lists
+        from seqfeat.formats.text.lists import reject_unsplit_lists
 
         if not scope.dataset.options.has_single_values:
             column = column.with_reader(

@@ -6,9 +6,8 @@ from dataclasses import replace
 from seqfeat.context import warn
 from seqfeat.data.names import match
 from seqfeat.errors import UsageError, listed
-from seqfeat.inputs.tables.choice import FOR_GRAPH, choose_key, possible_keys
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import open_file, open_table
+from seqfeat.inputs.tables.open import FOR_GRAPH, choose_key, open_file, open_table, possible_keys
 from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.graph.features import Graph, GraphGrad

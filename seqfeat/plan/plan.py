@@ -16,10 +16,9 @@ from seqfeat.errors import UsageError, prefixed
 from seqfeat.formats.registry import PARQUET
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.dataset import Dataset, filtered
-from seqfeat.inputs.tables.columnar import ColumnarTable
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_inputs, text_options
-from seqfeat.inputs.tables.source import TableSource
+from seqfeat.inputs.tables.source import ColumnarTable, TableSource
 from seqfeat.ops.feature import Counts, Feature
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.job import JobSpec

@@ -23,11 +23,11 @@ from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import spark
 from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_lists, as_numbers, paths_by_name
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.edges.open import open_own_format as open_edge_format
+from seqfeat.inputs.edges import open_own_format as open_edge_format
 from seqfeat.inputs.parts import ONLY_PART
-from seqfeat.inputs.tables.arrays import ArrayTable, as_matrix
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_own_format, open_table
+from seqfeat.inputs.tables.source import ArrayTable, as_matrix
 from seqfeat.ops.lookup import row_finder
 from seqfeat.ops.sequences import entry_type
 from seqfeat.options.inspect import InspectOptions

@@ -1,18 +1,19 @@
-"""This module guesses the layout of delimited text: its dialect, its column names and its first row."""
+"""This module guesses the layout of delimited text: its dialect, its header and its first row."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
 from seqfeat.context import warn
 from seqfeat.data.names import PANDAS_INDEX, numbered
-from seqfeat.errors import DataError, shown
+from seqfeat.errors import DataError, UsageError, shown
 from seqfeat.formats.text.dialect import BLANKS, NO_DELIMITER, QUOTINGS, Dialect, Line
 from seqfeat.formats.text.file import TextFile
-from seqfeat.formats.text.header import HeaderGuess, guess_header, has_word_over_values, is_value
 from seqfeat.formats.text.options import TextOptions
+from seqfeat.formats.text.samples import MISSING, is_value
 from seqfeat.storage.limits import MAX_COLUMNS
 
 _DELIMITERS = (b"\t", b";", b",", b"|", BLANKS)  # where several fit, the first wins
@@ -22,6 +23,8 @@ _EDGE_NAMES = ["src", "dst", "weight"]
 _COMMENT = rb"[#%](?=[ #%\r\n])"
 _COMMENT_AMONG_NUMBERS = rb"[ \t]*[#%](?![A-Z/0]+[!?,;\t])"  # but not a spreadsheet's #N/A or #REF!
 
+_Cells = Sequence[str]  # of one line
+
 
 class CsvLayout(NamedTuple):
     """A layout is all that is needed to split a file's rows into named columns."""
@@ -30,7 +33,7 @@ class CsvLayout(NamedTuple):
     names: list[str]
     start: int  # the offset of the first row
     has_header: bool
-    unnamed: list[str]  # those of `names` that the file does not give
+    unnamed: list[str]  # those of `names` that are defaults, and not from the file
 
 
 class DialectScore(NamedTuple):
@@ -40,6 +43,13 @@ class DialectScore(NamedTuple):
     lines: list[Line]  # the first few that are not blank
     width: int  # the cells that most of them have
     score: int  # the number of lines that have so many
+
+
+class HeaderGuess(NamedTuple):
+    """A guess says whether the first line is the header. One that is not sure leads to a warning."""
+
+    is_header: bool
+    is_sure: bool = True
 
 
 def guess_layout(text: TextFile, options: TextOptions) -> CsvLayout:
@@ -59,7 +69,7 @@ def guess_layout(text: TextFile, options: TextOptions) -> CsvLayout:
     start = above[-1].end if above else 0
     if above and (names := _uneven_header(text.name, above[-1], fit, rows, options)):
         guess, above = HeaderGuess(is_header=True, is_sure=True), above[:-1]
-    elif (guess := guess_header(text.name, rows[0], rows[1:], options, dialect.delimiter)).is_header:
+    elif (guess := _guess_header(text.name, rows[0], rows[1:], options, dialect.delimiter)).is_header:
         if (first := lines[len(above)]) is not table[0]:
             raise _uneven_error(text.name, first, width)
         names, start = [rows[0][0].lstrip("# ") or rows[0][0], *rows[0][1:]], first.end
@@ -75,8 +85,11 @@ def guess_layout(text: TextFile, options: TextOptions) -> CsvLayout:
     defaults = [*usual, *map(numbered, range(len(usual), width))][:width]
     titles = [line for line in above if not line.is_comment and not line.states_delimiter]
     if not guess.is_sure:
-        warn(guess.warning(text.name, table[0].text.decode(), options.header_flag))
-    if titles and not (guess.is_header and has_word_over_values(names, rows[1:])):
+        taken, same, other = ("the header", "yes", "no") if guess.is_header else ("data", "no", "yes")
+        flag, first_line = options.header_flag, shown(table[0].text.decode())
+        remedy = f"If that is wrong, pass {flag} {other}. If it is right, {flag} {same} silences this."
+        warn(f"{text.name}: {first_line} was taken for {taken}. {remedy}")
+    if titles and not (guess.is_header and _has_word_over_values(names, rows[1:])):
         warn(f"{text.name}: {shown(titles[0].text.decode())} was skipped as a title.")
     unnamed = [default for name, default in zip(names, defaults, strict=True) if not name]
     names = [name or default for name, default in zip(names, defaults, strict=True)]
@@ -148,15 +161,15 @@ def _is_one_column(fit: DialectScore, options: TextOptions) -> bool:
         return True
     is_separator = dialect.delimiter.decode() == options.separator
     looks_like_list = is_separator or any(is_value(cell.strip("[]")) for cell in table[0])
-    return looks_like_list and not has_word_over_values(table[0], table[1:])
+    return looks_like_list and not _has_word_over_values(table[0], table[1:])
 
 
 def _uneven_header(
     file: str, line: Line, fit: DialectScore, rows: list[list[str]], options: TextOptions
 ) -> list[str]:
-    """Return the names in the line above the rows if it is a header of another width, or else none."""
+    """Return the column names if `line`, just above the rows, is a header of another width, or else []."""
     names = list(line.cells or ())
-    if not any(map(is_value, rows[0])) or has_word_over_values(rows[0], rows[1:]) or options.header == "no":
+    if not any(map(is_value, rows[0])) or _has_word_over_values(rows[0], rows[1:]) or options.header == "no":
         return []
     if line.is_comment:  # as NumPy writes a header
         is_meant = options.header == "yes" or not set(options.named).isdisjoint(names)
@@ -184,7 +197,7 @@ def _is_preamble(line: Line, fit: DialectScore, options: TextOptions) -> bool:
     cells, after = line.cells or [], fit.lines[fit.lines.index(line) + 1 :]
     below = [each.cells or [] for each in after if len(each.cells or ()) == fit.width and not each.is_comment]
     if line.is_comment:
-        if len(cells) != fit.width or (below and has_word_over_values(below[0], below[1:])):
+        if len(cells) != fit.width or (below and _has_word_over_values(below[0], below[1:])):
             return True
         # What is left is a header as NumPy and SNAP write it, or a row whose first key is a hashtag.
         is_remark = line.text.startswith((b"# ", b"% ")) and (cells[0] in "#%" or any(map(is_value, cells)))
@@ -197,5 +210,67 @@ def _is_preamble(line: Line, fit: DialectScore, options: TextOptions) -> bool:
     is_padded = not cells[-1] and not is_value(cells[0]) and bool(cells[0])
     header = next((each for each in below if each[-1] or all(each[:2])), cells)
     body = below[below.index(header) + 1 :] if header in below else []
-    is_header = not any(map(is_value, header)) or has_word_over_values(header, body)
+    is_header = not any(map(is_value, header)) or _has_word_over_values(header, body)
     return is_padded and is_header and sum(map(bool, header)) > sum(map(bool, cells))
+
+
+def _has_word_over_values(first: _Cells, body: Sequence[_Cells]) -> bool:
+    """Return True if `first` has a word over a column of `body` that holds mostly values."""
+    return any(
+        name and name not in MISSING and not is_value(name) and _holds_values(cells)
+        for name, *cells in zip(first, *body, strict=True)
+    )
+
+
+def _guess_header(
+    file: str, first: _Cells, body: Sequence[_Cells], options: TextOptions, delimiter: bytes
+) -> HeaderGuess:
+    """Guess whether `first` is the header of `body`, or raise if a wrong guess could pass unnoticed."""
+    if options.header is not None:
+        return HeaderGuess(options.header == "yes")
+    places = [place for place, cell in enumerate(first) if is_value(cell)]
+    is_named = bool(options.named) and set(options.named) <= set(first)
+    if not places and (_has_word_over_values(first, body) or is_named):
+        return HeaderGuess(True)
+    if not places and options.holds == "anything":
+        return HeaderGuess(True, is_sure=not body or len(first) != 2)  # two words could be an edge
+    if places and options.holds == "edges" and is_named:
+        return HeaderGuess(True, is_sure=len(places) < len(first))
+    found = _is_numbered_header(first, body, places) if places else options.is_header(first)
+    if found is not None:
+        return HeaderGuess(found)
+    # The user names the columns to read from rows and events, so a wrong guess there ends in an error.
+    if is_named or options.holds in ("rows", "events"):
+        return HeaderGuess(True)
+    if options.may_be_edges and len(places) == len(first):
+        return HeaderGuess(False, is_sure=delimiter != b",")  # many an edge list begins with 0 and 1
+    if options.holds == "anything":
+        return HeaderGuess(True, is_sure=False)
+    flag = options.header_flag
+    remedy = f"Pass {flag} yes or {flag} no." if flag else "Give it a header of words."
+    raise UsageError(f"{file} begins with {shown(' '.join(first))}, which may be a header or data. {remedy}")
+
+
+def _is_numbered_header(first: _Cells, body: Sequence[_Cells], places: list[int]) -> bool | None:
+    """Return whether the values at `places` are a header such as pandas' 0,1,2, or None if it is unclear."""
+    values = [first[place] for place in places]
+    is_counting = values in (list(map(str, range(start, start + len(values)))) for start in (0, 1))
+    has_index = first[0] == "" and all(cells[0] for cells in body)
+    if _has_word_over_values(first, body):
+        return True if is_counting and len(values) > 1 else None
+    if not is_counting or (len(values) == 1 and len(first) > 1 and not has_index):
+        return False
+    columns = [[cells[place] for cells in body if cells[place]] for place in places]
+    have_points = [bool(cells) and not any(cell.lstrip("-").isdigit() for cell in cells) for cells in columns]
+    has_words = any(cells and not any(map(is_value, cells)) for cells in columns)
+    # A program that writes 2.0 in the rows would not have written 2 in a first row.
+    writes_zeros = any(cell[-2:] in (".0", ",0") for cells in columns for cell in cells)
+    are_floats = (any(have_points) and writes_zeros) or (all(have_points) and len(values) > 3)
+    if has_index or has_words or are_floats:
+        return True
+    return None if values[0] == "0" or len(values) > 2 or all(have_points) else False
+
+
+def _holds_values(cells: _Cells) -> bool:
+    present = [cell for cell in cells if cell and cell not in MISSING]
+    return 2 * sum(map(is_value, present)) > len(present)

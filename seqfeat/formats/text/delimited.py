@@ -1,76 +1,158 @@
-"""This module reads rows from CSV, TSV and text in columns."""
+"""This module reads rows from CSV, TSV and text in columns, and infers the type of each column."""
 
 import functools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from enum import Flag, auto
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, to_arrow_bool, valid_mask
+from seqfeat.data.arrays import Array, as_numpy, to_arrow_bool, true_mask, valid_mask
 from seqfeat.data.span import AS_WRITTEN, CsvInfo
+from seqfeat.data.whole_numbers import EXACT_BELOW
 from seqfeat.errors import listed
-from seqfeat.formats.text.blocks import BlockReader, run_first_pass
-from seqfeat.formats.text.column_types import TypeInference, Types, infer_type
+from seqfeat.formats.text import numerals
 from seqfeat.formats.text.csv_layout import guess_layout
-from seqfeat.formats.text.file import TextFile
-from seqfeat.formats.text.numerals import matches
+from seqfeat.formats.text.file import BlockReader, TextFile, run_first_pass
+from seqfeat.formats.text.numerals import contains_any, matches, try_cast, with_points
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.storage.files import File
 
-
-class _Finding(NamedTuple):
-    """A finding is what the first pass learns from one block."""
-
-    types: list[TypeInference]
-    is_blank: Array  # for each row, whether it has no value
-    may_hide_rows: bool  # inside a quoted cell
+_LONG_ID = rf"^-?\d{{16,}}([.,]0*)?$|{numerals.SPREADSHEET_ROUNDED}"
+_NO_COMMA_OR_THOUSANDS = r"^[^,]*$|^-?[1-9]\d{0,2},\d{3}$"
 
 
-class DelimitedReader(BlockReader[_Finding]):
+class Types(Flag):
+    """These are the types that a column may have. Text fits every column, so it is the empty set."""
+
+    TEXT = 0
+    NULL = auto()
+    INT64 = auto()
+    UINT64 = auto()
+    POINTS = auto()  # floats with decimal points
+    COMMAS = auto()  # floats with decimal commas
+    BOOL = auto()
+
+
+_ARROW_TYPES = {  # in order of preference
+    Types.NULL: pa.null(),
+    Types.INT64: pa.int64(),
+    Types.UINT64: pa.uint64(),
+    Types.POINTS: pa.float64(),
+    Types.COMMAS: pa.float64(),
+    Types.BOOL: pa.bool_(),
+    Types.TEXT: pa.string(),
+}
+
+
+class TypeInference(NamedTuple):
+    """An inference holds the types that fit some cells of a column. `&` joins those of two sets of cells."""
+
+    fits: Types = ~Types.TEXT
+    has_separator: bool = False
+    has_decimal_comma: bool = False  # one that cannot be a thousands separator
+
+    def __and__(self, other: Self) -> "TypeInference":
+        has_separator = self.has_separator or other.has_separator
+        has_decimal_comma = self.has_decimal_comma or other.has_decimal_comma
+        return TypeInference(self.fits & other.fits, has_separator, has_decimal_comma)
+
+    @property
+    def best(self) -> Types:
+        fits = self.fits if self.has_decimal_comma else self.fits & ~Types.COMMAS
+        return next(each for each in _ARROW_TYPES if each in fits)
+
+    @property
+    def type(self) -> pa.DataType:
+        return _ARROW_TYPES[self.best]
+
+    def cast(self, cells: pa.Array) -> pa.Array:
+        if self.best == Types.NULL:
+            return pa.nulls(len(cells))
+        return (with_points(cells) if self.best == Types.COMMAS else cells).cast(self.type)
+
+
+def infer_type(cells: pa.Array, separator: str | None, commas: bool | None) -> tuple[TypeInference, pa.Array]:
+    """Return the types that keep every cell's value, and the cells in the best of them.
+
+    `commas` says whether a comma is a decimal one. If it is None, the cells decide.
+    """
+    if cells.null_count == len(cells):
+        return TypeInference(), pa.nulls(len(cells))
+    if separator and true_mask(pc.match_substring(cells, separator)).any():
+        return TypeInference(Types.TEXT, has_separator=True), cells
+    if (integers := numerals.canonical_integers(cells)) is not None:
+        values = as_numpy(integers)[valid_mask(integers)] if integers.null_count else as_numpy(integers)
+        low, high = int(values.min()), int(values.max())
+        fits = Types.INT64 if integers.type == pa.int64() else Types.TEXT
+        fits |= Types.UINT64 if low >= 0 else Types.TEXT
+        fits |= Types.POINTS | Types.COMMAS if max(-low, high) < EXACT_BELOW[8] else Types.TEXT
+        return TypeInference(fits), integers
+    has_point = contains_any(cells, b".")
+    if (floats := _lossless_floats(cells)) is not None:
+        return TypeInference(Types.POINTS if has_point else Types.POINTS | Types.COMMAS), floats
+    if commas is not False and not has_point:
+        floats = _lossless_floats(with_points(cells[:16])) and _lossless_floats(with_points(cells))
+        if floats is not None:
+            is_sure = commas or (valid_mask(cells) & ~matches(cells, _NO_COMMA_OR_THOUSANDS)).any()
+            return TypeInference(Types.COMMAS, has_decimal_comma=bool(is_sure)), floats if is_sure else cells
+    if (flags := try_cast(cells, pa.bool_())) is not None and not contains_any(cells, b"01"):
+        return TypeInference(Types.BOOL), flags
+    return TypeInference(Types.TEXT), cells
+
+
+def _lossless_floats(cells: pa.Array) -> pa.Array | None:
+    """Return the cells as floats, or None if that would lose a leading zero or plus, or an id's digits."""
+    floats = try_cast(cells, pa.float64())
+    if floats is None or numerals.has_leading_zero(cells, b"0123456789", b"+"):
+        return None
+    with np.errstate(invalid="ignore"):
+        is_large = (np.abs(as_numpy(floats)) >= 1e11).any()
+    return None if is_large and matches(cells, _LONG_ID).any() else floats
+
+
+class DelimitedReader(BlockReader):
     """This class reads one file of delimited text. It has no schema until `settle_types` is called."""
 
     def __init__(self, path: File, options: TextOptions) -> None:
         text = TextFile(path)
         self._options, self.layout = options, guess_layout(text, options)
-        super().__init__(text, self.layout.start, holds_rows=options.is_read_whole)
-        self.own_types = [TypeInference()] * len(self.layout.names)
+        find_end = self.layout.dialect.end_of_last_record
+        super().__init__(text, self.layout.start, find_end, holds_rows=options.is_read_whole)
         self._blank_rows = self._trailing_blank_rows = 0
-        self._may_hide_rows = False
+        self._may_hide_rows = False  # whether a quoted cell holds what look like rows
         # In rows, `1,5` could as well be a list.
         may_be_decimal = options.is_read_whole or options.has_single_values
         self._commas = self.layout.dialect.delimiter == b";" or (None if may_be_decimal else False)
 
-    def end_of_last_record(self, data: bytes) -> int:
-        return self.layout.dialect.end_of_last_record(data)
-
-    def examine(self, data: bytes) -> tuple[pa.RecordBatch, _Finding]:
-        """Infer the types of a block's columns, and look for blank rows and for rows inside quotes."""
+    def examine(self, data: bytes) -> tuple[pa.RecordBatch, tuple[list[TypeInference], Array]]:
+        """Parse a block, and find each column's types and which rows are blank."""
         columns = self._cells(data)
         found = [infer_type(cells, self._options.separator, self._commas) for cells in columns]
         batch = pa.RecordBatch.from_arrays([array for _, array in found], self.layout.names)
         is_quoted_tsv = self.layout.dialect.delimiter == b"\t" and b'"' in data
-        hides = is_quoted_tsv and any((matches(each, "\n") & matches(each, "\t")).any() for each in columns)
-        return batch, _Finding([inference for inference, _ in found], _is_blank(columns), hides)
+        if is_quoted_tsv and any((matches(each, "\n") & matches(each, "\t")).any() for each in columns):
+            self._may_hide_rows = True
+        return batch, ([inference for inference, _ in found], _is_blank(columns))
 
-    def add_finding(self, finding: _Finding) -> None:
-        """Narrow the file's types by a block's, and count its blank rows."""
-        self.own_types = [one & other for one, other in zip(self.own_types, finding.types, strict=True)]
-        self._may_hide_rows |= finding.may_hide_rows
-        self._blank_rows += int(finding.is_blank.sum())
-        if finding.is_blank.all():
-            self._trailing_blank_rows += len(finding.is_blank)
+    def count_blank_rows(self, is_blank: Array) -> None:
+        """Count the blank rows of the next block, and those that end the file so far."""
+        self._blank_rows += int(is_blank.sum())
+        if is_blank.all():
+            self._trailing_blank_rows += len(is_blank)
         else:
-            self._trailing_blank_rows = int(finding.is_blank[::-1].argmin())
+            self._trailing_blank_rows = int(is_blank[::-1].argmin())
 
     def settle_types(self, types: dict[str, TypeInference]) -> None:
         """Set the schema from the types of all parts, and drop the padding that spreadsheets add."""
         self._types, names = types, list(self.layout.names)
         trailing_rows = self._trailing_blank_rows if len(names) > 1 else 0
-        self.drop_last_rows(trailing_rows)
+        self.rows -= trailing_rows
         while len(names) > 1 and names[-1] in self.layout.unnamed and types[names[-1]].best == Types.NULL:
             names.pop()
         fields = [(name, types[name].type) for name in names]
@@ -89,7 +171,7 @@ class DelimitedReader(BlockReader[_Finding]):
         return pa.RecordBatch.from_arrays(arrays, list(columns))
 
     def _cells(self, data: bytes) -> list[pa.Array]:
-        """Split a block into columns. Only edges lose their blank rows: elsewhere, row numbers count."""
+        """Split a block into columns. Blank rows are dropped from edges. Elsewhere, positions matter."""
         columns = self.layout.dialect.cells(data, len(self.layout.names))
         if self._options.holds == "edges" and (is_blank := _is_blank(columns)).any():
             return [cells.filter(to_arrow_bool(~is_blank)) for cells in columns]
@@ -124,10 +206,10 @@ def _is_blank(columns: list[pa.Array]) -> Array:
 def open_delimited(paths: Sequence[File], options: TextOptions) -> list[DelimitedReader]:
     """Open the parts with one type for each column, so that no key is a number in some and text in others."""
     readers = [DelimitedReader(path, options) for path in paths]
-    run_first_pass([reader for reader in readers if reader.layout.names])
     types: dict[str, TypeInference] = defaultdict(TypeInference)
-    for reader in readers:
-        for name, own in zip(reader.layout.names, reader.own_types, strict=True):
+    for reader, (own_types, is_blank) in run_first_pass([each for each in readers if each.layout.names]):
+        reader.count_blank_rows(is_blank)
+        for name, own in zip(reader.layout.names, own_types, strict=True):
             types[name] &= own
     for reader in readers:
         reader.settle_types(types)

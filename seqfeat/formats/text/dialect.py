@@ -106,7 +106,7 @@ class Dialect:
         return cell.decode()
 
     def cells(self, data: bytes, width: int) -> list[pa.Array]:
-        """Split a block into `width` columns of strings. Unquoted padding goes, and empty cells are null."""
+        """Split a block into `width` columns of strings. Unquoted cells are trimmed; empty ones are null."""
         if len(variants := self._variants(data)) > 1 and self._valid_length(data) < len(data):
             return variants[1].cells(data, width)
         if self.comments is not None and (b"#" in data or b"%" in data):
@@ -136,12 +136,10 @@ class Dialect:
     def _sub_unquoted(self, pattern: bytes, replacement: bytes, data: bytes) -> bytes:
         """Replace `pattern` everywhere but in quoted cells."""
         if self.quoting == "none" or b'"' not in data:
-            return re.sub(pattern, replacement, data, flags=re.MULTILINE)
+            return re.sub(pattern, replacement, data, flags=re.M)
         pad = b"" if self.delimiter == BLANKS else b" *+"
         quoted = rb"(?<![^%b\r\n])%b(%b)" % (self._marks, pad, QUOTINGS[self.quoting])
-        return re.sub(
-            quoted + b"|" + pattern, lambda found: found[1] or replacement, data, flags=re.MULTILINE
-        )
+        return re.sub(quoted + b"|" + pattern, lambda found: found[1] or replacement, data, flags=re.M)
 
     def _parse(self, data: bytes, width: int) -> list[pa.Array]:
         """Parse a block with Arrow, and raise a `RowError` for a line with the wrong number of cells."""

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines with Arrow, and with Python where Arrow fails or would change a value."""
+"""This module reads JSON Lines with Arrow, and with Python where Arrow fails."""
 
 import bisect
 import contextlib
@@ -15,8 +15,7 @@ from seqfeat.data.arrays import as_numpy, bare_rows, is_list, map_leaves, valid_
 from seqfeat.data.schemas import common_field
 from seqfeat.data.whole_numbers import EXACT_BELOW
 from seqfeat.errors import DataError, RowError, shown
-from seqfeat.formats.text.blocks import BlockReader, run_first_pass
-from seqfeat.formats.text.file import TextFile
+from seqfeat.formats.text.file import BlockReader, TextFile, end_of_last_line, run_first_pass
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import MAX_JSON_KEYS, MAX_NESTING
@@ -26,31 +25,33 @@ _ALL_BUT_BRACKETS = bytes(range(256)).translate(None, b"[]{}\n")
 _KEYS_SAMPLE = 1 << 20
 
 
-class JsonLinesReader(BlockReader[pa.Schema]):
+class JsonLinesReader(BlockReader):
     """This class reads one file of JSON Lines. It has no schema until `open_json_lines` sets one."""
 
     def __init__(self, path: File, options: TextOptions) -> None:
         text = TextFile(path)
-        super().__init__(text, text.start, holds_rows=options.is_read_whole)
-        self.schemas: list[pa.Schema] = []
+        super().__init__(text, text.start, end_of_last_line, holds_rows=options.is_read_whole)
+        self.schemas: list[pa.Schema] = []  # the different ones that its blocks have
         # Arrow makes a column of every key, so objects that map ids to values would fill the memory.
         has_many_keys = _count_keys(text.head(lines=1)[0][:_KEYS_SAMPLE]) > MAX_JSON_KEYS // 4
-        if has_many_keys and _count_keys(next(text.blocks(text.start)).data) > MAX_JSON_KEYS:
+        if has_many_keys and _count_keys(next(text.blocks(text.start))) > MAX_JSON_KEYS:
             raise DataError(
                 f"{self.name} has more different keys than the limit of {MAX_JSON_KEYS:,}. "
                 "Write each row as an object on its own line, with any ids in lists."
             )
 
     def examine(self, data: bytes) -> tuple[pa.RecordBatch, pa.Schema]:
-        batch = _parse(data)
+        batch = self.parse(data, ())
         return batch, batch.schema
 
-    def add_finding(self, finding: pa.Schema) -> None:
-        if finding not in self.schemas:
-            self.schemas.append(finding)
-
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
-        return _parse(data)
+        """Parse all the columns of a block, with Arrow if it can, and otherwise with Python."""
+        _check_nesting(data)
+        # Arrow 25 crashes where the first line is `null`, and takes a later one for a row.
+        if not re.search(rb"(?:\A|[\n}])\s*+null", data if b"null" in data else b""):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return _parse_with_arrow(data)
+        return _parse_with_python(data)
 
 
 def _count_keys(data: bytes) -> int:
@@ -60,38 +61,25 @@ def _count_keys(data: bytes) -> int:
 def open_json_lines(paths: Sequence[File], options: TextOptions) -> list[JsonLinesReader]:
     """Open the parts with one schema for all, because Spark leaves out a key whose value is null."""
     readers = [JsonLinesReader(path, options) for path in paths]
-    run_first_pass(readers)
+    for reader, schema in run_first_pass(readers):
+        if schema not in reader.schemas:
+            reader.schemas.append(schema)
     fields: dict[str, pa.Field] = {}
     for reader in readers:
         for field in (field for schema in reader.schemas for field in schema):
             known = fields.get(field.name, field)
             if (common := common_field(known, field, prefers_unsigned=True)) is None:
-                raise DataError(
-                    f"{reader.name}, column {field.name!r}: it is {known.type} in some lines, "
-                    f"and {field.type} in later ones."
-                )
+                cause = f"it is {known.type} in some lines, and {field.type} in later ones."
+                raise DataError(f"{reader.name}, column {field.name!r}: {cause}")
             fields[field.name] = common
     for reader in readers:
         reader.schema = pa.schema(fields.values())
         reader.absent = set(fields).difference(*(schema.names for schema in reader.schemas))
-        if reader.rows == 1 and fields and all(map(_is_keyed_by_row_number, reader.schema.types)):
+        by_row = [pa.types.is_struct(each) and each.names[:2] == ["0", "1"] for each in reader.schema.types]
+        if reader.rows == 1 and fields and all(by_row):
             remedy = "Save it with orient='records', lines=True."
             raise DataError(f"{reader.name} is a pandas frame that was saved column by column. {remedy}")
     return readers
-
-
-def _is_keyed_by_row_number(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_struct(type_) and type_.names[:2] == ["0", "1"])
-
-
-def _parse(data: bytes) -> pa.RecordBatch:
-    """Parse a block with Arrow if it can, and otherwise with Python."""
-    _check_nesting(data)
-    # Arrow 25 crashes where the first line is `null`, and takes a later one for a row.
-    if not re.search(rb"(?:\A|[\n}])\s*+null", data if b"null" in data else b""):
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _parse_with_arrow(data)
-    return _parse_with_python(data)
 
 
 def _check_nesting(data: bytes) -> None:
@@ -186,9 +174,7 @@ def _to_column(name: str, values: list[Any]) -> pa.Array:
         return array
     row = bisect.bisect_left(range(len(values)), True, key=lambda row: _try_array(values[: row + 1]) is None)
     value = shown(json.dumps(values[row]))
-    error = RowError(row, f"no one type holds {value} together with any values before it.")
-    error.column = name
-    raise error
+    raise RowError(row, f"no one type holds {value} together with any values before it.", name)
 
 
 def _try_array(values: list[Any]) -> pa.Array | None:

@@ -1,9 +1,11 @@
-"""These functions parse lists that are written in cells of text, into lists of strings."""
+"""These functions parse lists that are written in cells of text, and catch those that were left unparsed."""
 
 import ast
 import json
 import re
 import warnings
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +14,20 @@ import pyarrow.compute as pc
 from seqfeat.data.arrays import Texts, text_bytes, to_arrow_bool, valid_mask, with_nulls
 from seqfeat.data.ragged import Ragged, map_entries, to_arrow_lists
 from seqfeat.errors import RowError, shown
-from seqfeat.formats.text.numerals import CUT_SHORT, contains_any, matches
-from seqfeat.formats.text.samples import MISSING
+from seqfeat.formats.text.numerals import CUT_SHORT, contains_any, matches, reject_rounded_ids
+from seqfeat.formats.text.samples import MISSING, SEPARATORS
 
 _NO_LIST = f"^({'|'.join(map(re.escape, (*MISSING, 'nan', 'NaN')))})$"
 _ENCLOSED = r"(?s)^(\[.*\]|\(.*\)|\{.*\})$"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLAINLY_QUOTED = r"""^(('[^'"\\]*'|"[^'"\\]*")(,\s*|\s+|$))*$"""
-_ENTRY = re.compile(
-    rf"""\s*(?:[bu]?({_QUOTED})|([^,'"\[\]{{}}]*?(?:\w'\w[^,"\[\]{{}}]*?)?))\s*(?:,|$)""", re.S
-)
+_ENTRY = re.compile(rf"""(?s)\s*(?:[bu]?({_QUOTED})|([^,'"\[\]{{}}]*?(?:\w'\w[^,"\[\]{{}}]*?)?))\s*(?:,|$)""")
 _SPACED_ENTRY = re.compile(rf"""\s*(?:[bu]?({_QUOTED})|([^\s,'"\[\]{{}}]+))(?:\s*,|\s+|$)""", re.S)
+_ELLIPSIS = "^(\\.\\.\\.|\u2026)( \\d+ more.*)?$"
 _SPREADSHEET_CELL = 32_767  # characters, after which Excel drops the rest
 _BETWEEN_LISTS = "\x1f"
+_MARKS = r"[|;,^ \[\]{}()'\"]"
+_CELLS_TO_TRY = 200
 
 
 def parse_bracketed(cells: pa.Array, depth: int, separator: str | None) -> pa.Array:
@@ -100,10 +103,7 @@ def _clean_entries(entries: pa.Array) -> pa.Array:
     """Turn the unquoted words for null into nulls, and raise for a nested list or an ellipsis."""
     if contains_any(entries, b"[]{}") and (is_nested := matches(entries, r"[\[\]{}]")).any():
         raise RowError(int(is_nested.argmax()), "the cell holds lists or objects, where others hold values.")
-    if (
-        contains_any(entries, b".\xe2")
-        and (is_gap := matches(entries, "^(\\.\\.\\.|\u2026)( \\d+ more.*)?$")).any()
-    ):
+    if contains_any(entries, b".\xe2") and (is_gap := matches(entries, _ELLIPSIS)).any():
         raise RowError(int(is_gap.argmax()), CUT_SHORT)
     if not contains_any(entries, b"nN"):
         return entries
@@ -112,9 +112,9 @@ def _clean_entries(entries: pa.Array) -> pa.Array:
 
 def _split_at_quotes(inner: pa.Array) -> pa.Array:
     """Split lists whose entries are all quoted, with no escapes or quotes inside."""
-    pieces = Ragged.of_lists(_split(pc.replace_substring(inner, '"', "'"), "'"))
-    places = np.arange(len(pieces.entries)) - np.repeat(pieces.starts, pieces.lengths)
-    return pieces.where(places % 2 == 1).to_arrow(valid_mask(inner))
+    fragments = Ragged.of_lists(_split(pc.replace_substring(inner, '"', "'"), "'"))
+    places = np.arange(len(fragments.entries)) - np.repeat(fragments.starts, fragments.lengths)
+    return fragments.where(places % 2 == 1).to_arrow(valid_mask(inner))
 
 
 def _split_one_by_one(inner: pa.Array) -> pa.Array:
@@ -159,3 +159,24 @@ def _unescaped(quoted: str) -> str:
     except ValueError:
         with warnings.catch_warnings(action="ignore"):
             return str(ast.literal_eval(quoted))
+
+
+def reject_unsplit_lists(cells: pa.Array, among_keys: Callable[[Sequence[str]], set[str]]) -> pa.Array:
+    """Return the cells, or raise for one that looks like a list of keys or like a rounded id.
+
+    Either would only count as an unknown id. `a|b` looks like a list if no cell with a `|` is a key, and at
+    least half of its entries (`a` and `b`) are keys.
+    """
+    rows = np.flatnonzero(matches(cells, _MARKS))[:_CELLS_TO_TRY].tolist()
+    texts = {row: cells[row].as_py() for row in rows}
+    entries = {row: list(filter(None, re.split(_MARKS, text))) for row, text in texts.items()}
+    keys = among_keys([*texts.values(), *chain.from_iterable(entries.values())]) if rows else set()
+    in_keys = {mark for text in keys.intersection(texts.values()) for mark in re.findall(_MARKS, text)}
+    for row, text in texts.items():
+        marks = [mark for mark in re.findall(_MARKS, text) if mark not in in_keys]
+        if marks and 2 * sum(entry in keys for entry in entries[row]) >= max(1, len(entries[row])):
+            is_separator = marks[0] in SEPARATORS
+            remedy = f"pass --list-separator {marks[0]!r}" if is_separator else "write every cell as [...]"
+            cause = f"{shown(text)} is not a key of the table."
+            raise RowError(row, f"{cause} If it is a list, {remedy}. If not, pass --list-separator none.")
+    return reject_rounded_ids(cells)

@@ -38,7 +38,7 @@ def try_cast(cells: pa.Array, *types: pa.DataType) -> pa.Array | None:
 
 
 def canonical_integers(cells: pa.Array) -> pa.Array | None:
-    """Return the cells as integers if each is spelt as an integer prints, which `007` is not."""
+    """Return the cells as integers, or None unless all are plain: `007`, `-0` and `0x1f` are not."""
     integers = try_cast(cells, pa.int64(), pa.uint64())
     return None if integers is None or has_leading_zero(cells, b"0123456789xX", b"-0") else integers
 
@@ -61,7 +61,7 @@ def drop_zero_decimals(cells: pa.Array) -> pa.Array:
 
 
 def to_floats(cells: pa.Array, remedy: str = "", commas: bool | None = False) -> pa.Array:
-    """Parse floats. `commas` says whether commas are decimal, or is None if they only separate no lists."""
+    """Parse floats. `commas` says whether commas are decimal. None refuses `1,5` as ambiguous."""
     if (floats := try_cast(cells, pa.float64())) is not None:
         return floats
     cells = missing_to_null(cells, MISSING)
@@ -103,7 +103,7 @@ def to_integers(cells: pa.Array, remedy: str = "") -> pa.Array:
 
 
 def spelt_integers(cells: pa.Array, otherwise: np.integer[Any]) -> Array:
-    """Return the integer that each cell spells plainly, or else `otherwise`, whose type they all get."""
+    """Parse the cells in the type of `otherwise`, which stands in for each one that does not parse."""
     is_plain = matches(cells, r"^(0|-?[1-9]\d{0,19})$")
     low, is_signed, is_unsigned = low_words(with_nulls(cells, is_plain).cast(pa.decimal128(38, 0)))
     fits = is_signed if otherwise.dtype == np.int64 else is_unsigned

@@ -8,6 +8,7 @@ NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan|inf|
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NULL", "null", "None", r"\N")
 SEPARATORS = "|;, ^"
 
+_VALUE = re.compile(rf"(?:{NUMBER})(?:(?:[|; ]|, ?)(?:{NUMBER}))*+|\[[\s\S]*\]|\{{.*\}}", re.IGNORECASE)
 _WRAPPER = r"(?:array|tensor)\("
 _OPENING = re.compile(rf"(?:(?:{_WRAPPER})?[\[({{]\s*(?:(?:None|null),?\s*)*)+")
 _WORDS_IN_BRACKETS = re.compile(r"[\[(][^\[\]()'\"]*[\])][^\])]")  # such as `[CLS] a b [SEP]`
@@ -19,6 +20,11 @@ def present_cells(cells: Sequence[str]) -> list[str]:
 
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMBER, cell, re.IGNORECASE))
+
+
+def is_value(cell: str) -> bool:
+    """Return True for a number, several with separators between them, or anything in [] or {}."""
+    return bool(_VALUE.fullmatch(cell))
 
 
 def bracket_depth(cells: Sequence[str]) -> int:

@@ -80,13 +80,12 @@ class TableInfo:
         return "float" not in self.dtype
 
     def check_ids(self, column: str, type_: pa.DataType, remedy: str = "") -> None:
-        """Raise if ids of `type_` could equal none of the keys. `column` says where the ids are."""
+        """Raise if ids of `type_` cannot be looked up in the table. `column` says where the ids are."""
         if pa.types.is_null(type_):
             return
         if not (pa.types.is_integer(type_) or is_text(type_)):
-            raise DataError(
-                f"{column} holds {type_}, but it must hold ids: whole numbers or strings.{remedy}"
-            )
+            cause = f"{column} holds {type_}, but it must hold ids: whole numbers or strings."
+            raise DataError(cause + remedy)
         if is_text(type_) and self.key_type is None:
             raise DataError(
                 f"{column} holds strings, but {self.name} is read by row number. "

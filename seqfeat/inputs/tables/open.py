@@ -1,4 +1,4 @@
-"""This module opens a file as a `TableSource`, and then its keys and vectors as a `TableInfo`."""
+"""This module opens a file as a `TableSource`, and chooses the keys and vectors of a `TableInfo` from it."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,30 +7,31 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, Texts, as_texts, is_text, to_arrow, type_name, widen_bfloat16
+from seqfeat.data.names import PANDAS_INDEX, NoColumnError, match_all
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.errors import DataError, RowError, UsageError, listed
+from seqfeat.errors import DataError, RowError, UsageError, listed, suggestion
 from seqfeat.formats.detect import format_of
 from seqfeat.formats.registry import NAMELESS, KeyedRows
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.dataset import Dataset, filtered
-from seqfeat.inputs.tables import choice
-from seqfeat.inputs.tables.arrays import ArrayTable, as_matrix
-from seqfeat.inputs.tables.choice import FOR_LOOKUP
-from seqfeat.inputs.tables.columnar import ColumnarTable
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.source import Kind, TableSource
+from seqfeat.inputs.tables.source import ArrayTable, ColumnarTable, Kind, TableSource, as_matrix
 from seqfeat.options.table import NO_KEY, TableOptions
 from seqfeat.options.where import Condition, conditions
 from seqfeat.storage.files import File, file_at
 
 _BYTES_PER_TEXT_KEY = 32
 _NORMALIZE_STEP = 1 << 20  # values at a time, to keep the float64 temporaries small
+# The kinds of column that can be the vectors of a table for lookups, and of a graph's nodes.
+FOR_LOOKUP = Kind.VECTORS | Kind.CELLS | Kind.FLOATS | Kind.NUMERALS
+FOR_GRAPH = FOR_LOOKUP | Kind.FEATURES | Kind.INTEGERS | Kind.BOOLEANS
 
 
 def open_file(name: str, flag: str, options: TableOptions | None = None) -> TableSource:
-    """Open the file or folder that `flag` names. `options` are passed if the flag is --table."""
+    """Open the file or folder that `flag` names. Any `options` say how to read and filter its rows."""
     if name == "-":
         raise UsageError(f"{flag} needs a file or folder, not standard input.")
     text = text_options(options) if options else TextOptions("table", header_flag=None)
@@ -48,15 +49,14 @@ def open_inputs(
     names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
 ) -> TableSource:
     """Open inputs of any format as a table's source. Vectors have `width_if_empty` if there are no rows."""
-    if len(names) == 1 and names[0] != "-" and (file := open_own_format(file_at(names[0]), text)):
-        if where and not file.dataset:
-            raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
-        return (
-            ColumnarTable(filtered(file.dataset, where), None, file.own_key)
-            if where and file.dataset
-            else file
-        )
-    return ColumnarTable(Dataset.open(names, text, where, unnamed_index=True).counted(), width_if_empty)
+    file = open_own_format(file_at(names[0]), text) if len(names) == 1 and names[0] != "-" else None
+    if file is None:
+        return ColumnarTable(Dataset.open(names, text, where, unnamed_index=True).counted(), width_if_empty)
+    if not where:
+        return file
+    if not file.dataset:
+        raise UsageError(f"{where[0].flag} needs columns to test, and {file.name} holds only arrays.")
+    return ColumnarTable(filtered(file.dataset, where), None, file.own_key)
 
 
 def open_own_format(path: File, text: TextOptions) -> TableSource | None:
@@ -76,19 +76,17 @@ def open_table(
     taken: Collection[str] = (),
     flag: str = "--vector",
 ) -> TableInfo:
-    """Choose and check a table's vectors, which `flag` names, and keys. Columns in `taken` are neither."""
+    """Choose and check a table's keys and vectors among the columns not `taken`. `flag` names vectors."""
     with file.dataset.with_header_hint() if file.dataset else nullcontext():
-        vectors = choice.choose_vectors(file, options, usable, taken, flag)
+        vectors = _choose_vectors(file, options, usable, taken, flag)
         length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
-        key = choice.choose_key(file, options.id_key, length, taken, "--key")
+        key = choose_key(file, options.id_key, length, taken, "--key")
         for name in options.key[:-1]:
-            choice.choose_key(file, name, length, taken, "--key")
+            choose_key(file, name, length, taken, "--key")
     if key is None and file.dataset and file.dataset.is_filtered:
         raise UsageError(f"leaving out rows of {file.name} would change the others' row numbers. Pass --key.")
     if options.key[1:] and usable != FOR_LOOKUP:
-        raise UsageError(
-            "a graph's nodes can have only one --key, because each end of an edge is one column."
-        )
+        raise UsageError("a graph's nodes can have only one --key, as each end of an edge is one column.")
     if key is not None and options.start_index:
         raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
     keys_only = _without_values(file, key, length)
@@ -102,8 +100,8 @@ def open_table(
         raise DataError(f"{file.name}: the table's vectors hold no values.")
     blank = _join_matrices([as_matrix(blank) for blank in blanks], options.normalize)
     if flag == "--vector":
-        choice.warn_if_ids_are_a_dimension(file, options, vectors)
-    choice.warn_if_ids_are_ignored(file, options.id_key, length, taken, "--key")
+        _warn_if_ids_are_a_dimension(file, options, vectors)
+    _warn_if_ids_are_ignored(file, options.id_key, length, taken, "--key")
 
     def read() -> EmbeddingTable:
         keys, matrices = file.read(key, vectors)
@@ -136,8 +134,8 @@ def open_keys(file: TableSource, key: str | None, taken: Collection[str], flag: 
     """Choose the keys of a table whose values are not needed, such as a list of nodes."""
     named = file.columns.get(key or "") or next(iter(file.columns.values()), None)
     length = named.rows if named else 0
-    chosen = choice.choose_key(file, key, length, taken, flag)
-    choice.warn_if_ids_are_ignored(file, key, length, taken, flag)
+    chosen = choose_key(file, key, length, taken, flag)
+    _warn_if_ids_are_ignored(file, key, length, taken, flag)
     return _without_values(file, chosen, length)
 
 
@@ -195,3 +193,100 @@ def normalized(values: Array, norm: str) -> Array:
             norms = np.linalg.norm(rows, {"l1": 1, "l2": 2}[norm], axis=1, keepdims=True)
             scaled[start : start + step] = rows / np.where(norms == 0, 1, norms)
     return scaled
+
+
+def _choose_vectors(
+    file: TableSource, options: TableOptions, usable: Kind, taken: Collection[str], flag: str
+) -> list[str]:
+    """Return the columns that hold the vectors: those named, or else the likeliest that are not `taken`."""
+    columns, key = file.columns, options.id_key or file.own_key
+    taken = {*taken, *options.key[:-1]}
+    others = file.names_of_kind(~Kind.ROW_NUMBERS, {*taken, *filter(None, [key]), PANDAS_INDEX})
+    if options.tensor is not None:
+        chosen = match_all([options.tensor], columns, "--tensor", file.name)
+        if len(chosen) > 1:
+            raise UsageError(f"--tensor {options.tensor!r} matches {listed(chosen)}. Name one.")
+    elif options.vector:
+        # A glob skips the key.
+        names = [name for name in columns if name in options.vector or name in others]
+        chosen = match_all(options.vector, names, flag, file.name)
+        if key is None and "*" in options.vector and len(chosen) > 1:
+            chosen = [name for name in chosen if not _may_be_keys(file, name, chosen)] or chosen
+    elif file.is_bare:
+        # Words are never a dimension, and numbers that could be the keys are one only if --key is passed.
+        left_out = Kind.TEXTS | Kind.NUMERALS if key is None else Kind.TEXTS
+        chosen = [name for name in others if columns[name].kind not in left_out]
+    else:
+        likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.CELLS, Kind.FLOATS | Kind.NUMERALS]
+        likeliest_first += [Kind.INTEGERS] * (len(columns) == 1)
+        candidates = (file.names_of_kind(kind & usable, {*taken, key or ""}) for kind in likeliest_first)
+        chosen = next(filter(None, candidates), [])
+        if len(chosen) > 1:
+            how = f"{flag} COL; a glob takes one column per dimension" if file.dataset else "--tensor NAME"
+            raise UsageError(f"{file.name} could take its vectors from {listed(chosen)}. Choose with {how}.")
+    unusable = [name for name in chosen or columns if not chosen or columns[name].kind not in usable]
+    if unusable or not chosen:
+        found = "; ".join(f"{name!r} is {columns[name].type}" for name in unusable[:10]) or "it is empty"
+        numbers = "float16, bfloat16, float32 or float64" if usable == FOR_LOOKUP else "numbers"
+        raise DataError(f"{file.name}: a table needs one vector of {numbers} per row, but {found}.")
+    return chosen
+
+
+def _may_be_keys(file: TableSource, name: str, chosen: list[str]) -> bool:
+    """Return whether an untyped column that a glob matched looks like ids, and not like a dimension."""
+    stands_out = name == chosen[0] or any(file.columns[other].kind == Kind.FLOATS for other in chosen)
+    return file.columns[name].kind == Kind.NUMERALS and stands_out and file.has_distinct_integers(name)
+
+
+def _warn_if_ids_are_a_dimension(file: TableSource, options: TableOptions, vectors: list[str]) -> None:
+    """Warn if the first of many dimensions that the user did not name looks like ids."""
+    is_unnamed = len(vectors) > 1 and (not options.vector or "*" in options.vector)
+    has_key = options.id_key not in (None, NO_KEY) or file.own_key
+    if not is_unnamed or has_key or file.columns[vectors[0]].rows < 3:
+        return
+    if file.has_distinct_integers(vectors[0]) and any(map(file.has_fractions, vectors[1:4])):
+        cause = f"{vectors[0]!r} holds distinct whole numbers, and was read as a dimension."
+        warn(f"{file.name}: {cause} If they are ids or row numbers, pass --key {vectors[0]}.")
+
+
+def choose_key(
+    file: TableSource, key: str | None, rows: int, taken: Collection[str], flag: str
+) -> str | None:
+    """Return the key column, or None if ids are row numbers. Raise if the choice is unclear or invalid."""
+    key = key or file.own_key
+    if key is None and (keys := possible_keys(file, rows, taken)):
+        raise UsageError(
+            f"{file.name} has columns that could be its keys: {listed(keys)}. Pass {flag} {keys[0]} "
+            f"to look ids up in one, or {flag} {NO_KEY} if an id is a row number."
+        )
+    if key is None or key == NO_KEY:
+        return None
+    if key not in file.columns:
+        keys = file.names_of_kind(Kind.KEYS)
+        remedy = suggestion(key, keys) if keys else f"It has no keys: without {flag}, an id is a row number."
+        raise NoColumnError(f"{flag} {key!r} is no column of {file.name}. {remedy}", key)
+    column, is_untyped = file.columns[key], file.dataset and file.dataset.is_untyped(key)
+    if column.kind not in Kind.CAN_BE_KEYS and not (is_untyped and column.kind == Kind.BOOLEANS):
+        remedy = "Save them with .astype(str)." if column.kind == Kind.PICKLED else "Cast the column."
+        cause = f"keys must be whole numbers or strings, not {column.type}"
+        raise DataError(f"{file.name}, column {key!r}: {cause}. {remedy}")
+    return key
+
+
+def possible_keys(file: TableSource, rows: int, taken: Collection[str]) -> list[str]:
+    """Return the columns of `rows` rows that could be keys, and are not `taken`."""
+    return file.names_of_kind(Kind.KEYS | Kind.CELLS | Kind.PICKLED, taken, rows)
+
+
+def _warn_if_ids_are_ignored(
+    file: TableSource, key: str | None, rows: int, taken: Collection[str], flag: str
+) -> None:
+    """Warn if a table is read by row number, but has a column that may be ids, such as whole floats."""
+    if key or file.own_key:
+        return
+    others = file.names_of_kind(Kind.FLOATS | Kind.DECIMALS | Kind.BYTES, taken, rows)
+    if maybe_ids := [name for name in others if not file.has_fractions(name)]:
+        warn(
+            f"{file.name} was read by row number. If its ids are in {listed(maybe_ids)}, name that column "
+            f"with {flag}. If not, {flag} {NO_KEY} silences this."
+        )

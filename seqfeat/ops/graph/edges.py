@@ -11,7 +11,7 @@ from seqfeat.backends.grouping import Groups, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
 from seqfeat.data.arrays import Array, where_true
 from seqfeat.errors import DataError, RowError
-from seqfeat.inputs.edges.open import Endpoints
+from seqfeat.inputs.edges import Endpoints
 from seqfeat.ops.graph.sources import Sources, to_device_as
 from seqfeat.ops.lookup import RowFinder, row_finder, shown_id
 

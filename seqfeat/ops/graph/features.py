@@ -15,9 +15,8 @@ from seqfeat.data.ragged import Values
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, RowError
 from seqfeat.inputs.bound import BoundColumn
-from seqfeat.inputs.tables.choice import FOR_GRAPH
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import open_table
+from seqfeat.inputs.tables.open import FOR_GRAPH, open_table
 from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
 from seqfeat.ops.graph.edges import EdgeList

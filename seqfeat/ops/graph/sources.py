@@ -13,7 +13,7 @@ from seqfeat.data.arrays import Array, contiguous, widen_bfloat16
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError
-from seqfeat.inputs.edges.open import EdgeSource, open_edges
+from seqfeat.inputs.edges import EdgeSource, open_edges
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_file, open_keys
 from seqfeat.machine import available_memory

@@ -1,4 +1,4 @@
-"""These classes read rows from Arrow IPC: a file, a stream saved to a file, or standard input."""
+"""This module reads and writes Arrow IPC, as a file or as a stream, which may be saved or piped."""
 
 import io
 import itertools
@@ -7,8 +7,11 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from seqfeat.data.arrays import map_leaves
+from seqfeat.data.layout import Layout, conform
+from seqfeat.data.ragged import Values
 from seqfeat.data.span import Reader, Span, as_encoded
-from seqfeat.errors import DataError
+from seqfeat.errors import DataError, UsageError
 from seqfeat.formats.registry import ARROW_STREAM_MAGIC
 from seqfeat.storage.files import File
 from seqfeat.storage.remote import Remote
@@ -17,7 +20,7 @@ _END_OF_STREAM = ARROW_STREAM_MAGIC + bytes(4)
 
 
 class IpcFileReader(Reader):
-    """This reader opens an Arrow file or a saved stream. It maps a local one, so as to copy no column."""
+    """This reader opens an Arrow file or a saved stream. A local one is memory-mapped, not copied."""
 
     def __init__(self, path: File, is_stream: bool) -> None:
         self.name, self._path, self._is_stream = str(path), path, is_stream
@@ -30,7 +33,7 @@ class IpcFileReader(Reader):
         def read(*_: object) -> Iterator[pa.RecordBatch]:
             file = self._open()
             batches = file if self._is_stream else map(file.get_batch, range(file.num_record_batches))
-            return _select_and_validate(batches, columns)
+            return _checked_columns(batches, columns)
 
         return [Span(self.name, 0, None, self._size, self._size // 8, as_encoded(read))]
 
@@ -61,15 +64,15 @@ class PipeReader(Reader):
 
         def read(*_: object) -> Iterator[pa.RecordBatch]:
             peeked, self._peeked = self._peeked, []
-            return _select_and_validate(itertools.chain(peeked, self._unread), columns)
+            return _checked_columns(itertools.chain(peeked, self._unread), columns)
 
         return [Span(self.name, 0, None, 0, 0, as_encoded(read))]
 
     def peek(self, column: str) -> Iterator[pa.RecordBatch]:
-        yield from _select_and_validate(self._peeked, [column])
+        yield from _checked_columns(self._peeked, [column])
         for batch in self._unread:
             self._peeked.append(batch)
-            yield from _select_and_validate([batch], [column])
+            yield from _checked_columns([batch], [column])
 
     def _read_to_end(self) -> Iterator[pa.RecordBatch]:
         yield from self._stream
@@ -95,17 +98,50 @@ class _TailRecorder(io.RawIOBase):
 def _check_end(name: str, last_bytes: bytes) -> None:
     """Raise if a stream lacks its end marker. pyarrow accepts one that is cut between two batches."""
     if last_bytes != _END_OF_STREAM:
-        raise DataError(
-            f"{name} stops without Arrow's end-of-stream marker, so rows may be missing. "
-            "Whatever wrote it failed, or did not close its writer."
-        )
+        cause = f"{name} stops without Arrow's end-of-stream marker, so rows may be missing."
+        raise DataError(f"{cause} Whatever wrote it failed, or did not close its writer.")
 
 
-def _select_and_validate(
-    batches: Iterable[pa.RecordBatch], columns: Sequence[str]
-) -> Iterator[pa.RecordBatch]:
+def _checked_columns(batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """Yield `columns` of each batch, validated, because a bad offset would send a kernel out of bounds."""
     for batch in batches:
         selected = batch.select(columns)
         selected.validate(full=True)
         yield selected
+
+
+class ArrowEncoder:
+    """This encoder turns a chunk into an Arrow table, which shares the memory of the results."""
+
+    def __init__(self, layout: Layout, compression: str, is_stream: bool) -> None:
+        if compression == "snappy":
+            raise UsageError("Arrow output has no snappy. Use --compression zstd or none.")
+        # A file allows only one dictionary per column, but each chunk has its own, so they are decoded.
+        kept = layout.kept if is_stream else [map_leaves(field, _without_dictionary) for field in layout.kept]
+        self._kept_schema = pa.schema(kept)
+        self._layout = Layout(tuple(kept), layout.results)
+        self._options = pa.ipc.IpcWriteOptions(compression=None if compression == "none" else compression)
+        self._open = pa.ipc.new_stream if is_stream else pa.ipc.new_file
+
+    def encode(self, kept: pa.Table, results: Sequence[Values]) -> pa.Table:
+        return self._layout.table(conform(kept, self._kept_schema), results)
+
+    def writer(self, file: BinaryIO) -> "ArrowWriter":
+        return ArrowWriter(self._open(file, self._layout.schema, options=self._options))
+
+
+class ArrowWriter:
+    """This writer appends tables to one Arrow file or stream."""
+
+    def __init__(self, writer: pa.ipc.RecordBatchStreamWriter) -> None:
+        self._writer = writer
+
+    def append(self, encoded: pa.Table) -> None:
+        self._writer.write_table(encoded)
+
+    def finish(self) -> None:
+        self._writer.close()
+
+
+def _without_dictionary(type_: pa.DataType) -> pa.DataType:
+    return type_.value_type if pa.types.is_dictionary(type_) else type_

@@ -1,25 +1,29 @@
-"""These functions work out which columns of an edge list hold the senders, the receivers and the values."""
+"""This module opens an edge list of any format, and chooses its senders, receivers and values."""
 
 import functools
 import re
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, is_number, is_text, leaf_type
+from seqfeat.data.arrays import Array, Texts, is_number, is_text, leaf_type
 from seqfeat.data.names import PANDAS_INDEX, match_one
 from seqfeat.data.ragged import as_float_array
 from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.formats.detect import format_of
+from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.formats.text.samples import holds_numbers
-from seqfeat.inputs.columns.reader import ColumnReader, as_numbers
+from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_numbers
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import NumberColumn
+from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.options.graph import EdgeOptions
+from seqfeat.storage.files import File, file_at
 
 _SENDER_WORDS = {"src", "source", "from", "sender"}
 _RECEIVER_WORDS = {"dst", "dest", "destination", "target", "to", "receiver"}
@@ -28,8 +32,91 @@ _VALUE_WORDS = {"w", "weight", "weights", "value", "score", "rating", "count"}
 _Tables = tuple[TableInfo, TableInfo]  # of the senders and of the receivers
 
 
-def choose_ends(dataset: Dataset, names: list[str], options: EdgeOptions, tables: _Tables) -> tuple[str, str]:
-    """Return the senders' and receivers' columns: as named, else src and dst, else the only two possible."""
+class Endpoints(NamedTuple):
+    """This record holds the senders or the receivers of all edges, as the edge list names them."""
+
+    ids: Array | Texts
+    nulls: Sequence[Array] = ()  # the positions of null ids, at which `ids` holds arbitrary values
+
+
+class Edges(NamedTuple):
+    """This record holds an edge list that has been read."""
+
+    senders: Endpoints
+    receivers: Endpoints
+    values: Array | None  # [edges, width]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EdgeSource:
+    """An `EdgeSource` is an edge list whose columns are checked, and which is read when first needed."""
+
+    name: str
+    length: int
+    columns: tuple[str, str]
+    held_bytes: int = 0  # before it is read
+    value_width: int | None = None  # None for plain numbers, or no values
+    has_float_values: bool = False
+    read: Callable[[], Edges]
+    locate: Callable[[int], tuple[str, int]]  # an edge's file, and its row there
+    files: Sequence[File] = ()
+
+    @functools.cached_property
+    def loaded(self) -> Edges:
+        return self.read()
+
+
+def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -> EdgeSource:
+    """Open the edge list of --edges, whose ids name rows of `senders` and `receivers`."""
+    tables = (senders, receivers)
+    if options.edges == "-":
+        raise UsageError("--edges needs a file or folder, not standard input.")
+    named = tuple(filter(None, (options.src, options.dst)))
+    is_header = functools.partial(_is_header, tables)
+    text = TextOptions("edges", options.edge_header, "--edge-header", named=named, is_header=is_header)
+    dataset = open_own_format(file_at(options.edges)) or Dataset.open([options.edges], text).counted()
+    with dataset.with_header_hint():
+        values = [_value_column(dataset, options.edge_value)] if options.edge_value else []
+        names = [name for name in dataset.names if all(name != value.reader.stored for value in values)]
+        ends = _find_ends(dataset, names, options, tables)
+    readers = [
+        as_ids(dataset, ColumnReader.at(dataset, (name,)), table.keys, may_be_lists=False)
+        for name, table in zip(ends, tables, strict=True)
+    ]
+    for reader, table in zip(readers, tables, strict=True):
+        table.check_ids(f"{dataset.name}, column {reader.name!r}", reader.type)
+    _warn_if_endpoints_are_unclear(dataset, options)
+
+    def read() -> Edges:
+        src, dst = (IdColumn(dataset, reader, if_null=None) for reader in readers)
+        load_columns(dataset, [src, dst, *values])
+        matrix = values[0].matrix if values else None
+        return Edges(Endpoints(src.ids(), src.nulls), Endpoints(dst.ids(), dst.nulls), matrix)
+
+    return EdgeSource(
+        name=dataset.name,
+        length=dataset.count(),
+        columns=ends,
+        held_bytes=dataset.held_bytes,
+        value_width=values[0].matrix.shape[1] if values and values[0].shape else None,
+        has_float_values=any(not np.can_cast(column.matrix.dtype, np.int64) for column in values),
+        read=read,
+        locate=dataset.locate,
+        files=dataset.files,
+    )
+
+
+def open_own_format(path: File) -> Dataset | None:
+    """Read a file with its format's edge reader. Return None if it is to be read as rows."""
+    format_ = format_of(path) if path.is_file() else None
+    if not (format_ and format_.read_edges):
+        return None
+    batch = format_.read_edges(path)
+    return Dataset.of_file(path, format_.name, MemoryReader.of(str(path), batch.schema, [batch]))
+
+
+def _find_ends(dataset: Dataset, names: list[str], options: EdgeOptions, tables: _Tables) -> tuple[str, str]:
+    """Return the columns of the two ends: those named, or else src and dst, or else the only two that fit."""
     chosen = {
         end: match_one(given, names, f"--{end}", dataset.name)
         for end, given in (("src", options.src), ("dst", options.dst))
@@ -42,9 +129,8 @@ def choose_ends(dataset: Dataset, names: list[str], options: EdgeOptions, tables
             rest = [name for name in rest if name != PANDAS_INDEX and _could_be_end(dataset, name, tables)]
         if len(rest) != len(missing):
             flags = " and ".join(f"--{end}" for end in missing)
-            raise UsageError(
-                f"{dataset.name} has the columns {listed(names)}. Say which to use with {flags}."
-            )
+            remedy = f"Say which to use with {flags}."
+            raise UsageError(f"{dataset.name} has the columns {listed(names)}. {remedy}")
         chosen |= dict(zip(missing, sorted(rest, key=_end_order), strict=True))
     if chosen["src"] == chosen["dst"]:
         raise UsageError(f"--src and --dst both name {chosen['src']!r}.")
@@ -64,7 +150,7 @@ def _words(name: str) -> set[str]:
 def _could_be_end(dataset: Dataset, name: str, tables: _Tables) -> bool:
     """Return whether a column could hold node ids.
 
-    Ids that became floats or have a few bad cells count, or an integer weight would be taken in their place.
+    Ids that became floats or have a few bad cells count too. Otherwise an integer weight would be chosen.
     """
     reader = ColumnReader.whole(dataset, name)
     wants_text = [table.has_text_keys for table in tables]
@@ -79,15 +165,13 @@ def _could_be_end(dataset: Dataset, name: str, tables: _Tables) -> bool:
         return True
     if not (pa.types.is_floating(reader.type) or pa.types.is_decimal(reader.type)) or is_named_as_value:
         return False
-    samples = (as_float_array(array.drop_null()) for array in islice(reader.peek(dataset), 1))
-    return (any(wants_text) and reader.is_untyped) or all(_is_mostly_whole(sample) for sample in samples)
+    if any(wants_text) and reader.is_untyped:
+        return True
+    sample = as_float_array(next(reader.peek(dataset), pa.nulls(0, pa.float64())).drop_null())
+    return bool(np.count_nonzero(sample[np.isfinite(sample)] % 1) <= len(sample) // 100)
 
 
-def _is_mostly_whole(values: Array) -> bool:
-    return bool(np.count_nonzero(values[np.isfinite(values)] % 1) <= len(values) // 100)
-
-
-def value_column(dataset: Dataset, pattern: str) -> NumberColumn:
+def _value_column(dataset: Dataset, pattern: str) -> NumberColumn:
     """Return the column of edge values that --edge-value names, which is filled when it is read."""
     reader = _networkx_attribute(dataset, pattern)
     if reader is None:
@@ -97,17 +181,6 @@ def value_column(dataset: Dataset, pattern: str) -> NumberColumn:
         column = f"{dataset.name}, column {reader.name!r}"
         raise DataError(f"{column}: edge values must be numbers or vectors, not {reader.type}.")
     return NumberColumn(dataset, reader, "an edge's value is null.", width_if_empty=1)
-
-
-def text_options(options: EdgeOptions, tables: _Tables) -> TextOptions:
-    """Return what the options say about how to read an edge list if it is text."""
-    return TextOptions(
-        holds="edges",
-        header=options.edge_header,
-        header_flag="--edge-header",
-        named=tuple(filter(None, (options.src, options.dst))),
-        is_header=functools.partial(_is_header, tables),
-    )
 
 
 def _is_header(tables: _Tables, cells: Sequence[str]) -> bool | None:
@@ -126,7 +199,7 @@ def _is_header(tables: _Tables, cells: Sequence[str]) -> bool | None:
     return are_names or None
 
 
-def warn_if_endpoints_are_unclear(dataset: Dataset, options: EdgeOptions) -> None:
+def _warn_if_endpoints_are_unclear(dataset: Dataset, options: EdgeOptions) -> None:
     """Warn if text with no header may be a matrix, or if its first column only counts the lines."""
     stored = [name for name in dataset.names if name not in dataset.partition_names]
     if not dataset.lacks_header or options.src or options.dst or len(stored) < 3:

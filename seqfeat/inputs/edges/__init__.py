@@ -1,1 +1,0 @@
-"""This package opens edge lists, and chooses their senders, receivers and values."""
