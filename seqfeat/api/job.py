@@ -31,7 +31,7 @@ class Job:
     """A job computes features over one reading of some rows. It can be pickled."""
 
     def __init__(self, keys: Mapping[str, Any]) -> None:
-        """`keys` are those of a job file. Its paths are relative to the current folder."""
+        """Make a job from the keys of a job file. Its paths are relative to the current folder."""
         self._spec = parse_job(keys)
         self._opened: ResourceCache | None = None
 
@@ -84,7 +84,7 @@ class Job:
         `lists`, results are plain lists and not fixed-size ones, as Spark needs.
         Tables and events are read at the first call, and stay on the device for later ones.
         """
-        from seqfeat.api.frames import as_rows, shaped_like
+        from seqfeat.api.arguments import as_rows, shaped_like
         from seqfeat.plan.features import ResourceCache
         from seqfeat.plan.plan import rows_options
         from seqfeat.run.job import transform

@@ -74,6 +74,7 @@ def pool(
         PoolOptions,
         arguments | columns_given,
         column="sequences",
+        window=window if isinstance(window, list | tuple) else str(window),
         events=() if event_time is None else "the events",
         by=list(key_parts("by", by)),
         event_by=list(key_parts("event_by", event_by)),

@@ -31,7 +31,7 @@ class Table:
         start_index: int = 0,
         padding_idx: int | None = None,
     ) -> None:
-        """`values` has a vector in each row. Without `keys`, id `i` is row `i - start_index`.
+        """Make a table with a vector in each row. Without `keys`, id `i` is row `i - start_index`.
 
         The values may be used in place, or copied, so do not change them afterwards.
         """

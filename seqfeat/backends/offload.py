@@ -97,7 +97,7 @@ class OffloadPooler:
     def __init__(
         self, budget: TransferBudget, finder: Pooler, table: EmbeddingTable | None, is_alone: bool
     ) -> None:
-        """A pooler that `is_alone` on the GPU may fill it for a call."""
+        """Send the whole table if it fits. A pooler that `is_alone` may fill the GPU for a call."""
         self._budget, self._table, self._is_alone = budget, table, is_alone
         self._finder = finder
         self._whole: Pooler | None = None

@@ -1,15 +1,15 @@
-"""This module reads and writes Arrow IPC, as a file or as a stream, which may be saved or piped."""
+"""This module reads Arrow from files, streams and memory, and writes it as a file or a stream."""
 
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 
 from seqfeat.data.arrays import map_leaves
 from seqfeat.data.layout import Layout, conform
-from seqfeat.data.ragged import Values
+from seqfeat.data.ragged import Values, leaf_count
 from seqfeat.data.span import Reader, Span, as_encoded
 from seqfeat.errors import DataError, UsageError
 from seqfeat.formats.registry import ARROW_STREAM_MAGIC
@@ -145,3 +145,35 @@ class ArrowWriter:
 
 def _without_dictionary(type_: pa.DataType) -> pa.DataType:
     return type_.value_type if pa.types.is_dictionary(type_) else type_
+
+
+class MemoryReader(Reader):
+    """A `MemoryReader` has all its rows in one span. It calls `batches` only when they are read."""
+
+    def __init__(
+        self, name: str, schema: pa.Schema, rows: int, batches: Callable[[], Iterable[pa.RecordBatch]]
+    ) -> None:
+        self.name, self.schema = name, schema
+        self._rows, self._batches = rows, batches
+        self._values = dict.fromkeys(schema.names, rows)
+
+    @classmethod
+    def of(cls, name: str, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Self:
+        """Return a reader of batches that exist already, with their sizes measured."""
+        reader = cls(name, schema, sum(batch.num_rows for batch in batches), lambda: batches)
+        reader.is_one_batch = len(batches) == 1
+        # A read-only buffer is taken to be a mapped file, which takes no memory.
+        buffers = (buffer for batch in batches for column in batch.columns for buffer in column.buffers())
+        reader.held_bytes = sum(buffer.size for buffer in buffers if buffer and buffer.is_mutable)
+        for index, column in enumerate(schema.names):
+            reader._values[column] = sum(leaf_count(batch.column(index)) for batch in batches)
+        return reader
+
+    def spans(self, columns: Sequence[str]) -> list[Span]:
+        """Return one span, or none if there are no rows."""
+
+        def read(*_: object) -> Iterator[pa.RecordBatch]:
+            return (batch.select(columns) for batch in self._batches())
+
+        values = sum(self._values[name] for name in columns)
+        return [Span(self.name, 0, self._rows, 8 * values, values, as_encoded(read))] if self._rows else []

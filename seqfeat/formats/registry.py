@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from seqfeat.data.arrays import Array
     from seqfeat.data.layout import Encoder, Layout
     from seqfeat.data.span import Reader
-    from seqfeat.formats.memory import MemoryReader
+    from seqfeat.formats.arrow import MemoryReader
     from seqfeat.formats.text.options import TextOptions
     from seqfeat.storage.files import File
 

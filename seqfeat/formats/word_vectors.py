@@ -11,7 +11,7 @@ from seqfeat.data.arrays import Texts, as_numpy, text_bytes, to_arrow, to_arrow_
 from seqfeat.data.ragged import Ragged
 from seqfeat.data.span import CsvInfo
 from seqfeat.errors import DataError, RowError, shown
-from seqfeat.formats.memory import MemoryReader
+from seqfeat.formats.arrow import MemoryReader
 from seqfeat.formats.registry import KeyedRows
 from seqfeat.formats.text.file import BLOCK_BYTES, TextFile
 from seqfeat.formats.text.numerals import canonical_integers, matches, to_floats, try_cast

@@ -20,8 +20,7 @@ from seqfeat.data.names import NoColumnError
 from seqfeat.data.schemas import Conform, joined_field
 from seqfeat.data.span import AS_WRITTEN, BATCH_ROWS, Encoded, Place, Reader, Span, as_encoded
 from seqfeat.errors import DataError, UsageError, listed
-from seqfeat.formats.arrow import PipeReader
-from seqfeat.formats.memory import MemoryReader
+from seqfeat.formats.arrow import MemoryReader, PipeReader
 from seqfeat.formats.registry import ARROW_STREAM
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.parts import ONLY_PART, OpenedParts, Part, find_parts, open_parts, prune_parts

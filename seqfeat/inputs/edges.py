@@ -14,8 +14,8 @@ from seqfeat.data.arrays import Array, Texts, is_number, is_text, leaf_type
 from seqfeat.data.names import PANDAS_INDEX, match_one
 from seqfeat.data.ragged import as_float_array
 from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.formats.arrow import MemoryReader
 from seqfeat.formats.detect import format_of
-from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.formats.text.samples import holds_numbers
 from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_numbers

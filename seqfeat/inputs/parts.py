@@ -16,8 +16,8 @@ from urllib.parse import unquote
 from seqfeat.context import warn
 from seqfeat.data.span import Reader
 from seqfeat.errors import DataError, UsageError
+from seqfeat.formats.arrow import MemoryReader
 from seqfeat.formats.detect import format_by_magic, format_of
-from seqfeat.formats.memory import MemoryReader
 from seqfeat.formats.pandas_index import with_range_index
 from seqfeat.formats.registry import EMPTY, FileFormat
 from seqfeat.formats.text.options import TextOptions

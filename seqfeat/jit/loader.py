@@ -16,8 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from numpy.typing import NDArray
 
-from seqfeat.jit.cache import LoadedKernels, cached_binary
-from seqfeat.jit.sources import hash_python_sources
+from seqfeat.jit.cache import LoadedKernels, cached_binary, hash_python_sources
 
 _ENTRY = "seqfeat_kernel"
 

@@ -86,7 +86,7 @@ _RECORDS = [
     Operation(
         name="graph",
         options="seqfeat.options.graph:GraphOptions",
-        builder="seqfeat.plan.graphs:build_graph",
+        builder="seqfeat.ops.graph.features:build_graph",
         shardable=False,
         summary="Send vectors along edges, and reduce them at the receivers.",
         details=_NODES,
@@ -108,7 +108,7 @@ _RECORDS = [
     Operation(
         name="graph-grad",
         options="seqfeat.options.graph:GraphGradOptions",
-        builder="seqfeat.plan.graphs:build_graph_grad",
+        builder="seqfeat.ops.graph.features:build_graph_grad",
         shardable=False,
         summary="The gradient of one graph hop, for the nodes and the edges.",
         details=_NODES,

@@ -81,7 +81,7 @@ def _build(
     if options.table_use == "none":
         feature = build(options, scope)
     elif options.table_use == "input":
-        from seqfeat.plan.graphs import open_nodes
+        from seqfeat.ops.graph.sources import open_nodes
 
         assert nodes_file
         feature = build(options, open_nodes(spec, nodes_file, scope.computed), nodes_file)

@@ -34,7 +34,7 @@ class Plan:
     """A plan knows the job's input, features, tables and output columns."""
 
     def __init__(self, job: JobSpec, cache: ResourceCache, given: Dataset | None = None) -> None:
-        """`given` holds rows in memory, which replace the job's input."""
+        """Check a job. `given` holds rows in memory, which replace the job's input."""
         self.options = options = job.run
         self.cache, self.is_in_memory = cache, given is not None
         format_ = PARQUET if options.output is None else output_format(options.output)
@@ -159,7 +159,7 @@ def _open_input(job: JobSpec, given: Dataset | None) -> tuple[Dataset, TableSour
     if graph is None:
         text = rows_options(job.run)
         return filtered(given, where) if given else Dataset.open(job.run.input, text, where), None
-    from seqfeat.plan.graphs import open_nodes
+    from seqfeat.ops.graph.sources import open_nodes
 
     assert graph.table
     text = replace(text_options(graph.table.options), list_separator=job.run.list_separator)

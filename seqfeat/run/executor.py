@@ -47,7 +47,7 @@ class Executor:
     def __init__(
         self, plan: Plan, placement: Placement, threads: int, clock: Stopwatch, available: int | None = None
     ) -> None:
-        """`available` is how much of the machine's memory this process may use."""
+        """Choose the device and the budget. `available` is the memory that this process may use."""
         self._plan, self._placement, self._clock = plan, placement, clock
         self._workers, self._threads_per_chunk = 1 if plan.is_in_memory else threads, 1
         self._retry = OomRetry(threads, placement.free_gpu_memory)

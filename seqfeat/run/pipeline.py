@@ -51,7 +51,7 @@ class Pipeline(Generic[Chunk]):
         chunk_bytes: int,
         max_open: int | None = None,
     ) -> None:
-        """`process` returns a result and its size. `write` and then `finish` are told the part.
+        """Set up the steps. `process` returns a result and its size; `write` and `finish` get the part.
 
         No more than `max_open` tasks are begun and not read to their end.
         """

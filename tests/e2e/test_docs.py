@@ -108,3 +108,11 @@ def test_each_command_says_what_the_list_of_commands_does(on_cpu):
         usage, description, *_ = on_cpu.stdout.split("\n\n")
         assert usage.split()[:3] == ["Usage:", "seqfeat", name]
         assert " ".join(description.split()) == summary
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
+def test_the_files_that_contributors_are_sent_to_exist(page):
+    paths = re.findall(r"`([\w/]+(?:/|\.py|\.cuh?|\.sh))`", (ROOT / "docs" / page).read_text())
+    missing = [path for path in paths if not ((ROOT / path).exists() or (ROOT / "seqfeat" / path).exists())]
+    assert len(paths) > 5
+    assert [path for path in missing if "NAME" not in path] == []

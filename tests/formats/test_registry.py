@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqfeat.formats import registry
-from seqfeat.formats.memory import MemoryReader
+from seqfeat.formats.arrow import MemoryReader
 from seqfeat.formats.registry import FileFormat, NamedArrays, lazy
 from tests.support.files import save
 

@@ -12,8 +12,7 @@ from cupy.cuda import nvrtc
 
 from seqfeat.bundled import bundled
 from seqfeat.errors import SeqfeatError
-from seqfeat.jit.cache import cached_binary
-from seqfeat.jit.sources import hash_cuda_sources
+from seqfeat.jit.cache import cached_binary, hash_cuda_sources
 
 Definitions = Mapping[str, str | int]
 

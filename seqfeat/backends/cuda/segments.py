@@ -16,7 +16,7 @@ class DeviceSegments:
     """These are all the segments of a launch on the GPU: stacked, checked, and with the long ones cut up."""
 
     def __init__(self, gpu: CudaDevice, call: PoolLaunch, bounds: list[Array], slots: Array) -> None:
-        """`bounds` has each slot's starts and then its ends, on the GPU. `slots` has their records."""
+        """Stack `bounds`, which has each slot's starts and then its ends. `slots` has their records."""
         kernels, piece = gpu.kernels(SOURCE, {}), call.config.piece
         pairs = zip(bounds[::2], bounds[1::2], strict=True)
         where = np.array([(*map(address_of, pair), pair[0].itemsize == 8) for pair in pairs])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow, type_name
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
-from seqfeat.formats.memory import MemoryReader
+from seqfeat.formats.arrow import MemoryReader
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.columns.reader import KeyKind
 from seqfeat.inputs.dataset import Dataset

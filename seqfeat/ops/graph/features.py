@@ -21,7 +21,7 @@ from seqfeat.inputs.tables.source import TableSource
 from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
 from seqfeat.ops.graph.edges import EdgeList
 from seqfeat.ops.graph.hops import Gradient, propagate
-from seqfeat.ops.graph.sources import Sources, to_device_as
+from seqfeat.ops.graph.sources import Sources, open_gradients, to_device_as
 from seqfeat.ops.lookup import SharedTable, memory_of, row_finder, shown_id
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
 from seqfeat.options.table import TableOptions
@@ -200,3 +200,12 @@ def _cast_result(backend: Backend, values: Array, column: ResultColumn) -> Array
             cause = f"{column.name!r} comes to {int(values[row, place])}, which int32 cannot hold."
             raise RowError(row, f"{cause} Store the features as int64, or use --dtype float64.")
     return backend.cast(values, column.dtype)
+
+
+def build_graph(options: GraphOptions, nodes: TableInfo, nodes_file: TableSource) -> Feature:
+    return Graph(options, Sources.open(options, nodes))
+
+
+def build_graph_grad(options: GraphGradOptions, nodes: TableInfo, nodes_file: TableSource) -> Feature:
+    sources = Sources.open(options, nodes, taken=[options.grad or ""])
+    return GraphGrad(options, sources, open_gradients(options, sources, nodes_file))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from seqfeat.jit.sources import hash_cuda_sources, hash_python_sources
+from seqfeat.jit.cache import hash_cuda_sources, hash_python_sources
 
 PYTHON = {
     "seqfeat/kernels/pool.py": """
