@@ -171,9 +171,8 @@ class Columns:
         }
         lengths = {name: len(held[name][1] if name in held else array) for name, array in self.arrays.items()}
         if len(set(lengths.values())) > 1:
-            raise DataError(
-                "the rows differ: " + ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
-            )
+            each = ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
+            raise DataError(f"the arguments differ in their number of rows: {each}.")
         batch = pa.record_batch(arrow) if arrow else bare_rows(max(lengths.values()))
         self.scope = _Arguments(Dataset.of(_OWNER, batch))
         self.scope.computed = {name: BoundColumn((name,), type_) for name, (type_, _) in held.items()}
@@ -204,9 +203,7 @@ def _checked_offsets(offsets: Any, name: str, entries: int) -> Array:
         bounds = bounds.astype(np.int64)
         if (bounds[0], bounds[-1]) == (0, entries) and (np.diff(bounds) >= 0).all():
             return bounds
-    raise DataError(
-        f"offsets must be integers that rise from 0 to {entries}, the length of {name}: one more than rows."
-    )
+    raise DataError(f"offsets must be integers that rise from 0 to {entries}, which is the length of {name}.")
 
 
 def as_tensors(name: str, data: Any) -> Array:
@@ -275,9 +272,7 @@ def shaped_like(frame: Any, table: pa.Table, plain_results: int) -> pa.RecordBat
     """Return a batch if `frame` is one, and else a table. The last `plain_results` become plain lists."""
     for index in range(table.num_columns - plain_results, table.num_columns):
         type_ = _plain_lists(table.field(index).type)
-        table = table.set_column(
-            index, pa.field(table.field(index).name, type_), table.column(index).cast(type_)
-        )
+        table = table.set_column(index, table.field(index).name, table.column(index).cast(type_))
     if not isinstance(frame, pa.RecordBatch):
         return table
     batches = table.to_batches()

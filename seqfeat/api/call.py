@@ -43,9 +43,7 @@ def call(feature: Feature, batch: Batch, arrays: Sequence[Any], device: str) -> 
         columns = [result.column for result in feature.results]
         results = [*(batch.columns[column.name] for column in columns), *features.side_values]
         columns += [feature.side_output[1]] if feature.side_output else []
-        results = [
-            backend.to_device(each) if is_cupy(arrays[0]) else backend.to_host(each) for each in results
-        ]
+        results = list(map(backend.to_device if is_cupy(arrays[0]) else backend.to_host, results))
         shaped = [_like(arrays[0], *pair) for pair in zip(columns, results, strict=True)]
     describe_features([feature.counts], len(batch))
     features.warn_of_overflow()

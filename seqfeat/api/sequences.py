@@ -157,7 +157,7 @@ def rows_and_events(
     """Return the rows and any events of a history, as Arrow, since the host sorts and searches them."""
     if has_events and offsets is not None:
         raise UsageError(
-            "offsets cut sequences into rows, which with events is done by their keys and times."
+            "offsets cannot be used with events, whose keys and times decide each row's history."
         )
 
     def arrow(arguments: Mapping[str, Any], offsets: Any = None) -> dict[str, pa.Array]:

@@ -71,10 +71,8 @@ def extremes(backend: "Backend", values: Array) -> tuple[int, int]:
     if not len(values):
         return 0, 0
     found: list[int] = []
-    backend.in_steps(
-        len(values), lambda step: found.extend([int(values[step].min()), int(values[step].max())])
-    )
-    return min(found), max(found)
+    backend.in_steps(len(values), lambda step: found.extend([values[step].min(), values[step].max()]))
+    return int(min(found)), int(max(found))
 
 
 def _digit_bits(keys: Array) -> int:

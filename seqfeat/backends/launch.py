@@ -109,23 +109,20 @@ class PoolLaunch:
 
     def _check(self, vectors: Array) -> None:
         """Raise unless every slot has the types and shapes that the kernel reads."""
-        types, shape = (
-            ((vectors.dtype,), vectors.shape[1:]) if self.table is None else ((np.int64, np.uint64), ())
-        )
+        types = (vectors.dtype,) if self.table is None else (np.int64, np.uint64)
+        shape = vectors.shape[1:] if self.table is None else ()
+        has_weights = self.slots[0].weights is not None
         weight_shape = (self.width,) if self.config.operator and self.config.vector_weights else ()
         for slot in self.slots:
             if slot.entries.dtype not in types or slot.entries.shape[1:] != shape:
                 raise TypeError("the slots' entries differ from what the kernel reads")
             if not slot.starts.shape == slot.ends.shape == (self.rows,):
                 raise ValueError("the slots differ in their number of rows")
-            if (slot.weights is None) != (self.slots[0].weights is None) or (
-                slot.weights is not None and slot.weights.shape != (len(slot.entries), *weight_shape)
-            ):
+            wanted = (len(slot.entries), *weight_shape) if has_weights else None
+            if getattr(slot.weights, "shape", None) != wanted:
                 raise ValueError("the weights are not parallel to the entries")
-            if slot.carried is not None and (self.config.reducers, self.result_shape[1:]) != (
-                ("sum",),
-                (1, *slot.carried.shape),
-            ):
+            is_one_sum = self.config.reducers == ("sum",) and len(self.slots) == 1
+            if slot.carried is not None and not (is_one_sum and slot.carried.shape == self.result_shape[2:]):
                 raise ValueError("only one slot's sums can be carried, one for each segment")
             if slot.decay and len(self.slots) > 1:
                 raise ValueError("only one slot can decay")
@@ -204,9 +201,8 @@ class Comparison:
             None if slot.weights is None else slot.weights.dtype.name,
             slot.decay is not None,
         )
-        self.starts, self.ends, targets = (
-            contiguous(each, np.int64) for each in (slot.starts, slot.ends, targets)
-        )
+        self.starts, self.ends = contiguous(slot.starts, np.int64), contiguous(slot.ends, np.int64)
+        targets = contiguous(targets, np.int64)
         times, anchors, _, self._rate = slot.decay or (None, None, None, 0.0)
         self._entry_count = len(slot.entries)
         arrays = [slot.entries, slot.weights, times, self.starts, self.ends, anchors, targets]

@@ -39,9 +39,7 @@ class Texts:
         return self.data[start:end].tobytes().decode(errors="backslashreplace")
 
     def to_arrow(self) -> pa.Array:
-        return pa.LargeStringArray.from_buffers(
-            len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.data)
-        )
+        return pa.LargeStringArray.from_buffers(len(self), *map(pa.py_buffer, (self.offsets, self.data)))
 
     @classmethod
     def of(cls, strings: Iterable[str | bytes]) -> Self:
@@ -248,9 +246,8 @@ def with_nulls(array: pa.Array, keeps: NDArray[np.bool_]) -> pa.Array:
     if keeps.all():
         return array
     validity = bitmap(np.concatenate([np.zeros(array.offset, np.bool_), keeps & valid_mask(array)]))
-    return pa.Array.from_buffers(
-        array.type, len(array), [validity, *array.buffers()[1:]], offset=array.offset
-    )
+    buffers = [validity, *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers, offset=array.offset)
 
 
 def widen_bfloat16(values: Array) -> Array:

@@ -60,9 +60,8 @@ class Ragged(Generic[Entries]):
                 return Ragged(offsets, plain_array(lists.values).take(to_arrow(positions)))
             offsets = np.append(starts, ends[-1:] if len(ends) else 0)
         first, last = int(offsets[0]), int(offsets[-1])
-        return Ragged(
-            offsets - first if first else offsets, plain_array(lists.values.slice(first, last - first))
-        )
+        entries = plain_array(lists.values.slice(first, last - first))
+        return Ragged(offsets - first if first else offsets, entries)
 
     @staticmethod
     def of_singles(entries: pa.Array) -> "Ragged[pa.Array]":

@@ -104,9 +104,8 @@ class SequenceColumn:
             array = self.column.reader.read(arrow)
             ragged = Ragged.of_lists(array) if self.is_list else Ragged.of_singles(array)
             if self.cut_by:
-                ragged = Ragged(
-                    self._cut(ragged), pa.FixedSizeListArray.from_arrays(ragged.entries, self.width)
-                )
+                offsets = self._cut(ragged)
+                ragged = Ragged(offsets, pa.FixedSizeListArray.from_arrays(ragged.entries, self.width))
             valid = valid_mask(ragged.entries) if ragged.entries.null_count else None
             if self.kind == "ids":
                 return Ragged(ragged.offsets, as_id_array(ragged.entries), valid)

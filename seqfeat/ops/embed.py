@@ -80,33 +80,24 @@ class Embed(Feature):
         ids = [column.read(batch) for column in self.inputs]
         places, slots, launches = [Places.of(each, self._options) for each in ids], [], defaultdict(list)
         for index, own in enumerate(places):
-            slots.append(
-                Segments(own.positions, own.positions + own.has_id, table.entries(ids[index].entries))
-            )
+            entries = table.entries(ids[index].entries)
+            slots.append(Segments(own.positions, own.positions + own.has_id, entries))
             launches[len(own.positions)].append(index)
 
         results: dict[int, Values] = {}
-        counts = np.zeros_like(self.counts.totals)
+        counts, reduction = np.zeros_like(self.counts.totals), Reduction(("first",), self._dtype)
         for members in launches.values():
-            pooled = table.pooler.pool(
-                Reduction(("first",), self._dtype), [slots[index] for index in members]
-            )
+            pooled = table.pooler.pool(reduction, [slots[index] for index in members])
             tally = backend.tally(pooled)
             for slot, index in enumerate(members):
-                own, column, vectors = (
-                    places[index],
-                    self.results[index].column,
-                    pooled.results["first"][slot],
-                )
+                own, result, vectors = places[index], self.results[index], pooled.results["first"][slot]
                 if self._options.unknown == "error" and tally.unknown[slot]:
                     position = int(own.positions[int(tally.first_unknown_row[slot])])
-                    raise table.first_unknown_error(
-                        backend.to_host(ids[index]), position, self.inputs[index].name
-                    )
+                    raise table.first_unknown_error(backend.to_host(ids[index]), position, result.source)
                 counts[index] = own.counts(pooled.counts[slot], int(tally.unknown[slot]))
-                dense_shape = (len(batch), column.values_per_row)
-                results[index] = (
-                    Ragged(own.offsets, vectors) if column.is_list else vectors.reshape(dense_shape)
-                )
+                if result.column.is_list:
+                    results[index] = Ragged(own.offsets, vectors)
+                else:
+                    results[index] = vectors.reshape(len(batch), result.column.values_per_row)
         self.counts.add(batch, counts)
         return [results[index] for index in range(len(slots))]

@@ -101,6 +101,10 @@ class Feature:
     def reads(self) -> list[BoundColumn]:
         return [each.column for each in self.inputs]
 
+    @property
+    def result_names(self) -> list[str]:
+        return [each.column.name for each in self.results]
+
     def load(self) -> None:
         """Read whatever is held for the whole run into the host's memory."""
 

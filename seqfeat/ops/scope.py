@@ -62,9 +62,8 @@ class Scope:
         return pattern in self.computed or not any(fnmatchcase(name, pattern) for name in inputs)
 
     def _input_paths(self, pattern: str) -> dict[str, tuple[str, ...]]:
-        return (
-            paths_by_name(self.dataset) if "." in pattern else {name: (name,) for name in self.dataset.names}
-        )
+        dataset = self.dataset
+        return paths_by_name(dataset) if "." in pattern else {name: (name,) for name in dataset.names}
 
     def _column(self, name: str, paths: dict[str, tuple[str, ...]], flag: str) -> BoundColumn:
         """Bind one name, which must not be both an input column and a result."""

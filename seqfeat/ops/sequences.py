@@ -30,9 +30,8 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
         from seqfeat.formats.text.lists import reject_unsplit_lists
 
         if not scope.dataset.options.has_single_values:
-            column = column.with_reader(
-                column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
-            )
+            checked = column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
+            column = column.with_reader(checked)
     column = with_id_type(column, table.has_text_keys)
     return SequenceColumn(column, "ids", is_list(column.type), table.width, table.dtype == "float64")
 

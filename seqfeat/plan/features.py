@@ -65,7 +65,7 @@ def plan_features(
     needed: list[PlannedFeature] = []
     wanted: set[str] = set()
     for each in reversed(planned):
-        is_read = any(result.column.name in wanted for result in each.feature.results)
+        is_read = not wanted.isdisjoint(each.feature.result_names)
         if each.is_written or is_read:
             needed.insert(0, replace(each, is_read_later=is_read))
             wanted.update(column.name for column in each.feature.reads if column.is_computed)

@@ -25,13 +25,10 @@ class Scan:
         written: Sequence[Result] = (),
     ) -> None:
         self._dataset, self._kept, self._in_parts, self._written = dataset, kept, in_parts, written
-        self.inputs = list(
-            dict.fromkeys(each for feature in features for each in feature.inputs if each.column.reader)
-        )
-        readers = filter(None, (each.column.reader for each in self.inputs))
-        self._columns = list(
-            dict.fromkeys([*kept, *(name for reader in readers for name in reader.all_stored)])
-        )
+        inputs = dict.fromkeys(each for feature in features for each in feature.inputs)
+        self.inputs = [each for each in inputs if each.column.reader]  # the others are earlier results
+        stored = (each.column.reader.all_stored for each in inputs if each.column.reader)
+        self._columns = list(dict.fromkeys(chain(kept, *stored)))
         results = dict.fromkeys([*(each for feature in features for each in feature.results), *written])
         self._lists = [result for result in results if result.size_estimate]
         self._row_bytes = _row_bytes(results)

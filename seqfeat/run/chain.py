@@ -23,11 +23,9 @@ class FeatureChain:
         self._features = [(each, each.feature.start(backend)) for each in planned]
         self.aggregator = self._features[-1][1].aggregator
         self.side_values = [each.side_values for _, each in self._features if each.side_values is not None]
-        results = [(each, result) for each in planned for result in each.feature.results]
-        self.written = [result.column.name for each, result in results if each.is_written]
-        self._halves = {
-            each.column.name: each.source for _, each in results if each.column.dtype == "float16"
-        }
+        self.written = [name for each in planned if each.is_written for name in each.feature.result_names]
+        results = (result for each in planned for result in each.feature.results)
+        self._halves = {each.column.name: each.source for each in results if each.column.dtype == "float16"}
         self._overflowed: set[str] = set()
         self._lock = threading.Lock()
 
@@ -42,9 +40,7 @@ class FeatureChain:
             results = started.compute(batch)
             if planned.is_read_later:
                 results = move(results, self.backend.upload)
-            batch = batch.with_columns(
-                zip((each.column.name for each in planned.feature.results), results, strict=True)
-            )
+            batch = batch.with_columns(zip(planned.feature.result_names, results, strict=True))
         return batch
 
     def download(self, batch: Batch) -> Batch:

@@ -84,9 +84,8 @@ class _WorkerJob:
                 rows = executor.write(outputs.spans_of(plan, output_files), output, self._stop_if_cancelled)
             counts = [each.numbers - old for each, old in zip(plan.counts, before, strict=True)]
             outcome, self.last_used = executor.outcome(rows), time.monotonic()
-            return TaskResult(
-                str(worker.name), outcome, self._clock.take(), self._counts_at_start, counts, context.warnings
-            )
+            name, stages = str(worker.name), self._clock.take()
+            return TaskResult(name, outcome, stages, self._counts_at_start, counts, context.warnings)
 
     def end(self) -> None:
         """Cancel the job and free its tables. It stays listed, so that a late task does nothing."""
@@ -111,12 +110,9 @@ class _WorkerJob:
             with self._clock.stage("plan"):
                 plan = Plan(job, ResourceCache())
                 if job_digest(identity.job_settings(job)) != output_files[0].key.job:
-                    raise DataError(
-                        "a table, edge list or event log differs from the one that the job began with."
-                    )
-            executor = Executor(
-                plan, placement, threads, self._clock, ticket.memory or worker.memory_manager.memory_limit
-            )
+                    raise DataError("a table, edge list or event log has changed since the job began.")
+            memory = ticket.memory or worker.memory_manager.memory_limit
+            executor = Executor(plan, placement, threads, self._clock, memory)
             executor.start(outputs.spans_of(plan, _as_seen_here(plan, output_files)))
             _ = executor.features
         finally:
@@ -146,9 +142,8 @@ def do(ticket: JobTicket, output_files: Sequence[OutputFile]) -> TaskResult | Se
 
 
 def survey(dask_worker: Any) -> Survey:
-    return Survey(
-        dask_worker.name, __version__, (socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
-    )
+    gpus = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Survey(dask_worker.name, __version__, gpus)
 
 
 async def end(token: str) -> None:

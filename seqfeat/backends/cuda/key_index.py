@@ -35,7 +35,6 @@ class CudaKeyIndex:
         gpu = self._gpu
         with gpu.active():
             (ids,), rows = gpu.upload([ids]), gpu.empty(ids.shape, np.int64)
-            gpu.launch(
-                self._kernels("find_keys"), tuning.thread_each(len(ids)), [self.record, ids, len(ids), rows]
-            )
+            arguments = [self.record, ids, len(ids), rows]
+            gpu.launch(self._kernels("find_keys"), tuning.thread_each(len(ids)), arguments)
             return IdRule.of(self._table, ids).correct(rows, ids)
