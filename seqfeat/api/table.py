@@ -1,9 +1,11 @@
 """This module has the public class `Table`."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from types import ModuleType, SimpleNamespace
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -17,6 +19,10 @@ from seqfeat.inputs.tables.open import FOR_GRAPH, normalized, open_file, open_ta
 from seqfeat.inputs.tables.source import as_matrix
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.table import TableOptions
+
+# A `Table` that 0.4.0 pickled names two classes by the modules that they were in.
+sys.modules.setdefault("seqfeat.table", cast(ModuleType, SimpleNamespace(Table=EmbeddingTable)))
+sys.modules.setdefault("seqfeat.arrays", sys.modules[Texts.__module__])
 
 
 class Table:

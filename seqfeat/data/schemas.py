@@ -95,7 +95,7 @@ def cast_lossless(array: pa.Array, type_: pa.DataType) -> pa.Array:
 
 
 class Conform(NamedTuple):
-    """This step converts one part's rows to the shared schema."""
+    """This edit converts one part's rows to the shared schema."""
 
     file: str
     partitions: Mapping[str, str | None]  # the part's values of the partition columns

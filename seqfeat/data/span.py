@@ -31,8 +31,8 @@ class Pages(Protocol):
         """Decode the rows on the host."""
 
 
-class Step(Protocol):
-    """A step changes rows once they are decoded. Each kind is a plain record that can be inspected."""
+class Edit(Protocol):
+    """An edit changes rows once they are decoded. Each kind is a plain record that can be inspected."""
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch: ...
 
@@ -41,24 +41,24 @@ class Step(Protocol):
 class Encoded:
     """These are consecutive rows as fetched: some columns still as Parquet pages, and the others as Arrow."""
 
-    rows: int  # that are left after the steps
+    rows: int  # that are left after the edits
     arrow: pa.RecordBatch
     pages: Mapping[str, Pages] = field(default_factory=dict)
     schema: pa.Schema = None  # of the columns of both kinds, where there are pages
-    steps: tuple[Step, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
     @classmethod
     def of(cls, arrow: pa.RecordBatch) -> "Encoded":
         return cls(arrow.num_rows, arrow)
 
-    def then(self, step: Step, rows: int | None = None) -> "Encoded":
-        """Add a step, which leaves `rows` rows or else all. With no pages to wait for, it is applied now."""
+    def then(self, edit: Edit, rows: int | None = None) -> "Encoded":
+        """Add an edit, which leaves `rows` rows or else all. With no pages to wait for, it is applied now."""
         if not self.pages:
-            return Encoded.of(step.apply(self.arrow))
-        return replace(self, rows=self.rows if rows is None else rows, steps=(*self.steps, step))
+            return Encoded.of(edit.apply(self.arrow))
+        return replace(self, rows=self.rows if rows is None else rows, edits=(*self.edits, edit))
 
     def to_arrow(self, threads: int = 1) -> pa.RecordBatch:
-        """Decode the pages on the host, and apply the steps."""
+        """Decode the pages on the host, and apply the edits."""
         if not self.pages:
             return self.arrow
         decoded = parallel_map(lambda pages: pages.to_arrow(), list(self.pages.values()), threads)
@@ -66,7 +66,7 @@ class Encoded:
         by_name = dict(zip(names, self.arrow.columns + decoded, strict=True))
         fields = [each.with_type(by_name[each.name].type) for each in self.schema]
         rows = pa.RecordBatch.from_arrays([by_name[each.name] for each in fields], schema=pa.schema(fields))
-        return functools.reduce(lambda rows, step: step.apply(rows), self.steps, rows)
+        return functools.reduce(lambda rows, edit: edit.apply(rows), self.edits, rows)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class _IndexedReader(Reader):
 
 
 class AddIndex(NamedTuple):
-    """This step appends a range of labels to rows, as a column."""
+    """This edit appends a range of labels to rows, as a column."""
 
     name: str
     labels: range

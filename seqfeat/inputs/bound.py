@@ -67,7 +67,7 @@ class BoundColumn:
         """Estimate how many values the column holds in some fetched rows, without decoding any."""
         if self.stored in encoded.pages:
             return encoded.pages[self.stored].values
-        if self.stored not in encoded.arrow.schema.names:  # a later step adds it
+        if self.stored not in encoded.arrow.schema.names:  # a later edit adds it
             return encoded.rows
         stored = plain_array(encoded.arrow.column(self.stored))
         is_text = self.reader and self.reader.parses_lists

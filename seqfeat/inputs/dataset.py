@@ -235,7 +235,7 @@ def filtered(dataset: Dataset, where: Sequence[Condition]) -> Dataset:
 
 
 def _conformed(span: Span, conform: Conform) -> Span:
-    """Return a span that adds the step `conform` to the rows that it fetches."""
+    """Return a span that adds the edit `conform` to the rows that it fetches."""
 
     def fetch(batch_rows: int, threaded: bool) -> Iterator[Encoded]:
         with reading(span.file):

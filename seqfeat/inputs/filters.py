@@ -149,7 +149,7 @@ def _narrowed(span: Span, picks: _Picks) -> Span:
 
 
 class Mask(NamedTuple):
-    """This step keeps only the rows that meet the conditions."""
+    """This edit keeps only the rows that meet the conditions."""
 
     is_kept: Array
 

@@ -22,7 +22,7 @@ class TableOptions(Options):
     table_where: tuple[str, ...] = where_option("table's rows")
     normalize: str | None = option("Scale the table's rows to length 1.", choices=("l1", "l2"))
     start_index: int = option("The id of the table's first row.", "N", 0)
-    padding_idx: int | None = option("The id that equals P + the start index is padding.", "P")
+    padding_idx: int | None = option("Skip id P as padding. It counts from --start-index.", "P")
 
     def check(self) -> None:
         """Raise if the options choose the keys or the vectors in ways that conflict."""

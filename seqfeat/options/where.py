@@ -51,8 +51,8 @@ def _parse_condition(typed: str, flag: str) -> Condition:
     found = re.fullmatch(_CONDITION, typed, re.VERBOSE)
     if not found:
         raise UsageError(
-            f"{flag} {typed!r} is not COL OP VALUE, with one of =, !=, <, <=, >, >=, in and not in, "
-            "nor COL is null or is not null. Quote the whole condition for the shell."
+            f"{flag} {typed!r} is not COL OP VALUE, 'COL is null' or 'COL is not null'. OP is =, !=, <, <=, "
+            ">, >=, 'in' or 'not in'. Quote the whole condition for the shell."
         )
     column, comparison, value, membership, members, nullness = found.groups()
     if nullness:

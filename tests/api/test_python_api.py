@@ -177,6 +177,19 @@ def test_dtype_as_numpy_spells_it(dtype):
             seqfeat.DataError,
             "'sequences', row 1: id 7",
         ),
+        (lambda: seqfeat.Table(pa.table({"a": [1.0]})), seqfeat.DataError, "For a data frame, pass"),
+        (
+            lambda: seqfeat.pool(np.eye(2, dtype=int), target=[1, 3], reduce=["sum", "matches"]),
+            seqfeat.UsageError,
+            "is read as vectors",
+        ),
+        (
+            lambda: seqfeat.pool(
+                pa.array([[]], pa.list_(pa.float32(), 0)), by=[1], time=[2], event_by=[1], event_time=[1]
+            ),
+            seqfeat.DataError,
+            "holds empty lists",
+        ),
         (lambda: seqfeat.pool([[1.0]], cvm_offset=1), seqfeat.UsageError, "^cvm_offset needs cvm"),
         (lambda: seqfeat.pool([[1.0]], reduce="--last"), seqfeat.UsageError, "^reduce '--last' is not"),
         (lambda: seqfeat.embed([0], VALUES, pad=True), seqfeat.UsageError, "^pad needs last"),

@@ -1,8 +1,11 @@
 """The names in `seqfeat.__all__` can still be called, caught and read as they were at the release."""
 
 import builtins
+import pickle
 from operator import attrgetter
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import seqfeat
@@ -74,3 +77,11 @@ def test_dry_run_gives_the_released_fields(job):
     assert list(plan[: len(found)]) == list(found.values())
     found["schema"] = [[field.name, str(field.type)] for field in plan.schema]
     assert_holds(found, PYTHON["dry_run"], ["bytes", "warnings"])
+
+
+def test_pickled_tables_and_jobs_still_load():
+    """0.4.0 pickled [[1, 2], [3, 4]] as tables from id 5 and by keys a and b, and a job that pools x."""
+    objects = pickle.loads((Path(__file__).parents[1] / "data/released/objects.pickle").read_bytes())
+    assert seqfeat.embed([6], objects["positional"]).to_pylist() == [[3, 4]]
+    assert seqfeat.embed(["a"], objects["keyed"]).to_pylist() == [[1, 2]]
+    assert objects["job"].transform(pa.table({"x": [[1.0, 2.0]]})).to_pydict() == {"x_sum": [3]}

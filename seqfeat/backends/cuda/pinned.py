@@ -32,13 +32,12 @@ class PinnedPool:
         if size <= MAX_UNPINNED_BYTES:
             return np.empty(size, np.uint8)
         with self._lock:  # a returning buffer is appended without it, which moves no other
-            limit = 2 * max(size, HUGE_PAGE)
-            fits = [(len(idle), place) for place, idle in enumerate(self._idle) if size <= len(idle) <= limit]
+            fits = [(len(own), at) for at, own in enumerate(self._idle) if size <= len(own) <= 3 * size]
             buffer = self._idle.pop(min(fits)[1]) if fits else None
             if buffer is None and len(self._idle) > _MAX_IDLE:
                 del self._idle[0]
         if buffer is None:
-            buffer = pinned_buffer(max(HUGE_PAGE, size * 9 // 8))  # the margin fits a slightly larger chunk
+            buffer = pinned_buffer(size * 9 // 8)  # the margin fits a slightly larger chunk
         # Views of this array keep it alive. Views of a plain slice would point past it, at `buffer`.
         lent = np.frombuffer(buffer.data, np.uint8, size)
         weakref.finalize(lent, self._idle.append, buffer).atexit = False

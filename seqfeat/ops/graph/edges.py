@@ -98,6 +98,8 @@ class EdgeList:
         fault = "the node is null" if is_null else f"node {shown_id(end.ids, edge)} is not in {table}"
         such = "this edge" if count == 1 else f"all {count:,} such edges"
         cause = f"{fault}. --unknown skip would leave out {such}."
+        if side and not (is_null or sources.options.is_bipartite):
+            cause += " If the receivers are another kind of node than the senders, pass --receivers."
         return RowError(edge, cause, sources.edges.columns[side]).located(*sources.edges.locate(edge))
 
     def _add_reverses(self) -> None:

@@ -151,6 +151,8 @@ class EventHistories(Source):
             place = scope.place_of(column.values)
             raise DataError(f"{place} is {column.values.type}, which cannot be pooled.{IDS_NEED_TABLE}")
         width = self._numbers(column.values).matrix.shape[1] if is_list(column.values.type) else None
+        if width == 0:
+            raise DataError(f"{scope.place_of(column.values)} holds empty lists, not vectors.")
         if options.dim not in (None, width):
             raise UsageError(
                 f"--dim is {options.dim}, but an event's {column.name!r} has the width {width or 1}."

@@ -13,6 +13,7 @@ from seqfeat.backends.grouping import stable_order
 from seqfeat.data.arrays import Array, Positions, spread
 from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Ragged
+from seqfeat.errors import UsageError
 from seqfeat.inputs.bound import SequenceColumn
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.feature import Counts, MemoryEstimate
@@ -74,6 +75,10 @@ class StoredHistories(Source):
             replace(values_of(column.values, scope, options), on_host=True) if column.values else None
             for column in self.columns
         ]
+        for column, values in zip(self.columns, self._values, strict=True):
+            if column.ids and values and values.width not in (None, 1):
+                cause = f"--target needs ids, but {scope.place_of(column.column)} is read as vectors"
+                raise UsageError(f"{cause}. Ask for the other reducers in a feature of their own.")
         self.widths = [table.width if table else values.width if values else None for values in self._values]
         self._weights = find_weights(options, scope, on_host=True)
         if options.times is not None:
