@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import is_list
+from seqfeat.data.arrays import Positions, is_list
+from seqfeat.jit.loader import address
 from seqfeat.parquet.kernels import kernel
 from seqfeat.parquet.pages import CODECS, SLACK, ZSTD, HeldPage, UnsupportedPageError, decompressed
 
@@ -83,6 +84,7 @@ class PageRange:
 
     field: pa.Field
     pages: Sequence[HeldPage]  # any dictionary first
+    row_starts: Sequence[Positions | None]  # in each page, where the fetch has found them already
     rows: int
     values: int  # the rows' levels: one for each value, and one for each empty row
     skipped_rows: int  # that start in the first page, and belong to earlier ranges
@@ -123,8 +125,11 @@ class PageRange:
             *(work.address + place for place in places),
         )
         record, table = array("q", state), array("q", chain.from_iterable(pages))
-        decode_pages = kernel("decode_pages", "build_decoder", width)
-        decode_pages(record.buffer_info()[0], table.buffer_info()[0], len(pages))
+        found = ((0, 0) if each is None else (address(each), len(each)) for each in self.row_starts)
+        tables = record, table, array("q", chain.from_iterable(found))
+        kernel("decode_pages", "build_decoder", width)(
+            *(each.buffer_info()[0] for each in tables), len(pages)
+        )
         *_, nulls, count = record
         if count < 0:
             raise UnsupportedPageError

@@ -68,7 +68,9 @@ class _ColumnFetcher:
         pages = [*self._dictionary * needs_dictionary, *(each.held for each in used)]
         in_pages = self._rows if is_whole else sum(len(each.starts) for each in used)
         skipped, is_first = first - used[0].first_row, not used[0].first_level
-        return PageRange(self._field, pages, stop - first, levels, skipped, in_pages, is_first, fallback)
+        found = [None if isinstance(each.starts, range) else each.starts for each in used]
+        found, rows = [None] * (len(pages) - len(used)) + found, stop - first
+        return PageRange(self._field, pages, found, rows, levels, skipped, in_pages, is_first, fallback)
 
     def _read_page(self, is_whole: bool) -> None:
         """Read the next page and, unless one batch takes the whole chunk, find where its rows start."""

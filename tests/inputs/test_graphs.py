@@ -188,8 +188,8 @@ class TestBipartite:
         ({"src": [0, 0], "dst": [1, -1]}, "column 'dst', row 1: node -1 is not in rows.parquet"),
         (
             {"src": [0, 0], "dst": [1, 9]},
-            "column 'dst', row 1: node 9 is not in rows.parquet. --unknown skip would leave out this edge. If "
-            "the receivers are another kind of node than the senders, pass --receivers.",
+            "column 'dst', row 1: node 9 is not in rows.parquet. --unknown skip would leave out this edge. "
+            "If the receivers are another kind of node than the senders, pass --receivers.",
         ),
         ({"src": [0, 0], "dst": [1, None]}, "column 'dst', row 1: the node is null"),
     ],

@@ -21,7 +21,7 @@ def _levels(at: int, end: int, is_there: bool) -> Any:
 
 
 @inlined
-def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
+def _add_rows(column: Any, page: Any, data: int, end: int, found: Any) -> Any:
     """Decode a page's levels into rows. Return the address of its values, and their number or -1."""
     repetitions, repetitions_end = page.address, page.address + page.repetition_bytes
     definitions, definitions_end = repetitions_end, repetitions_end + page.definition_bytes
@@ -34,7 +34,11 @@ def _add_rows(column: Any, page: Any, data: int, end: int) -> Any:
     starts, rows = pointer(column.starts + 8 * column.row_count, np.int64), 0
     if column.is_list:
         room = column.row_room - column.row_count
-        rows = runs.find_rows(repetitions, repetitions_end, page.levels, starts, room)
+        if found[0]:  # the address and the number of the row starts, if the fetch has found them
+            rows = found[1] if found[1] <= room else -1
+            memmove(column.starts + 8 * column.row_count, found[0], 8 * max(0, rows))
+        else:
+            rows = runs.find_rows(repetitions, repetitions_end, page.levels, starts, room)
         if rows < 0:
             return data, -1
         # A row may go on from the page before, if it began with a value.
@@ -80,21 +84,19 @@ def build_decoder(value_bytes: int) -> Any:
     word = np.int64 if value_bytes == 8 else np.int32
 
     @inlined
-    def add_page(column: Any, page: Any) -> bool:
+    def add_page(column: Any, page: Any, found: Any) -> bool:
         data, size = page.address + page.level_bytes, page.data_bytes
         if page.codec == SNAPPY:
-            if not snappy.decompress(data, data + page.stored_bytes, column.scratch, size, size):
+            out = column.dictionary if page.kind == DICTIONARY_PAGE else column.scratch
+            if not snappy.decompress(data, data + page.stored_bytes, out, size, size):
                 return False
-            data = column.scratch
+            data = out
         end = data + size
         if page.kind == DICTIONARY_PAGE:
             is_plain = page.encoding == PLAIN or page.encoding == PLAIN_DICTIONARY
-            if not is_plain or page.levels * value_bytes != size:
-                return False
-            memmove(column.dictionary, data, size)
-            column.dictionary_count = page.levels
-            return True
-        data, count = _add_rows(column, page, data, end)
+            column.dictionary, column.dictionary_count = data, page.levels
+            return bool(is_plain and page.levels * value_bytes == size)
+        data, count = _add_rows(column, page, data, end, found)
         # Of the page's own values, those from `first` to `stop` belong to the wanted rows.
         before = column.value_count - _start_of(column, column.first_row)
         first = min(max(0, -before), count)
@@ -111,11 +113,11 @@ def build_decoder(value_bytes: int) -> Any:
         dictionary, entries = pointer(column.dictionary, word), column.dictionary_count
         return bool(runs.look_up(data, end, first, stop, dictionary, entries, pointer(values, word)))
 
-    def decode(state_address: int, pages_address: int, count: int) -> None:
+    def decode(state_address: int, pages_address: int, found: int, count: int) -> None:
         column = numba.carray(void_pointer(state_address), 1, DECODER_STATE)[0]
         pages = numba.carray(void_pointer(pages_address), 1, PAGE)
         for index in range(count):
-            if not add_page(column, pages[index]):
+            if not add_page(column, pages[index], pointer(found + 16 * index, np.int64)):
                 return
         if column.is_list and column.row_count == column.row_room:
             _write_lists(column)
