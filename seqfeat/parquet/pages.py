@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Positions
+from seqfeat.data.arrays import Positions, allocate
 from seqfeat.jit.loader import address
 from seqfeat.parquet.kernels import kernel
 
@@ -90,7 +90,7 @@ def decompressed(held: HeldPage) -> HeldPage:
 
 def find_rows(page: Page, max_rows: int) -> Positions:
     """Return the levels at which rows start in a page of lists. This decompresses only the levels."""
-    starts = np.empty(min(page.levels, max_rows) + 1, np.int64)
+    starts = allocate((min(page.levels, max_rows) + 1,), np.int64)
     scratch = pa.allocate_buffer(page.data_bytes + SLACK)
     return starts[: _scan(page, scratch.address, address(starts), len(starts) - 1)]
 
