@@ -32,12 +32,12 @@ class Backend(ABC):
 
     @property
     def array_device(self) -> str:
-        """Return where this back end keeps arrays. That is "cpu" also for a GPU that the host feeds."""
+        """Return where this back end keeps its arrays, which is "cpu" for an offloaded run too."""
         return "cpu" if self.xp is np else self.device
 
     @property
     def alone(self) -> "Backend":
-        """Return the same device with all the run's threads, for work that has no chunks beside it."""
+        """Return the same device with all the run's threads, for work during which no chunks run."""
         return self
 
     def decode(
@@ -101,7 +101,7 @@ class Backend(ABC):
 
     @abstractmethod
     def active(self) -> AbstractContextManager[object]:
-        """Return the block inside which a thread may use arrays on the device. Its work is done on exit."""
+        """Return the context in which a thread may use the device's arrays. Leaving it waits for the work."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

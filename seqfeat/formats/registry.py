@@ -3,10 +3,11 @@
 A format's code is imported when it is first used, so this module needs neither NumPy nor Arrow.
 """
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from seqfeat.options.operations import import_object
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,8 +60,7 @@ class FileFormat:
 
 def lazy(path: str, **keywords: object) -> Callable[..., Any]:
     """Return a function that imports `path`, which is "module:name", and calls it with `keywords` added."""
-    module, name = path.split(":")
-    return lambda *arguments: getattr(importlib.import_module(module), name)(*arguments, **keywords)
+    return lambda *arguments: import_object(path)(*arguments, **keywords)
 
 
 PARQUET = FileFormat(

@@ -83,7 +83,7 @@ def _first_null_row(dense: Ragged[Array]) -> int | None:
 
 
 def _typed_like(column: BoundColumn, other: BoundColumn, scope: Scope) -> BoundColumn:
-    """Give `other`'s vectors to lists that have no type, which is how pandas saves all-empty lists."""
+    """Treat lists of no type, as pandas saves all-empty ones, as lists of vectors like `other`'s."""
     is_untyped = is_list(column.type) and pa.types.is_null(entry_type(column.type))
     if is_untyped and (width := vector_width(other, scope)):
         return replace(column, type=pa.list_(pa.list_(pa.float32(), width)))

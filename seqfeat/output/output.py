@@ -27,12 +27,6 @@ def output_format(name: str) -> FileFormat | None:
     return next((format_ for format_ in FORMATS if format_.output_suffix == suffix), None)
 
 
-def output_kind(name: str) -> str:
-    """Return "folder", "pipe", or the suffix of an output that is one file, without its dot."""
-    format_ = output_format(name)
-    return (format_.output_suffix or "pipe").lstrip(".") if format_ else "folder"
-
-
 @contextlib.contextmanager
 def writing(name: str) -> Iterator[None]:
     """Turn an OSError into an error that names the output. A closed pipe is left for the caller."""

@@ -12,7 +12,7 @@ from seqfeat.inputs.parts import ONLY_PART, Part
 from seqfeat.options.job import JobSpec
 from seqfeat.options.operations import OPERATIONS
 from seqfeat.output.folder import FolderSink, job_digest
-from seqfeat.output.output import Output, output_kind, writing
+from seqfeat.output.output import Output, output_format, writing
 from seqfeat.output.record import OutputFile, OutputFileId
 from seqfeat.output.sink import FileSink, PipeSink, Sink
 from seqfeat.plan import shards
@@ -30,7 +30,7 @@ def refuse_unsupported(job: JobSpec) -> None:
     sharding = "--shard" if run.shard is not None else "--cluster" if run.cluster is not None else None
     if not (flag := sharding or ("--resume" if run.resume else None)):
         return
-    if run.output is not None and output_kind(run.output) != "folder":
+    if run.output is not None and output_format(run.output) is not None:
         raise UsageError(f"{flag} needs an output that is a folder. End its name with '/'.")
     if "-" in run.input:
         raise UsageError(f"{flag} needs files as the input, not standard input.")
@@ -72,11 +72,11 @@ def _make_sink(
     name: str, job: JobSpec, plan: Plan, parts: Sequence[Part], spans: Sequence[Sequence[Span]], ways: int
 ) -> Sink:
     """Return the sink for the output `name`, which is a pipe, a file or a folder."""
-    kind = output_kind(name)
+    format_ = output_format(name)
     with writing(name):
-        if kind == "pipe":
+        if name == "-":
             return PipeSink()
-        if kind != "folder":
+        if format_ is not None:
             return FileSink(file_at(name), plan.input_files, job.run.overwrite, job.run.fsync)
         settings = job_settings(job)
         output_files = _plan_output_files(job_digest(settings), plan, parts, spans, ways)
@@ -101,7 +101,7 @@ def _plan_output_files(
 
 def _warn_about_name(output: str, inputs: Sequence[str]) -> None:
     """Warn if an output folder is named like a file, or if the output lies inside an input folder."""
-    if output_kind(output) == "folder" and re.search(_FILE_SUFFIX, output.lower()):
+    if output_format(output) is None and re.search(_FILE_SUFFIX, output.lower()):
         warn(f"{output} is a folder of Parquet parts. Only {listed_output_suffixes('and')} make one file.")
     path = file_at(output).resolve()
     for name in inputs if output != "-" else ():

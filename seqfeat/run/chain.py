@@ -30,7 +30,7 @@ class FeatureChain:
         self._lock = threading.Lock()
 
     def compute(self, batch: Batch, is_aggregating: bool = False) -> Batch:
-        """Add the features' results to a batch, each under its name.
+        """Compute the features in order, and return the batch with each result added under its name.
 
         An aggregating feature splits the job in two. The features before it are computed on the input's
         rows, and the feature itself on the output's.

@@ -1,4 +1,4 @@
-"""This back end computes on the CPU. Its device's memory is the host's, so nothing is ever copied."""
+"""This back end computes on the CPU, so its arrays never have to move to another memory."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ _MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
 
 
 class CpuBackend(Backend):
-    """This back end gives a call up to `threads` threads, and a call of `alone` `all_threads`."""
+    """This back end uses up to `threads` threads for a call. Its `alone` twin uses `all_threads`."""
 
     device = "cpu"
 
