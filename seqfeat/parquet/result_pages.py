@@ -5,29 +5,32 @@ values as they lie in memory.
 """
 
 import functools
-import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from seqfeat.data.arrays import Array, Positions, offsets_of
 from seqfeat.data.layout import ArrowColumn, ResultColumn
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.errors import RowError
 from seqfeat.parquet import thrift
-from seqfeat.parquet.thrift import BINARY, DATA_PAGE, I32, I64, LIST, PLAIN, RLE, STRUCT, Struct
+from seqfeat.parquet.page_format import (
+    CODECS,
+    PHYSICAL_TYPES,
+    PageFormat,
+    packed_run,
+    page_header,
+    repeated_run,
+    with_length,
+)
+from seqfeat.parquet.thrift import BINARY, I32, I64, LIST, PLAIN, RLE, Struct
 from seqfeat.storage.appender import Buffer
 
 PAGE_BYTES = 1 << 20
 _MAX_PACKED_ROW = 128  # values; up to this, a bit for each is quicker to make than two runs for each row
 MAX_PAGE_BYTES = 2**31 - 2**24  # sizes are int32, and a codec may add a little
-
-# Numbers from parquet.thrift.
-_PHYSICAL_TYPES = {"int32": 1, "uint32": 1, "int64": 2, "uint64": 2, "float32": 4, "float64": 5, "float16": 7}
-_CODECS = {"none": 0, "snappy": 1, "zstd": 6}
 
 _Page = tuple[int, int, bytes, Array]  # its longest row, how many levels it has, those levels, and its values
 
@@ -35,17 +38,16 @@ _Page = tuple[int, int, bytes, Array]  # its longest row, how many levels it has
 class ResultPages:
     """This class turns the values of one result column into a column chunk."""
 
-    def __init__(self, column: ResultColumn, compression: str, checksums: bool) -> None:
-        self._column, self._compression, self._checksums = column, compression, checksums
-        self._deepest = (
-            2 if column.width or isinstance(column, ArrowColumn) else 1
-        )  # whose entries may be null
+    def __init__(self, column: ResultColumn, stored: PageFormat) -> None:
+        self._column, self._stored = column, stored
+        # Vectors add a definition level, and so do entries that may be null.
+        self._deepest = 2 if column.width or isinstance(column, ArrowColumn) else 1
         path = [column.name, *["list", "element"] * (column.is_list + (column.width is not None))]
         self._metadata: Struct = {
-            1: (I32, _PHYSICAL_TYPES[column.dtype]),
+            1: (I32, PHYSICAL_TYPES[column.dtype]),
             2: (LIST, thrift.encode((I32, [PLAIN, RLE]), LIST)),
             3: (LIST, thrift.encode((BINARY, [name.encode() for name in path]), LIST)),
-            4: (I32, _CODECS[compression]),
+            4: (I32, CODECS[stored.compression]),
             9: (I64, 0),  # data_page_offset
         }
 
@@ -55,7 +57,7 @@ class ResultPages:
         is_shaped = numbers.size == len(numbers) * column.values_per_row
         if numbers.dtype != column.dtype or not is_shaped or isinstance(values, Ragged) != column.is_list:
             raise TypeError(f"{numbers.dtype}{list(numbers.shape)} cannot be written as {column}")
-        is_bare = self._compression == "none" and not self._checksums
+        is_bare = self._stored == PageFormat("none", checksums=False)
         if is_bare and not column.is_list and column.row_bytes <= PAGE_BYTES:
             return self._as_they_lie(numbers)
         buffers: list[Buffer] = []
@@ -63,18 +65,13 @@ class ResultPages:
         pages = self._list_pages(values, numbers) if isinstance(values, Ragged) else self._flat_pages(numbers)
         for row, count, levels, page in pages:
             body: list[Buffer] = [levels, page.data.cast("B") if page.size else b""]
-            size = sum(map(len, body))
-            if size > MAX_PAGE_BYTES:
+            if sum(map(len, body)) > MAX_PAGE_BYTES:
                 cause = f"{column.name!r} takes 2 GB in this row, which is too much for Parquet."
                 raise RowError(row, f"{cause} Shorten it with --last.")
-            if self._compression != "none":
-                body = [pa.compress(b"".join(body), self._compression, asbytes=True)]
-            header = _page_header(
-                count, size, sum(map(len, body)), _checksum(body) if self._checksums else None
-            )
-            buffers += [header, *body]
+            stored, size = self._stored.page(body, count)
+            buffers += stored
             total_levels += count
-            uncompressed += len(header) + size
+            uncompressed += size
         return buffers, self._with_sizes(total_levels, uncompressed, sum(map(len, buffers)))
 
     def _as_they_lie(self, numbers: Array) -> tuple[list[Buffer], Struct]:
@@ -117,26 +114,11 @@ class ResultPages:
 
 
 @functools.lru_cache(maxsize=64)
-def _page_header(values: int, size: int, stored_size: int, checksum: int | None = None) -> bytes:
-    page = {1: (I32, values), 2: (I32, PLAIN), 3: (I32, RLE), 4: (I32, RLE)}
-    header = {1: (I32, DATA_PAGE), 2: (I32, size), 3: (I32, stored_size), 5: (STRUCT, page)}
-    return thrift.encode(header if checksum is None else header | {4: (I32, checksum)})
-
-
-def _checksum(body: list[Buffer]) -> int:
-    """Return the CRC-32 of a page as it is stored, as the signed number that Thrift takes."""
-    checksum = 0
-    for piece in body:
-        checksum = zlib.crc32(piece, checksum)
-    return checksum - (checksum >> 31 << 32)
-
-
-@functools.lru_cache(maxsize=64)
 def _start_of_page(rows: int, width: int | None, value_bytes: int) -> Buffer:
     """Return the header and the levels of a dense page that is not compressed."""
     levels = _dense_levels(rows, width)
     size = len(levels) + value_bytes
-    return _page_header(rows * (width or 1), size, size) + levels
+    return page_header(rows * (width or 1), size, size) + levels
 
 
 @functools.lru_cache(maxsize=64)
@@ -145,10 +127,10 @@ def _dense_levels(rows: int, width: int | None) -> bytes:
     if width is None:
         return b""
     if width > 32:
-        repetition = (_run(1, 0) + _run(width - 1, 1)) * rows
+        repetition = (repeated_run(1, 0) + repeated_run(width - 1, 1)) * rows
     else:  # a bit for each value is shorter than two runs for each row
-        repetition = _packed(np.tile(np.arange(width) > 0, rows))
-    return _sized(repetition) + _sized(_run(rows * width, 1))
+        repetition = packed_run(np.tile(np.arange(width) > 0, rows))
+    return with_length(repetition) + with_length(repeated_run(rows * width, 1))
 
 
 class _ByRow(NamedTuple):
@@ -158,12 +140,12 @@ class _ByRow(NamedTuple):
     offsets: Positions
 
     def of(self, first: int, stop: int) -> bytes:
-        return _sized(self.data[self.offsets[first] : self.offsets[stop]].tobytes())
+        return with_length(self.data[self.offsets[first] : self.offsets[stop]].tobytes())
 
 
 def _vector_repetition(offsets: Positions, is_empty: Array, width: int) -> _ByRow:
     """Encode two runs for each vector. They are always the same bytes, except where a row starts."""
-    vector, empty = _run(1, 1) + _run(width - 1, 2), _run(1, 0)
+    vector, empty = repeated_run(1, 1) + repeated_run(width - 1, 2), repeated_run(1, 0)
     data = np.frombuffer(bytearray(vector) * int(offsets[-1]), np.uint8)
     starts = offsets * len(vector)
     data[starts[:-1][~is_empty] + 1] = 0
@@ -178,35 +160,22 @@ def _repetition(offsets: Positions, takes_one_bit: bool) -> bytes:
     places = np.diff(offsets)
     if not takes_one_bit or offsets[-1] > _MAX_PACKED_ROW * len(places):
         lengths = np.column_stack([np.ones_like(places), places - 1]).ravel()
-        return _sized(_runs(lengths, np.arange(len(lengths)) & 1))
+        return with_length(_runs(lengths, np.arange(len(lengths)) & 1))
     levels = np.ones(offsets[-1], np.bool_)
     levels[offsets[:-1]] = False
-    return _sized(_packed(levels))
+    return with_length(packed_run(levels))
 
 
 def _definition(offsets: Positions, has_values: Array, deepest: int) -> bytes:
     """Encode one run for each stretch of rows that all have values, or that all are empty."""
     firsts = np.flatnonzero(np.concatenate([[True], has_values[1:] != has_values[:-1], [True]]))
-    return _sized(_runs(np.diff(offsets[firsts]), has_values[firsts[:-1]] * deepest))
-
-
-def _packed(levels: Array) -> bytes:
-    bits = np.packbits(levels, bitorder="little").tobytes()
-    return thrift.varint(len(bits) << 1 | 1) + bits
+    return with_length(_runs(np.diff(offsets[firsts]), has_values[firsts[:-1]] * deepest))
 
 
 def _runs(lengths: Positions, levels: Array) -> bytes:
-    """Encode runs as `_run` does, and skip those of length 0."""
+    """Encode runs as `repeated_run` does, and skip those of length 0."""
     headers = lengths[:, None] << 1
     rests = headers >> np.arange(0, max(1, int(headers.max(initial=0)).bit_length()), 7)
     data = np.empty((len(lengths), rests.shape[1] + 1), np.uint8)
     data[:, :-1], data[:, -1] = rests & 0x7F | (rests > 0x7F) << 7, levels
     return data[np.concatenate([rests, headers], axis=1) > 0].tobytes()
-
-
-def _run(length: int, level: int) -> bytes:
-    return thrift.varint(length << 1) + bytes([level])
-
-
-def _sized(levels: bytes) -> bytes:
-    return len(levels).to_bytes(4, "little") + levels

@@ -1,6 +1,8 @@
-"""This module writes Parquet. pyarrow encodes the kept columns, and our own result pages follow them."""
+"""This module writes Parquet. It joins the pages that seqfeat encodes with those that pyarrow does."""
 
+import functools
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -13,8 +15,10 @@ from seqfeat.data.layout import PLAIN_NUMBERS, ArrowColumn, Layout, Writer, conf
 from seqfeat.data.ragged import Ragged, Values
 from seqfeat.errors import SeqfeatError, UsageError
 from seqfeat.parquet import thrift
+from seqfeat.parquet.kept_pages import MANY_ROWS, encode_integers, is_varied
+from seqfeat.parquet.page_format import PageFormat
 from seqfeat.parquet.result_pages import ResultPages
-from seqfeat.parquet.thrift import BINARY, I64, LIST, STRUCT, Struct
+from seqfeat.parquet.thrift import BINARY, I32, I64, LIST, STRUCT, Struct
 from seqfeat.storage.appender import Appender, Buffer
 from seqfeat.storage.files import File, arrow_file
 
@@ -25,10 +29,10 @@ _SIGNATURE = "seqfeat version "
 _SCHEMA, _NUM_ROWS, _ROW_GROUPS, _CREATED_BY = 2, 3, 4, 6  # FileMetaData
 _COLUMNS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED_BYTES = 1, 2, 3, 5, 6  # RowGroup
 _FILE_OFFSET, _METADATA = 2, 3  # ColumnChunk
-_UNCOMPRESSED_BYTES, _STORED_BYTES, _PAGE_OFFSETS = 6, 7, (9, 10, 11)  # ColumnMetaData
+_PATH, _UNCOMPRESSED_BYTES, _STORED_BYTES, _PAGE_OFFSETS = 3, 6, 7, (9, 10, 11)  # ColumnMetaData
+_NAME, _CHILDREN = 4, 5  # SchemaElement
 
-_MANY_ROWS, _SAMPLED_ROWS = 1 << 13, 512
-_WORDS = (pa.int64(), pa.uint64(), pa.int32(), pa.float32(), pa.float64())
+ColumnChunk = tuple[list[Buffer], Struct]  # its pages, and a ColumnMetaData whose offsets count from those
 
 
 class RowGroup(NamedTuple):
@@ -43,16 +47,16 @@ class ParquetEncoder:
     """This encoder turns each chunk into a row group, on any thread."""
 
     def __init__(self, layout: Layout, compression: str, checksums: bool = False) -> None:
-        self._kept_schema, self._checksums = pa.schema(layout.kept), checksums
-        self._results, self._compression = layout.results, compression
+        self._kept_schema, self._results = pa.schema(layout.kept), layout.results
+        self._stored = PageFormat(compression, checksums)
         self._pages = [
             None
             if isinstance(column, ArrowColumn) and column.entry not in PLAIN_NUMBERS
-            else ResultPages(column, compression, checksums)
+            else ResultPages(column, self._stored)
             for column in layout.results
         ]
         try:
-            self._footer = _through_pyarrow(layout.schema)[1]
+            self._footer = _through_pyarrow(layout.schema, None, self._stored)[1]
         except pa.ArrowException as error:
             cause = f"Parquet cannot hold a kept column ({error})."
             raise UsageError(f"{cause} Leave it out with --drop, or write .arrow.") from error
@@ -62,43 +66,48 @@ class ParquetEncoder:
 
     def encode(self, kept: pa.Table, results: Sequence[Values]) -> RowGroup:
         """Encode the kept columns and then the results as one row group."""
-        rows = len(results[0])
-        buffers: list[Buffer] = []
-        columns = []
-        if self._kept_schema.names:
-            pages, footer = _through_pyarrow(
-                self._kept_schema, conform(kept, self._kept_schema), self._checksums
-            )
-            buffers.append(pages)
-            columns += [(-len(_MAGIC), metadata) for metadata in self._kept_columns(footer, rows)]
-        position = sum(map(len, buffers))
-        chunk: list[Buffer]
+        chunks = self._encode_kept(conform(kept, self._kept_schema)) if self._kept_schema.names else []
         for column, encoder, values in zip(self._results, self._pages, results, strict=True):
             if isinstance(values, pa.Array) and (not encoder or values.values.null_count):
                 table = pa.table([values], schema=pa.schema([column.field]))
-                pages, footer = _through_pyarrow(table.schema, table, self._checksums, self._compression)
-                chunk, (group,) = [pages], _items(footer, _ROW_GROUPS)
-                columns += [(position - len(_MAGIC), each[_METADATA][1]) for each in _items(group, _COLUMNS)]
+                chunks += _column_chunks(*_through_pyarrow(table.schema, table, self._stored))
             else:
                 assert encoder
-                chunk, metadata = encoder.encode(
-                    _as_numbers(values) if isinstance(values, pa.Array) else values
-                )
-                columns.append((position, metadata))
-            buffers += chunk
-            position += sum(map(len, chunk))
-        return RowGroup(rows, buffers, columns)
+                chunks.append(encoder.encode(_as_numbers(values) if isinstance(values, pa.Array) else values))
+        starts = accumulate((sum(map(len, buffers)) for buffers, _ in chunks), initial=0)
+        columns = [(start, metadata) for start, (_, metadata) in zip(starts, chunks, strict=False)]
+        return RowGroup(len(results[0]), [buffer for buffers, _ in chunks for buffer in buffers], columns)
 
     def writer(self, file: BinaryIO) -> "ParquetWriter":
         return ParquetWriter(file, self._footer)
 
-    def _kept_columns(self, footer: Struct, rows: int) -> list[Struct]:
-        """Return the kept columns' metadata. Raise if our footer would make readers misread their pages."""
-        own, final = _items(footer, _SCHEMA)[1:], _items(self._footer, _SCHEMA)[1:]
-        groups = _items(footer, _ROW_GROUPS)
-        if own != final[: len(own)] or [group[_GROUP_ROWS][1] for group in groups] != [rows]:
-            raise SeqfeatError("pyarrow encoded the kept columns differently from the output's schema.")
-        return [chunk[_METADATA][1] for chunk in _items(groups[0], _COLUMNS)]
+    def _encode_kept(self, kept: pa.Table) -> list[ColumnChunk]:
+        """Return the chunks of the kept columns. Raise if our footer would make readers misread them."""
+        stored, schema = self._stored._replace(compression="snappy"), self._kept_schema
+        own = [encode_integers(*column, stored) for column in zip(schema, kept.columns, strict=True)]
+        chunks = [chunk for chunk in own if chunk]
+        others = kept.select([place for place, chunk in enumerate(own) if not chunk])
+        if others.num_columns:
+            pages, footer = _through_pyarrow(others.schema, others, stored)
+            expected = (each for name in others.column_names for each in self._elements[name])
+            rows = [group[_GROUP_ROWS][1] for group in _items(footer, _ROW_GROUPS)]
+            if _items(footer, _SCHEMA)[1:] != list(expected) or rows != [kept.num_rows]:
+                raise SeqfeatError("pyarrow encoded the kept columns differently from the output's schema.")
+            chunks += _column_chunks(pages, footer)
+        places = {name.encode(): place for place, name in enumerate(schema.names)}
+        return sorted(chunks, key=lambda chunk: places[_items(chunk[1], _PATH)[0]])
+
+    @functools.cached_property
+    def _elements(self) -> dict[str, list[Struct]]:
+        """Return the SchemaElements of each column. The footer lists each element before its children."""
+        by_name: dict[str, list[Struct]] = {}
+        awaited = 0
+        for element in _items(self._footer, _SCHEMA)[1:]:
+            if not awaited:
+                own, awaited = by_name.setdefault(element[_NAME][1].decode(), []), 1
+            own.append(element)
+            awaited += element.get(_CHILDREN, (I32, 0))[1] - 1
+        return by_name
 
 
 class ParquetWriter(Writer):
@@ -171,35 +180,43 @@ def is_cut_short(path: File) -> bool:
 
 
 def _through_pyarrow(
-    schema: pa.Schema, table: pa.Table | None = None, checksums: bool = False, compression: str = "snappy"
+    schema: pa.Schema, table: pa.Table | None, stored: PageFormat
 ) -> tuple[memoryview, Struct]:
-    """Return the pages and the footer of a file in which pyarrow writes `table` as one row group."""
+    """Return the bytes and the footer of a file in which pyarrow writes `table` as one row group."""
     sink, coded = pa.BufferOutputStream(), _dictionary_columns(table)
     # A page index would hold offsets that nothing here moves.
     settings = {"data_page_version": "1.0", "write_page_index": False, "use_dictionary": coded}
     with pq.ParquetWriter(
-        sink, schema, compression=compression, write_page_checksum=checksums, **settings
+        sink, schema, compression=stored.compression, write_page_checksum=stored.checksums, **settings
     ) as writer:
         if table is not None:
             writer.write_table(table, row_group_size=table.num_rows)
     file = memoryview(sink.getvalue()).cast("B")
     footer_start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
-    return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
+    return file, thrift.decode(bytes(file[footer_start:-8]))
+
+
+def _column_chunks(file: memoryview, footer: Struct) -> list[ColumnChunk]:
+    """Cut a file of one row group into its column chunks."""
+    (group,), chunks, start = _items(footer, _ROW_GROUPS), [], len(_MAGIC)
+    for metadata in (column[_METADATA][1] for column in _items(group, _COLUMNS)):
+        size = metadata[_STORED_BYTES][1]
+        buffers: list[Buffer] = [file[start : start + size]]
+        chunks.append((buffers, _moved(metadata, -start)))
+        start += size
+    return chunks
 
 
 def _dictionary_columns(table: pa.Table | None) -> list[str] | bool:
-    """Choose the columns that get a dictionary. pyarrow hashes a megabyte of ids before it gives one up."""
-    if table is None or table.num_rows < _MANY_ROWS or any(type_.num_fields for type_ in table.schema.types):
+    """Choose the columns that get a dictionary. pyarrow hashes a megabyte of floats before giving one up."""
+    if table is None or table.num_rows < MANY_ROWS or any(type_.num_fields for type_ in table.schema.types):
         return True
 
-    def is_varied(column: pa.Array) -> bool:
-        is_word = column.type in _WORDS or pa.types.is_timestamp(column.type)
-        if not is_word or column.null_count:
-            return False
-        sample = buffer_view(column, 1, f"i{column.type.byte_width}")[:: 1 + len(column) // _SAMPLED_ROWS]
-        return len(set(sample.tolist())) > 0.9 * _SAMPLED_ROWS
+    def repeats(column: pa.Array) -> bool:
+        is_float = column.type in (pa.float32(), pa.float64()) and not column.null_count
+        return not (is_float and is_varied(buffer_view(column, 1, f"i{column.type.byte_width}")))
 
-    return [name for name in table.column_names if not is_varied(table[name].chunk(0))]
+    return [name for name in table.column_names if repeats(table[name].chunk(0))]
 
 
 def _items(struct: Struct, field: int) -> list[Any]:

@@ -13,8 +13,8 @@ import pytest
 from seqfeat.data.layout import Layout, ResultColumn
 from seqfeat.data.ragged import Ragged
 from seqfeat.errors import SeqfeatError
+from seqfeat.parquet import kept_pages, thrift
 from seqfeat.parquet import result_pages as pages
-from seqfeat.parquet import thrift
 from seqfeat.parquet import writer as parquet
 from seqfeat.storage.appender import MAX_BUFFERS
 from tests.support.files import save
@@ -175,6 +175,44 @@ def test_kept_columns_survive_the_splice(path, read):
     assert out.column_names == [*KEPT.column_names, "résultat"]
     assert out.select(KEPT.column_names).to_pydict() == KEPT.to_pydict()
     assert_dense(out["résultat"], values)
+
+
+def integers_of_every_kind(rows):
+    """Narrow ranges at both ends of each type, values that never repeat, and columns for pyarrow between."""
+    rng, columns = np.random.default_rng(0), {}
+    for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"):
+        lowest, highest = np.iinfo(name).min, np.iinfo(name).max
+        for count in (1, 2, 3, 256, 257):
+            low = rng.integers(min(count, highest), size=rows).astype(name)
+            columns |= {f"{name} low {count}": lowest + low, f"{name} high {count}": highest - low}
+        columns[f"{name} any"] = rng.integers(lowest, highest, rows, name, endpoint=True)
+        columns[f"{name} nested"] = [{"a": [row % 3], "b": "x"} for row in range(rows)]
+    ticks = np.arange(rows) - 5
+    columns |= {unit: pa.array(ticks, pa.timestamp(unit)) for unit in ("ms", "us")}
+    columns |= {"day": pa.array((ticks % 9 - 4).astype(np.int32), pa.date32()), "few": ticks % 3 << 40}
+    return pa.table(columns)
+
+
+@pytest.mark.parametrize("is_nullable", [True, False])
+def test_kept_integers(path, read, is_nullable, monkeypatch):
+    monkeypatch.setattr(kept_pages, "MANY_ROWS", 1)
+    monkeypatch.setattr(kept_pages, "PAGE_ROWS", 999)
+    kept = integers_of_every_kind(2503).slice(3)
+    kept = kept.cast(pa.schema([field.with_nullable(is_nullable) for field in kept.schema]))
+    in_pieces = pa.concat_tables([kept[:7], kept[7:]])
+    write(
+        path,
+        [ResultColumn("v", "int64")],
+        [(each, [np.arange(2500)]) for each in (kept, in_pieces)],
+        kept.schema,
+    )
+    assert read(path).select(kept.column_names).to_pydict() == pa.concat_tables([kept, kept]).to_pydict()
+
+    pq.write_table(kept, theirs := path.with_name("theirs.parquet"))
+    ours, theirs = pq.read_metadata(path).row_group(1), pq.read_metadata(theirs).row_group(0)
+    for own, other in ((ours.column(place), theirs.column(place)) for place in range(theirs.num_columns)):
+        assert own.statistics.to_dict() == other.statistics.to_dict(), own.path_in_schema
+        assert (own.physical_type, own.num_values) == (other.physical_type, other.num_values)
 
 
 def test_the_footer(path):

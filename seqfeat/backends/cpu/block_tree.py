@@ -86,7 +86,7 @@ class Partials(NamedTuple):
 
 
 class BlockTree:
-    """This tree is on the host, whatever the device: a range needs too little arithmetic to repay a GPU."""
+    """This tree is built and read on the host, whatever the device."""
 
     def __init__(
         self,

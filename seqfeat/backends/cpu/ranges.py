@@ -8,7 +8,7 @@ from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.data.arrays import Array, Positions, allocate, contiguous
 from seqfeat.jit.loader import address
 
-AT_ONCE, HINT_BITS = 16, 14
+AT_ONCE, HINT_BITS = 32, 14
 
 
 def first_above(values: Array, segments: Sequence[Array], bounds: Array) -> Positions:
@@ -17,9 +17,9 @@ def first_above(values: Array, segments: Sequence[Array], bounds: Array) -> Posi
     if values.dtype != np.int64 or not starts.shape == ends.shape == bounds.shape:
         raise TypeError("the values or bounds differ from what the kernel reads")
     _check(values, starts, ends)
-    found, scratch = allocate(starts.shape, np.int64), np.zeros(2 * AT_ONCE + (1 << HINT_BITS), np.int64)
+    found, scratch = allocate(starts.shape, np.int64), np.zeros(3 * AT_ONCE + (1 << HINT_BITS), np.int64)
     kernel("search", "build")(
-        *map(address, (values, starts, ends, bounds)), len(found), address(found), address(scratch)
+        address(values), len(values), *map(address, (starts, ends, bounds)), len(found), address(found), address(scratch)
     )
     return found
 

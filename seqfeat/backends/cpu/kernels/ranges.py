@@ -28,7 +28,8 @@ def build_copier(value_bytes: int) -> Any:
 def build_subtracter() -> Any:
     """Build the kernel that writes `(now - time * tick) * factor / divisor`, with a `now` for each range.
 
-    It leaves the size of the largest time after the factor and the divisor.
+    `ratio` points to the factor, the divisor and a third number. The kernel sets that to the largest absolute
+    time, from which the caller can tell whether anything overflowed.
     """
 
     def subtract(

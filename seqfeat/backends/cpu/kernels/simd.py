@@ -129,6 +129,23 @@ def total(_: Any, vector: Any) -> Any:
     return getattr(types, vector.element)(vector), generate
 
 
+def finder_above(lanes: int) -> Any:
+    """Return an intrinsic that finds the first of `lanes` int64s at an address above a bound, or else `lanes`."""
+    vector = Vector("int64", lanes)
+
+    @intrinsic
+    def find(_: Any, address: Any, bound: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            values = builder.load(builder.inttoptr(arguments[0], vector.llvm.as_pointer()), align=1)
+            bounds = _coerce(context, builder, arguments[1], types.int64, vector)
+            bits = builder.bitcast(builder.icmp_signed(">", values, bounds), ir.IntType(lanes))
+            return builder.zext(builder.cttz(bits, cgutils.false_bit), ir.IntType(64))
+
+        return types.int64(types.int64, types.int64), generate
+
+    return find
+
+
 def maker(target: Vector) -> Any:
     """Return an intrinsic that makes a `target` from a number or from another vector."""
 

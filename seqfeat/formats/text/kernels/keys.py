@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 
 from seqfeat.formats.text.json_keys import SEEN_BITS
-from seqfeat.jit.memory import load_8, pointer
+from seqfeat.jit.memory import MIXER, load_8, pointer
 from seqfeat.storage.limits import MAX_NESTING
 
 _QUOTE, _BACKSLASH, _COLON, _OPEN, _CLOSE, _NEWLINE = b'"\\:{}\n'
-_MIXER = 0x5851F42D4C957F2D
 
 
 def build_counter() -> Any:
     """Build the kernel that counts keys and objects at each depth."""
 
     def count(at: int, end: int, seen_address: int, levels_address: int) -> None:
-        """Each level has the hash of its latest key with those around it, its keys and its objects."""
+        """Scan the bytes from `at` to `end`, and keep three numbers for each depth in `levels`.
+
+        Those are a hash of the path to the latest key, the number of different keys, and that of objects.
+        """
         seen, levels = pointer(seen_address, np.uint8), pointer(levels_address, np.int64)
         depth = text = 0
         while at < end:
@@ -28,7 +30,7 @@ def build_counter() -> Any:
                     text, at = text * 257 + load_8(at), at + 1
                 at += 1
             elif byte == _COLON and 0 < depth <= MAX_NESTING:
-                levels[3 * depth] = path = ((levels[3 * depth - 3] >> 17) + text + 1) * _MIXER
+                levels[3 * depth] = path = ((levels[3 * depth - 3] >> 17) + text + 1) * MIXER
                 slot = path >> 64 - SEEN_BITS & (1 << SEEN_BITS) - 1
                 levels[3 * depth + 1] += 1 - seen[slot]
                 seen[slot] = 1
