@@ -1,7 +1,6 @@
 """This module lays out what the pooling and comparing kernels are told. Both back ends read its records."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from seqfeat.backends.ids import IdRule
 from seqfeat.backends.reduction import PIECE, TOTALS, Pooled, Reduction, Segments, work_type
 from seqfeat.data.arrays import Array, contiguous, type_name
 from seqfeat.data.table import EmbeddingTable
+from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS
 
 
@@ -36,8 +36,7 @@ COMPARISON = record(
 _LONGEST_CARRIED = 1 << 30
 
 
-@dataclass(frozen=True)
-class KernelConfig:
+class KernelConfig(Frozen):
     """A config holds the choices that are compiled into a kernel."""
 
     value_type: str

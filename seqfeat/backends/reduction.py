@@ -6,10 +6,10 @@ Its arrays may be given on the host or on the device, and its results stay on th
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from seqfeat.data.arrays import Array, Offsets, Positions
+from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS as REDUCERS
 
 # Sums restart every PIECE entries from a segment's start, and the pieces add up in order in 64 bits. This
@@ -27,8 +27,7 @@ def work_type(*types: str) -> str:
 MAX_SLOTS = 65_535  # in one call of a pooler, because that is the most that a CUDA grid has along y and z
 
 
-@dataclass(frozen=True)
-class Reduction:
+class Reduction(Frozen):
     """A reduction says what to compute for each segment, and in which type."""
 
     reducers: tuple[str, ...]
@@ -54,8 +53,7 @@ class Decay(NamedTuple):
     half_lives_per_tick: float
 
 
-@dataclass(frozen=True)
-class Segments:
+class Segments(Frozen):
     """Segments are ranges of one column's entries, which hold no nulls. They may overlap.
 
     One launch takes several columns, called slots, if they share their rows, width and number types.
@@ -76,8 +74,7 @@ class Segments:
         return Segments(self.starts[some], self.ends[some], self.entries, self.weights, decay=decay)
 
 
-@dataclass(frozen=True)
-class Pooled:
+class Pooled(Frozen):
     """This is what a reduction returns, on the device."""
 
     results: dict[str, Array]  # by reducer: [slots, rows, width]

@@ -8,7 +8,6 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from seqfeat.errors import DataError
+from seqfeat.frozen import Frozen
 
 Array = NDArray[Any]  # or a CuPy array, to which most NumPy functions hand themselves over
 Positions = NDArray[np.int64]
@@ -26,8 +26,7 @@ Offsets = NDArray[np.signedinteger[Any]]  # int32 or int64, as Arrow has them
 BFLOAT16 = np.dtype("V2")
 
 
-@dataclass(frozen=True)
-class Texts:
+class Texts(Frozen):
     """This holds strings laid end to end as UTF-8."""
 
     offsets: Positions

@@ -1,17 +1,17 @@
 """A `Batch` is what a back end decodes, what features compute on, and what an output encodes."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 import pyarrow as pa
 
 from seqfeat.data.arrays import Array
 from seqfeat.data.ragged import Values
+from seqfeat.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Frozen):
     """A batch holds consecutive rows on one device, and the results that have been computed for them."""
 
     arrow: pa.Table | pa.RecordBatch  # stays on the host, and has the columns that are kept

@@ -1,15 +1,14 @@
 """`CodedTexts` are strings that travel to a GPU as numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from seqfeat.data.arrays import Array, Texts, offsets_of
+from seqfeat.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class CodedTexts:
+class CodedTexts(Frozen):
     """Each string is a code, which is its place in a dictionary. Only the codes leave the host."""
 
     dictionary: Texts

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, BinaryIO, Protocol, Self
 
 import numpy as np
@@ -12,14 +12,14 @@ from seqfeat.data.arrays import leaf_type, numpy_type, to_arrow, type_label
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.data.schemas import common_field, stored_type
 from seqfeat.errors import DataError, RowError
+from seqfeat.frozen import Frozen
 
 # The types that seqfeat writes to Parquet pages itself.
 PLAIN_NUMBERS = (pa.int32(), pa.int64(), pa.uint32(), pa.uint64(), pa.float16(), pa.float32(), pa.float64())
 _USUAL_BYTES = 32  # of a value whose type does not say
 
 
-@dataclass(frozen=True)
-class ResultColumn:
+class ResultColumn(Frozen):
     """This is the name and the type of one column of results."""
 
     name: str
@@ -70,7 +70,6 @@ class ResultColumn:
         return pa.ListArray.from_arrays(to_arrow(values.offsets.astype(np.int32)), array, type=type_)
 
 
-@dataclass(frozen=True)
 class ArrowColumn(ResultColumn):
     """These results are lists of entries of any type. Their values are an Arrow array, on the host."""
 
@@ -102,8 +101,7 @@ class ArrowColumn(ResultColumn):
         return values
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Frozen):
     """A layout lists the output's columns: those kept from the input, and then the results."""
 
     kept: tuple[pa.Field, ...]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -31,12 +31,12 @@ from seqfeat.data.arrays import (
     wide_integers,
 )
 from seqfeat.errors import RowError
+from seqfeat.frozen import Frozen
 
 Entries = TypeVar("Entries", bound=Sized)
 
 
-@dataclass(frozen=True)
-class Ragged(Generic[Entries]):
+class Ragged(Frozen, Generic[Entries]):
     """In this column, row `r` is the sequence `entries[offsets[r]:offsets[r + 1]]`.
 
     In a `Batch` its arrays are all on one device, except that strings stay on the host. Before decoding,

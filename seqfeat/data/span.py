@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from seqfeat.context import parallel_map, thread_count
 from seqfeat.data.arrays import Array
+from seqfeat.frozen import Frozen
 
 BATCH_BYTES = 8 << 20  # for reads that no budget sizes
 AS_WRITTEN = "\0"  # after a column's name, asks for its text and not for the type that was inferred
@@ -55,8 +56,7 @@ class Edit(Protocol):
         """Return the same edit for rows that lack some columns."""
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(Frozen):
     """These are consecutive rows as fetched: some columns still as Parquet pages, and the others as Arrow."""
 
     rows: int  # that are left after the edits
@@ -106,8 +106,7 @@ SMALL_BATCHES = BatchLimit(4096, BATCH_BYTES)  # for reads that may stop early
 Fetch = Callable[[BatchLimit, bool, GpuRequest | None], Iterator[Encoded]]
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Frozen):
     """A span is consecutive rows of one file that can be read without the rest, such as a row group."""
 
     file: str

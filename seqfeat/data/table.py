@@ -1,10 +1,10 @@
 """An `EmbeddingTable` is a table in memory, with all that decides how ids address it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from seqfeat.data.arrays import Array, Texts
 from seqfeat.errors import DataError
+from seqfeat.frozen import Frozen
 
 KEY_SEPARATOR = "\x1f"  # of a compound key, which is held as one string
 
@@ -14,8 +14,7 @@ def shown_key(key: int | str) -> str:
     return f"({', '.join(str(key).split(KEY_SEPARATOR))})" if is_compound else repr(key)
 
 
-@dataclass(frozen=True)
-class EmbeddingTable:
+class EmbeddingTable(Frozen):
     """This holds a table's vectors, and its keys or else the id of its first row."""
 
     name: str

@@ -4,9 +4,9 @@ A format's code is imported when it is first used, so this module needs neither 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from seqfeat.frozen import Frozen
 from seqfeat.options.operations import import_object
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ class KeyedRows(NamedTuple):
     key: str
 
 
-@dataclass(frozen=True)
-class FileFormat:
+class FileFormat(Frozen):
     """A `FileFormat` lists one format's openers and encoder. Any format of rows can hold a table or edges."""
 
     name: str  # as messages and `inspect` show it

@@ -1,7 +1,7 @@
 """These records say which columns a feature reads, and in what form a back end must decode them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Ragged, as_float_array, as_id_array, flattened, leaf_count, wrong_width
 from seqfeat.data.span import Encoded
 from seqfeat.errors import RowError, in_column
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns.reader import ColumnReader
 
 _MIN_BYTES_PER_ENTRY = 2  # of a list in text
@@ -31,8 +32,7 @@ class SizeEstimate(NamedTuple):
         return min(grown, rows * self.per_row) if rows else grown
 
 
-@dataclass(frozen=True)
-class BoundColumn:
+class BoundColumn(Frozen):
     """A bound column is a column of the input, a field of one of its structs, or an earlier result."""
 
     path: tuple[str, ...]
@@ -76,8 +76,7 @@ class BoundColumn:
         return int(stored.nbytes) // _MIN_BYTES_PER_ENTRY if is_text else leaf_count(stored)
 
 
-@dataclass(frozen=True)
-class SequenceColumn:
+class SequenceColumn(Frozen):
     """This declares a column that a feature wants decoded as a `Ragged`, and in what form.
 
     Ids become 64-bit integers or strings. Numbers and vectors become a matrix of floats, a row for each.

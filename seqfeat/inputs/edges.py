@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from seqfeat.formats.detect import format_of
 from seqfeat.formats.registry import DELIMITED, MATRIX_MARKET, PARQUET
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.formats.text.samples import holds_numbers
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_numbers
 from seqfeat.inputs.dataset import Dataset
@@ -59,8 +59,7 @@ class EdgeColumns(NamedTuple):
     value: SequenceColumn | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EdgeSource:
+class EdgeSource(Frozen, eq=False, kw_only=True):
     """An `EdgeSource` is an edge list whose columns are checked, and which is read when first needed."""
 
     name: str

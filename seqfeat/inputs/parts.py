@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from itertools import takewhile
@@ -22,6 +21,7 @@ from seqfeat.formats.detect import format_by_magic, format_of
 from seqfeat.formats.pandas_index import with_range_index
 from seqfeat.formats.registry import DELIMITED, EMPTY, TOKEN_LINES, FileFormat
 from seqfeat.formats.text.options import TextOptions
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.lakes.find import ICEBERG_METADATA, current_files, files_of_version
 from seqfeat.inputs.lakes.snapshot import Snapshot
 from seqfeat.options.where import COMPARISONS, Condition, Literal
@@ -43,8 +43,7 @@ _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 EXACT_NUMBER = r"[-+]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})([eE][-+]?\d{1,3})?"
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Frozen):
     """A part is one file of a dataset."""
 
     path: File

@@ -5,7 +5,6 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -16,6 +15,7 @@ from seqfeat.data.arrays import Array, Texts, as_numpy, is_number, is_text, nump
 from seqfeat.data.names import match_one
 from seqfeat.errors import RowError, UsageError
 from seqfeat.formats.text import samples
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns.reader import ColumnReader, as_numbers, paths_by_name
 from seqfeat.inputs.columns.time_text import iso_type, parse_times
 from seqfeat.inputs.columns.times import Ticks, as_times
@@ -35,8 +35,7 @@ _ARROW_FUNCTIONS = {
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-@dataclass(frozen=True)
-class Predicate:
+class Predicate(Frozen):
     """A predicate is a condition whose values have been parsed in the type of its column."""
 
     reader: ColumnReader

@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from seqfeat.data.arrays import Array, Positions, is_list, offsets_of
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Ragged, Values, compact
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.ops.feature import Counts, Feature, Result, StartedFeature
 from seqfeat.ops.lookup import DeviceTable, SharedTable
@@ -21,8 +21,7 @@ from seqfeat.ops.sequences import id_sequences
 from seqfeat.options.embed import EmbedOptions, LookupOptions
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(Frozen):
     """A place is one vector of the result. Row `r` has the places from `offsets[r]` to `offsets[r + 1]`."""
 
     offsets: Positions

@@ -1,7 +1,6 @@
 """Every operation is a `Feature`. This module says what a feature provides to a job."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from seqfeat.data.arrays import Array
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Values
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn, SizeEstimate
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.storage.files import File
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from seqfeat.ops.history.reach import LogReach
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Frozen):
     """A result is one column that a feature computes."""
 
     column: ResultColumn
@@ -79,8 +78,7 @@ class Aggregator(Protocol):
         """Add what `prepare` returned. Calls come in the input's order."""
 
 
-@dataclass(frozen=True)
-class StartedFeature:
+class StartedFeature(Frozen):
     """A started feature has its tables on a device, and any number of threads may compute with it."""
 
     compute: Callable[[Batch], list[Values]]  # returns the values of each result

@@ -7,11 +7,12 @@ import os
 import re
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, field, fields
 from types import UnionType
 from typing import Any
 
 from seqfeat.errors import UsageError, listed, suggestion
+from seqfeat.frozen import Frozen
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _MAX_SIZE = 1 << 63
@@ -22,8 +23,7 @@ class Typed(str):
     """A `Typed` is text from the command line, which is parsed as the type that its option takes."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Option:
+class Option(Frozen, kw_only=True):
     """An `Option` describes one setting: its flag, its type, its default and the values that it allows."""
 
     name: str
@@ -117,15 +117,14 @@ def required(help: str, metavar: str | None = None, **details: Any) -> Any:
 
 
 @typing.dataclass_transform(frozen_default=True, kw_only_default=True)
-@dataclass(frozen=True)
-class Options:
+class Options(Frozen):
     """An `Options` holds checked values. Every subclass becomes a frozen, keyword-only dataclass.
 
     A field's name is its key in a job file and, with `-` for `_`, its flag.
     """
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, kw_only=True)
+        super().__init_subclass__(kw_only=True)
 
     def __post_init__(self) -> None:
         for each in declared(type(self)).values():

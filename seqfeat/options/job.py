@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import MISSING, replace
 from typing import Any, TypeVar
 
 from seqfeat import TYPE_CHECKING
 from seqfeat.errors import UsageError, prefixed, suggestion
+from seqfeat.frozen import Frozen
 from seqfeat.options.declare import Options, declared, option, required
 from seqfeat.options.feature import FeatureOptions
 from seqfeat.options.operations import OPERATIONS
@@ -43,8 +44,7 @@ class _TablePath(Options):
     path: str = required("The table's file.", is_path=True, flag="path")
 
 
-@dataclass(frozen=True)
-class TableSpec:
+class TableSpec(Frozen):
     """A `TableSpec` says how to read a table, and over which graph to propagate it first, if any."""
 
     path: str | None  # None where the table is the job's input
@@ -52,8 +52,7 @@ class TableSpec:
     graph: "GraphOptions | None" = None
 
 
-@dataclass(frozen=True)
-class FeatureSpec:
+class FeatureSpec(Frozen):
     """A `FeatureSpec` is one feature of a job, with its options checked and its table resolved."""
 
     options: FeatureOptions
@@ -62,8 +61,7 @@ class FeatureSpec:
     where: str | None = None  # its place in the job file, for errors
 
 
-@dataclass(frozen=True)
-class JobSpec:
+class JobSpec(Frozen):
     """A `JobSpec` is a whole job whose options are checked, but whose files are not opened yet."""
 
     run: RunOptions

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import bare_rows
 from seqfeat.data.span import BatchLimit, Encoded, GpuRequest
+from seqfeat.frozen import Frozen
 from seqfeat.parquet.batches import end_of_batch
 from seqfeat.parquet.column_fetcher import ColumnFetcher
 from seqfeat.parquet.columns import PagedColumn
@@ -23,8 +23,7 @@ from seqfeat.storage.ranges import RangeReader, host_bytes
 _MAX_RESTARTS = 3  # pyarrow cannot seek, so it reads the row group from its start whenever it gains a column
 
 
-@dataclass(frozen=True)
-class RowGroup:
+class RowGroup(Frozen):
     """This is a row group, with the columns that are wanted of it."""
 
     path: File

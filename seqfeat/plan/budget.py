@@ -1,10 +1,11 @@
 """A `Budget` decides how large chunks are, and how many bytes of them may be in flight."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from seqfeat.errors import SeqfeatError, shown_size
+from seqfeat.frozen import Frozen
 from seqfeat.machine import available_memory
 
 CHUNK_BYTES = 32 << 20  # input plus output
@@ -18,8 +19,7 @@ CHUNKS_PER_THREAD = 4  # room for a decoder's temporaries, and for results that 
 NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(Frozen):
     """A budget divides a run's memory between what is held, the decoders and the chunks."""
 
     threads: int

@@ -1,12 +1,13 @@
 """This module builds a job's features, checking each against the input, its table and those before it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from seqfeat.context import warn
 from seqfeat.errors import UsageError, prefixed
 from seqfeat.formats.text.options import TextOptions
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.tables.open import open_file, open_table
 from seqfeat.inputs.tables.source import TableSource
@@ -33,8 +34,7 @@ class ResourceCache:
         self.is_offloaded = False  # whether they proved too large for the GPU
 
 
-@dataclass(frozen=True)
-class PlannedFeature:
+class PlannedFeature(Frozen):
     """A `PlannedFeature` is a feature, its table, and where its results go."""
 
     feature: Feature

@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
 from seqfeat import __version__
 from seqfeat.context import DecodedColumn, warn
 from seqfeat.data.layout import ResultColumn
 from seqfeat.errors import UsageError, listed
+from seqfeat.frozen import Frozen
 from seqfeat.ops.feature import Counts
 from seqfeat.options.run import RunOptions
 from seqfeat.output.output import writing
@@ -22,8 +23,7 @@ from seqfeat.storage.files import File, file_at, is_hidden, is_within, shown_nam
 STAGES = ("plan", "device", "read", "compute", "encode", "write")
 
 
-@dataclass(frozen=True)
-class FeatureReport:
+class FeatureReport(Frozen):
     """A `FeatureReport` holds the counts of one column that a feature reads."""
 
     column: str
@@ -41,8 +41,7 @@ class FeatureReport:
         return self.op.startswith("graph")
 
 
-@dataclass(frozen=True)
-class ResultReport:
+class ResultReport(Frozen):
     """A `ResultReport` describes one result column."""
 
     name: str
@@ -51,8 +50,7 @@ class ResultReport:
     width: int
 
 
-@dataclass(frozen=True)
-class DecoderReport:
+class DecoderReport(Frozen):
     """A `DecoderReport` says how many rows of a column one decoder took."""
 
     column: str
@@ -61,8 +59,7 @@ class DecoderReport:
     edges: str | None = None  # the edge list that has the column, if the input does not
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Frozen):
     """A `Report` describes a finished run. Its field names are public, as the keys of the JSON report."""
 
     version: str
@@ -88,8 +85,7 @@ class Report:
     decoders: list[DecoderReport] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Frozen):
     """An `Outcome` says how many rows were computed, and on what."""
 
     rows: int

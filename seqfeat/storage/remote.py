@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePosixPath
 from typing import IO, Any, BinaryIO, Literal, NamedTuple
 
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from seqfeat.errors import UsageError
+from seqfeat.frozen import Frozen
 
 TEMPORARY_PREFIX = ".seqfeat-"
 _SCHEMES = ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "hdfs")
@@ -50,8 +51,7 @@ def filesystem(uri: str) -> tuple[pafs.FileSystem, str]:
     return found, root.rstrip("/")
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(Frozen):
     """A `Remote` is a file or folder in an object store, with the methods of `Path` that seqfeat uses."""
 
     scheme: str

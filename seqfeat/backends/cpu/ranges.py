@@ -19,7 +19,12 @@ def first_above(values: Array, segments: Sequence[Array], bounds: Array) -> Posi
     _check(values, starts, ends)
     found, scratch = allocate(starts.shape, np.int64), np.zeros(3 * AT_ONCE + (1 << HINT_BITS), np.int64)
     kernel("search", "build")(
-        address(values), len(values), *map(address, (starts, ends, bounds)), len(found), address(found), address(scratch)
+        address(values),
+        len(values),
+        *map(address, (starts, ends, bounds)),
+        len(found),
+        address(found),
+        address(scratch),
     )
     return found
 

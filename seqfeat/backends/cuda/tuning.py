@@ -1,12 +1,12 @@
 """These pure functions decide how the kernels are specialised and laid over the GPU, so tests need none."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from seqfeat.backends.launch import COMPARISON, LAUNCH, SLOT, Comparison, PoolLaunch
 from seqfeat.backends.reduction import work_type
+from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS
 
 BLOCK_THREADS = 128
@@ -22,8 +22,7 @@ Grid = tuple[int, int, int]
 GridAndBlock = tuple[Grid, Grid]
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Frozen):
     """A shape says how a segment's columns are shared among threads."""
 
     pack: int  # values per load

@@ -1,10 +1,11 @@
 """These classes hold what `inspect` finds. Their field names are public, as the keys of its JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from seqfeat.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Bin:
+class Bin(Frozen):
     """A `Bin` counts the rows whose list length is from `least` to `most`."""
 
     least: int
@@ -12,8 +13,7 @@ class Bin:
     rows: int
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(Frozen):
     """This class describes the lengths of a column's lists. A null row has length 0."""
 
     min: int
@@ -25,8 +25,7 @@ class Lengths:
     histogram: list[Bin]
 
 
-@dataclass(frozen=True)
-class Norms:
+class Norms(Frozen):
     """This class describes the Euclidean norms of the vectors whose values are all finite."""
 
     min: float
@@ -34,8 +33,7 @@ class Norms:
     max: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class ColumnSummary:
+class ColumnSummary(Frozen, kw_only=True):
     """A `ColumnSummary` describes one column. A field that does not apply to it is None."""
 
     name: str
@@ -53,8 +51,7 @@ class ColumnSummary:
     note: str | None = None
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Frozen):
     """A `Summary` describes a whole dataset or file."""
 
     path: str

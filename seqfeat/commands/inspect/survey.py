@@ -1,7 +1,7 @@
 """This module reads a file of any format and summarizes its columns for `inspect`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from seqfeat.errors import DataError, RowError
 from seqfeat.formats.detect import format_of
 from seqfeat.formats.text import samples
 from seqfeat.formats.text.options import TextOptions
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns import spark
 from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_lists, as_numbers, paths_by_name
 from seqfeat.inputs.dataset import Dataset
@@ -35,8 +36,7 @@ from seqfeat.options.table import TableOptions
 from seqfeat.storage.files import File, file_at
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(Frozen):
     """A `_Column` pairs the statistics of a column with the readers that feed them."""
 
     statistics: ColumnStatistics

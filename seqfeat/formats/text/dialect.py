@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.csv
 from seqfeat.data.arrays import edge_bytes, plain_array
 from seqfeat.errors import RowError, shown
 from seqfeat.formats.text.file import end_of_last_line
+from seqfeat.frozen import Frozen
 
 BLANKS = b" "  # as a delimiter: any run of spaces and tabs
 NO_DELIMITER = b"\x1f"  # of a single column
@@ -45,8 +46,7 @@ class Line(NamedTuple):
         return len(counts) > 1 and set(counts) == {len(self.cells or ()) - 1}
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Frozen):
     """A dialect says how a file separates, quotes and comments its cells."""
 
     delimiter: bytes

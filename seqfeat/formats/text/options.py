@@ -1,9 +1,9 @@
 """This module holds what is known about a text file before it is read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from seqfeat.frozen import Frozen
 from seqfeat.options.declare import Options
 from seqfeat.options.text import NO_SEPARATOR
 
@@ -11,8 +11,7 @@ Holds = Literal["rows", "events", "table", "edges", "anything"]
 GIVEN = ("header", "delimiter", "encoding", "format", "list_separator")
 
 
-@dataclass(frozen=True)
-class TextOptions:
+class TextOptions(Frozen):
     """These options say what a text file is read for, and what the user has said about it."""
 
     holds: Holds = "rows"

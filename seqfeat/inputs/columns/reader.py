@@ -1,7 +1,7 @@
 """This module plans the casts that turn a stored column into ids or numbers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from seqfeat.data.whole_numbers import whole_numbers
 from seqfeat.errors import DataError, RowError, in_column
 from seqfeat.formats.registry import JSON_LINES
 from seqfeat.formats.text import samples
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns import binary, compound, spark
 from seqfeat.inputs.dataset import Dataset
 
@@ -39,8 +40,7 @@ class KeyKind(NamedTuple):
     are_untyped: bool = False  # from a format that does not tell numbers from strings
 
 
-@dataclass(frozen=True)
-class ColumnReader:
+class ColumnReader(Frozen):
     """A reader takes a stored column from a batch and applies its casts."""
 
     name: str

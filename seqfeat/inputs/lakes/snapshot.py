@@ -1,18 +1,17 @@
 """A `Snapshot` lists the files that hold the current rows of a Delta or Iceberg table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import pyarrow as pa
 
 from seqfeat.errors import DataError
+from seqfeat.frozen import Frozen
 from seqfeat.storage.files import File
 
 EXPORT = "Export its current rows to Parquet."
 
 
-@dataclass(frozen=True, eq=False)
-class Snapshot:
+class Snapshot(Frozen, eq=False):
     """A snapshot is a table's current files. Its folder may hold others, whose rows were replaced."""
 
     files: frozenset[File]

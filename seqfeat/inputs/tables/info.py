@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,14 +11,14 @@ from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow, type_name
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
 from seqfeat.formats.arrow import MemoryReader
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.columns.reader import KeyKind
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.storage.files import File
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TableInfo:
+class TableInfo(Frozen, eq=False, kw_only=True):
     """A `TableInfo` knows a table's shape and keys, and reads its values when they are first needed."""
 
     name: str

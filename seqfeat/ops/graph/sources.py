@@ -1,7 +1,7 @@
 """This module opens a graph's nodes and edges, and checks them against each other before it reads any."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from seqfeat.data.layout import ResultColumn
 from seqfeat.data.names import match
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.frozen import Frozen
 from seqfeat.inputs.edges import EdgeSource, open_edges
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import FOR_GRAPH, choose_key, open_file, open_keys, open_table, possible_keys
@@ -31,8 +32,7 @@ _BYTES_PER_RECEIVER = 64  # offsets and counts
 _BYTES_PER_EDGE, _BYTES_PER_SORT = 24, 16  # its two rows and its entry in a `Csr`; its key and its order
 
 
-@dataclass(frozen=True)
-class Sources:
+class Sources(Frozen):
     """These are the tables and the edges that a graph is made of."""
 
     options: EdgeOptions

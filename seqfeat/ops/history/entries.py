@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.reduction import work_type
 from seqfeat.data.arrays import Array, Positions, Texts, allocate, offsets_of, take, type_name
+from seqfeat.frozen import Frozen
 from seqfeat.ops.history.codes import KeyCodes, codes_of_numbers
 from seqfeat.ops.lookup import shown_id
 
@@ -41,8 +42,7 @@ class EntryOptions(NamedTuple):
     has_versions: bool = False
 
 
-@dataclass(frozen=True)
-class Ordered:
+class Ordered(Frozen):
     """These are all of a column's entries, in order of time. `order` has the place of each in `raw`."""
 
     raw: RawEntries

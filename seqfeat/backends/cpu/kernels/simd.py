@@ -130,7 +130,7 @@ def total(_: Any, vector: Any) -> Any:
 
 
 def finder_above(lanes: int) -> Any:
-    """Return an intrinsic that finds the first of `lanes` int64s at an address above a bound, or else `lanes`."""
+    """Return an intrinsic that finds which of `lanes` int64s is the first above a bound, or else `lanes`."""
     vector = Vector("int64", lanes)
 
     @intrinsic
