@@ -27,6 +27,7 @@ WITH_GPU = (
     "history",
     "search",
     "graph",
+    "appnp",
     "crossover",
     "gpu_kernels",
     "graph_kernel",

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ import torch
 from benchmarks.gpu_kernels import REPEATS, milliseconds, time_seqfeat
 from benchmarks.workloads import EDGES, NODE_WIDTH, NODES, graph_edges
 from seqfeat.backends import devices
-from seqfeat.backends.reduction import Segments
+from seqfeat.backends.reduction import Blend, Segments, Term
 from seqfeat.data.table import EmbeddingTable
 
 GATHER_STEPS = 5  # all messages at once would take 26 GB
@@ -58,7 +59,9 @@ def main() -> None:
     x = torch.as_tensor(table.values)
     click.echo(f"\n{backend.model}; {NODES:,} x {NODE_WIDTH} float32; {EDGES:,} edges; median of {REPEATS}\n")
     click.echo(
-        "| receivers | weights | seqfeat, ms | cuSPARSE | ratio | index_add_ | ratio |\n" + "| --- " * 7 + "|"
+        "| receivers | weights | seqfeat, ms | with a teleport | cuSPARSE | ratio | index_add_ | ratio |\n"
+        + "| --- " * 8
+        + "|"
     )
     for has_hubs, is_weighted in itertools.product((False, True), repeat=2):
         senders, receivers = map(cupy.asarray, graph_edges(rng, has_hubs))
@@ -67,6 +70,8 @@ def main() -> None:
         offsets = backend.to_host(offsets)
         slot = Segments(offsets[:-1], offsets[1:], senders[order], weights[order] if is_weighted else None)
         ours, (got,) = time_seqfeat(table, [slot])
+        blend = Blend(into_result=Term(0.5, 0.5, table.values))
+        teleporting, (blended,) = time_seqfeat(table, [replace(slot, blend=blend)])
         ends = map(torch.as_tensor, (senders, receivers))
         peers = [
             time_cusparse(x, slot, torch.as_tensor(weights[order])),
@@ -74,7 +79,14 @@ def main() -> None:
         ]
         if not all(np.array_equal(got, expected) for _, expected in peers):
             raise click.ClickException("the results differ")
-        cells = ["hubs" if has_hubs else "uniform", "yes" if is_weighted else "no", f"{ours:.2f}"]
+        if not np.array_equal(blended, (got + backend.to_host(table.values)) / 2):
+            raise click.ClickException("the results differ")
+        cells = [
+            "hubs" if has_hubs else "uniform",
+            "yes" if is_weighted else "no",
+            f"{ours:.2f}",
+            f"{teleporting:.2f}",
+        ]
         cells += [cell for theirs, _ in peers for cell in (f"{theirs:.2f}", f"{theirs / ours:.2f}x")]
         click.echo("| " + " | ".join(cells) + " |")
 

@@ -135,6 +135,14 @@ def make_offers(rng: random.Random, users: list[Record], items: list[Record]) ->
     ]
 
 
+def make_user_vectors(rng: random.Random, users: list[Record]) -> list[Record]:
+    """Small random vectors, as a model has before it is trained."""
+    return [
+        {"user_id": user["user_id"], "vector": [round(rng.gauss(0, 0.1), 2) for _ in CATEGORIES]}
+        for user in users
+    ]
+
+
 def generate(folder: Path) -> None:
     rng = random.Random(7)
     items = make_items(rng)
@@ -164,6 +172,8 @@ def generate(folder: Path) -> None:
     write("item_grads", make_item_grads(rng, items), grad=vector)
     write("impressions", impressions)
     write("offers", make_offers(rng, users, items))
+    write("user_vectors", make_user_vectors(rng, users), vector=vector)
+    write("categories", [{"category": name} for name in CATEGORIES])
     histories = [
         {name: user[name] for name in ("user_id", "favourite", "history", "seconds")} for user in users
     ]

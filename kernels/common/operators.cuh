@@ -1,7 +1,7 @@
 // What two numbers make. The launcher defines OPERATOR.
 #pragma once
 
-enum Operator { NONE, ADD, SUB, MUL, DIV, EQUAL, GATE };
+enum Operator { NONE, ADD, SUB, MUL, DIV, EQUAL, GATE, DOT, COSINE };
 
 template <class T>
 __device__ inline T apply(T left, T right) {

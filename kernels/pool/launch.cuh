@@ -28,6 +28,9 @@ struct Launch {
     const i64* times;     // parallel to the entries
     const i64* anchors;   // [segments]
     const double* scales; // [segments]: what the anchor itself has decayed to, which only a sum depends on
+    // In a blend, there is one slot and one reducer. Either matrix is [segments][width], or null.
+    const void* into_result;  // the result becomes result_own * itself + result_theirs * this
+    const void* into_total;   // a second plane gets total_own * the result + total_theirs * this
     void* results;      // [reducers][segments][width]
     i64* counts;        // [segments]: entries pooled
     i64* unknown;       // [segments]: ids that the table lacks
@@ -40,6 +43,7 @@ struct Launch {
     double empty;
     double pad_value;
     double half_lives_per_tick;
+    double result_own, result_theirs, total_own, total_theirs;
 };
 
 // A segment of more than PIECE entries is cut into pieces, which lie next to each other and in order.

@@ -2,6 +2,23 @@
 #pragma once
 #include "pool/accumulator.cuh"
 
+// Applies the launch's blend to the results that begin `at` values into their plane.
+__device__ inline void blend(const Launch& launch, i64 at, Pack<Result, PACK>& pack) {
+#if BLENDED
+    auto mixed = [&](Result own, Result theirs, const void* matrix) {
+        auto values = load<PACK, false>(static_cast<const Result*>(matrix) + at);
+#pragma unroll
+        for (int c = 0; c < PACK; ++c) values.at[c] = fma(own, pack.at[c], theirs * values.at[c]);
+        return values;
+    };
+    if (launch.into_result) pack = mixed(launch.result_own, launch.result_theirs, launch.into_result);
+    if (launch.into_total) {
+        Result* totals = static_cast<Result*>(launch.results) + launch.segments * launch.width;
+        *reinterpret_cast<Pack<Result, PACK>*>(totals + at) = mixed(launch.total_own, launch.total_theirs, launch.into_total);
+    }
+#endif
+}
+
 // `result(c)` is column `column + c`. Where nothing was pooled the empty value stands in.
 template <class Function>
 __device__ inline void store_plane(
@@ -18,7 +35,10 @@ __device__ inline void store_plane(
             pack.at[c] = empty;
             if (pooled) round_into(pack.at[c], result(first + c));
         }
-        if (column + first < launch.width) *reinterpret_cast<Pack<Result, PACK>*>(out + column + first) = pack;
+        if (column + first < launch.width) {
+            blend(launch, segment * launch.width + column + first, pack);
+            *reinterpret_cast<Pack<Result, PACK>*>(out + column + first) = pack;
+        }
     }
 }
 

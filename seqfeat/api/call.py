@@ -19,6 +19,7 @@ from seqfeat.machine import available_threads
 from seqfeat.ops.feature import Feature
 from seqfeat.options.run import RunOptions
 from seqfeat.plan.features import PlannedFeature
+from seqfeat.plan.passes import Pass
 from seqfeat.run.chain import FeatureChain
 from seqfeat.run.report import describe_features
 
@@ -38,14 +39,19 @@ def call(
         stored = [each for each in feature.inputs if each.column.reader]
         given = zip(batch.columns, map(backend.to_device, batch.columns.values()), strict=True)
         batch = backend.decode([Encoded.of(batch.arrow)], stored, 0, 1).with_columns(given)
-        if features.aggregator and feature.own_dataset:
-            features.aggregator.merge(features.aggregator.prepare(batch)[0])
+        if feature.aggregates and feature.own_dataset:
+            aggregator = features.aggregator(0)
+            aggregator.merge(aggregator.prepare(batch)[0])
+            aggregator.finish()
             batch = replace(batch, arrow=bare_rows(feature.own_dataset.count()))
-        features.finish(batch := features.compute(batch))
+        features.finish(batch := features.compute(batch, Pass([0])))
 
         columns = [result.column for result in feature.results]
-        results = [*(batch.columns[column.name] for column in columns), *features.side_values]
-        columns += [feature.side_output[1]] if feature.side_output else []
+        results = [batch.columns[column.name] for column in columns]
+        if side := feature.side_output:
+            features.finish(others := features.compute_side(Batch(bare_rows(side.own_dataset.count())), 0))
+            columns += [result.column for result in side.results]
+            results += [others.columns[name] for name in side.result_names]
         shaped = []
         for column, values in zip(columns, results, strict=True):
             is_arrow = isinstance(arrays[0], pa.Array) or isinstance(column, ArrowColumn)

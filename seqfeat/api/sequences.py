@@ -1,5 +1,6 @@
 """These are the Python functions `pool`, `embed`, `embed_grad` and `arith`, which work on arrays."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -18,7 +19,7 @@ from seqfeat.options.arith import ArithOptions
 from seqfeat.options.embed import EmbedGradOptions, EmbedOptions
 from seqfeat.options.pool import PoolOptions
 
-ArithOp = Literal["add", "sub", "mul"]
+ArithOp = Literal["add", "sub", "mul", "div", "dot", "cosine"]
 FloatType = Literal["float16", "float32", "float64"]
 Unknown = Literal["skip", "zero", "error"]
 
@@ -112,15 +113,23 @@ def embed_grad(
 
 def arith(
     x: Any,
-    y: Any,
-    op: ArithOp,
+    y: Any = None,
+    op: ArithOp | None = None,
     *,
+    scalar: float | None = None,
+    broadcast: bool = False,
     dim: int | None = None,
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """Compute `x op y` in each row, position by position and in x's shape. Past y's end, x is copied."""
-    options, columns = options_from(ArithOptions, locals(), x="x", y="y", operation=op), Columns(x=x, y=y)
+    """Compute `x op y` in each row, position by position and in x's shape. `op` is required.
+
+    A number may stand for `y`, as `scalar` does.
+    """
+    if isinstance(y, numbers.Real) and scalar is None:
+        y, scalar = None, float(y)
+    options = options_from(ArithOptions, locals(), x="x", y=None if y is None else "y", operation=op)
+    columns = Columns(x=x, y=y)
     return _call(Arith(options, columns.scope), columns, None, device)[0]
 
 

@@ -65,11 +65,13 @@ class Table:
         *,
         key: str | None = None,
         vector: str | Sequence[str] = (),
+        one_hot: str | None = None,
         tensor: str | None = None,
         table_where: str | Sequence[str] = (),
         table_header: Literal["yes", "no"] | None = None,
         table_delimiter: str | None = None,
         table_encoding: str | None = None,
+        table_list_separator: str | None = None,
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
         padding_idx: int | None = None,
@@ -85,7 +87,7 @@ class Table:
         return table
 
     def __getstate__(self) -> tuple[EmbeddingTable, tuple[int, ...]]:
-        return replace(self._shared.info.loaded, locate=None), self._shape
+        return replace(self._shared.info.loaded, locate=None, categories=self.categories), self._shape
 
     def __setstate__(self, state: tuple[EmbeddingTable, tuple[int, ...]]) -> None:
         table, self._shape = state
@@ -94,6 +96,11 @@ class Table:
     @property
     def width(self) -> int:
         return self._shared.info.width
+
+    @property
+    def categories(self) -> tuple[int | str, ...] | None:
+        """Return what each place stands for, if the table was opened with `one_hot`."""
+        return self._shared.info.categories
 
     def __len__(self) -> int:
         return self._shared.info.length

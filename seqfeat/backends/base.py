@@ -153,6 +153,7 @@ class Backend(ABC):
 
         Beside add, sub, mul and div, `equal` returns 1 or 0, and `gate` returns left unless right is 0.
         A right of width 1 serves every column. Where its row is negative, left is copied.
+        `dot` and `cosine` return a single column, with 0 where right's row is negative.
         """
 
     def _copy_to_device(self, array: Array) -> Array:

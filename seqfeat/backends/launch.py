@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqfeat.backends.ids import IdRule
-from seqfeat.backends.reduction import PIECE, TOTALS, Pooled, Reduction, Segments, work_type
+from seqfeat.backends.reduction import (
+    PIECE,
+    TOTALS,
+    Blend,
+    Pooled,
+    Reduction,
+    Segments,
+    result_names,
+    work_type,
+)
 from seqfeat.data.arrays import Array, contiguous, type_name
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.frozen import Frozen
@@ -22,9 +31,9 @@ SLOT = record(
     "ids values weights entry_count lowest_id id_count lowest_row foreign_bits has_padding padding_id"
 )
 LAUNCH = record(
-    "slots starts ends carried times anchors scales results counts unknown rows segments width stride "
-    "unknown_as_zero has_pad_value",
-    floats="empty pad_value half_lives_per_tick",
+    "slots starts ends carried times anchors scales into_result into_total results counts unknown "
+    "rows segments width stride unknown_as_zero has_pad_value",
+    floats="empty pad_value half_lives_per_tick result_own result_theirs total_own total_theirs",
 )
 
 # kernels/compare/comparison.cuh declares the same fields in the same order, and says what each means.
@@ -49,6 +58,7 @@ class KernelConfig(Frozen):
     vector_weights: bool
     carried: bool
     decayed: bool
+    blended: bool
 
     @property
     def wide_type(self) -> str:
@@ -92,12 +102,14 @@ class PoolLaunch:
             vector_weights=weights is not None and weights.ndim == 2,
             carried=first.carried is not None,
             decayed=first.decay is not None,
+            blended=first.blend is not None,
         )
         self.stride: int = vectors.shape[1]
         self.width = self.stride - reduction.first_column
         self.value_bytes = vectors.dtype.itemsize
         self.slots, self.rows = slots, len(first.starts)
-        self.result_shape = (len(self.config.reducers), len(slots), self.rows, self.width)
+        self._names = result_names(self.config.reducers, first.blend)
+        self.result_shape = (len(self._names), len(slots), self.rows, self.width)
         self.counts_shape = (2, len(slots), self.rows)  # the entries pooled, then the unknown ids
         self._check(vectors)
 
@@ -106,6 +118,8 @@ class PoolLaunch:
         self.weights = [cast(slot.weights, sum_type) for slot in slots if slot.weights is not None]
         self.carried = [contiguous(slot.carried, sum_type) for slot in slots if slot.carried is not None]
         self.decay = [contiguous(array) for slot in slots if slot.decay for array in slot.decay[:3]]
+        self._blend = (first.blend or Blend()).map(contiguous)
+        self.blended = [term.values for term in self._blend if term]
 
     def _check(self, vectors: Array) -> None:
         """Raise unless every slot has the types and shapes that the kernel reads."""
@@ -127,8 +141,21 @@ class PoolLaunch:
             if slot.decay and len(self.slots) > 1:
                 raise ValueError("only one slot can decay")
             check_decay(slot)
+            if slot.blend:
+                self._check_blend(slot.blend)
         if self.width < 1 + self.config.cvm:
             raise ValueError("the vectors are too narrow")
+
+    def _check_blend(self, blend: Blend) -> None:
+        config = self.config
+        is_plain = len(self.slots) == len(config.reducers) == 1 and not config.cvm
+        if not is_plain or not config.value_type == config.sum_type == config.result_type != "int64":
+            raise ValueError(
+                "only one result can be blended, and only if all its numbers have one float type"
+            )
+        for term in filter(None, blend):
+            if term.values.dtype != config.sum_type or term.values.shape != (self.rows, self.width):
+                raise TypeError("the blend's matrices differ from what the kernel reads")
 
     def check_bounds(self, any_outside: bool, any_long: bool) -> None:
         """Raise if the back end found a segment outside its entries, or a carried one longer than a piece."""
@@ -163,15 +190,17 @@ class PoolLaunch:
             *map(address, (slots, starts, ends)),
             address(self.carried[0]) if self.carried else 0,
             *(map(address, self.decay) if decay else (0, 0, 0)),
+            *(address(term.values) if term else 0 for term in self._blend),
             *(address(results), address(counts), address(counts) + starts.nbytes),
             *(self.rows, starts.size, self.width, self.stride),
             *(reduction.unknown_as_zero, reduction.pad_value is not None),
             *(reduction.empty, reduction.pad_value or 0.0, decay.half_lives_per_tick if decay else 0.0),
+            *(factor for term in self._blend for factor in (term[:2] if term else (0.0, 0.0))),
         )
         return np.array([launch], LAUNCH)
 
     def pooled(self, results: Array, counts: Array) -> Pooled:
-        return Pooled(dict(zip(self.config.reducers, results, strict=True)), *counts)
+        return Pooled(dict(zip(self._names, results, strict=True)), *counts)
 
 
 def check_decay(slot: Segments) -> None:

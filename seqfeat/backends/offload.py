@@ -15,7 +15,18 @@ import numpy as np
 from seqfeat.backends.base import Gpu
 from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.ids import PADDING
-from seqfeat.backends.reduction import TOTALS, Compared, Found, Operand, Pooled, Pooler, Reduction, Segments
+from seqfeat.backends.reduction import (
+    TOTALS,
+    Compared,
+    Found,
+    Operand,
+    Pooled,
+    Pooler,
+    Reduction,
+    Segments,
+    combined_width,
+    result_names,
+)
 from seqfeat.data.arrays import Array, Positions, allocate, contiguous, offsets_of, runs
 from seqfeat.data.ragged import compact
 from seqfeat.data.table import EmbeddingTable
@@ -68,10 +79,10 @@ class OffloadBackend(CpuBackend):
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         """Combine on the GPU, a few rows at a time."""
-        results = allocate((left.length, left.values.shape[1]), result_type)
+        results = allocate((left.length, combined_width(operator, left)), result_type)
 
         def fill(step: int) -> None:
-            rows = max(1, step // (8 + 3 * 8 * results.shape[1]))
+            rows = max(1, step // (8 + 3 * 8 * left.values.shape[1]))
             for some in (slice(start, start + rows) for start in range(0, len(results), rows)):
                 with self._budget.semaphore:
                     operands = _taken(left, some), _taken(right, some)
@@ -116,7 +127,10 @@ class OffloadPooler:
         """Pool in steps, and in slices of columns if that sends less."""
         stride = self._table.width if self._table else slots[0].entries.shape[1]
         shape, width = (len(slots), len(slots[0].starts)), stride - reduction.first_column
-        results = {name: allocate((*shape, width), reduction.result_type) for name in reduction.reducers}
+        results = {
+            name: allocate((*shape, width), reduction.result_type)
+            for name in result_names(reduction.reducers, slots[0].blend)
+        }
         pooled = Pooled(results, allocate(shape, np.int64), allocate(shape, np.int64))
 
         def fill(step: int) -> None:
@@ -207,13 +221,15 @@ class OffloadPooler:
         width = into.results[reduction.reducers[0]][..., columns].shape[-1]
         for index, slot in enumerate(slots):
             entry_bytes = self._entry_bytes(slot, pooler, columns) + width * len(reduction.reducers) // 4
-            row_bytes = 64 + 8 * width * (len(reduction.reducers) + (slot.carried is not None))
+            row_bytes = 64 + 8 * width * (
+                len(reduction.reducers) + (slot.carried is not None) + 3 * bool(slot.blend)
+            )
             for some in runs((slot.ends - slot.starts).astype(np.int64) * entry_bytes + row_bytes, step):
                 with self._budget.semaphore:
                     own = _compacted(slot, some, columns)
                     counts, unknown, *results = self._pool(reduction, own, pooler, columns)
                 into.counts[index, some], into.unknown[index, some] = counts[0], unknown[0]
-                for name, values in zip(reduction.reducers, results, strict=True):
+                for name, values in zip(into.results, results, strict=True):
                     into.results[name][index, some, columns] = values[0]
 
     def _pool(
@@ -225,7 +241,7 @@ class OffloadPooler:
             pooler, rows = (pooler, rows) if pooler else self._gathered(rows, columns)
             slot = replace(slot, entries=rows)
         pooled = (pooler or self._budget.gpu.pooler(None)).pool(reduction, [slot])
-        results = [pooled.results[name] for name in reduction.reducers]
+        results = [pooled.results[name] for name in result_names(reduction.reducers, slot.blend)]
         return self._budget.gpu.download([pooled.counts, pooled.unknown, *results])
 
     def _entry_bytes(self, slot: Segments, pooler: Pooler | None, columns: slice) -> int:
@@ -268,4 +284,5 @@ def _compacted(slot: Segments, rows: slice, columns: slice) -> Segments:
         weights=None if slot.weights is None else _columns_of(slot.weights[places], columns),
         carried=None if slot.carried is None else slot.carried[rows, columns],
         decay=own.decay and own.decay._replace(times=own.decay.times[places]),
+        blend=slot.blend and slot.blend.map(lambda values: values[rows, columns]),
     )

@@ -5,7 +5,7 @@
 Its arrays may be given on the host or on the device, and its results stay on the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from seqfeat.data.arrays import Array, Offsets, Positions
@@ -24,6 +24,9 @@ def work_type(*types: str) -> str:
     return "float32" if set(types) <= {"float16", "bfloat16", "float32"} else "float64"
 
 
+TOTAL = "total"
+# These operators of `Backend.combine` give one number for each pair of rows, and compute in float64.
+PRODUCTS = ("dot", "cosine")
 MAX_SLOTS = 65_535  # in one call of a pooler, because that is the most that a CUDA grid has along y and z
 
 
@@ -41,6 +44,16 @@ class Reduction(Frozen):
     operator: str | None = None
 
 
+def result_names(reducers: Sequence[str], blend: "Blend | None") -> list[str]:
+    """Return the names of a reduction's results."""
+    return [*reducers, *([TOTAL] if blend and blend.into_total else [])]
+
+
+def combined_width(operator: str, left: "Operand") -> int:
+    """Return the width of what `Backend.combine` gives."""
+    return 1 if operator in PRODUCTS else int(left.values.shape[1])
+
+
 class Decay(NamedTuple):
     """An entry's weight is halved for each half-life that its time lies before its segment's anchor.
 
@@ -51,6 +64,24 @@ class Decay(NamedTuple):
     anchors: Positions  # for each segment
     scales: Array  # for each segment: what its sum is multiplied by
     half_lives_per_tick: float
+
+
+class Term(NamedTuple):
+    """A term mixes a result with a matrix of the same shape, as `own * result + theirs * values`."""
+
+    own: float
+    theirs: float
+    values: Array
+
+
+class Blend(NamedTuple):
+    """A blend mixes one reducer's result with other matrices, while the kernel still has it in registers."""
+
+    into_result: Term | None = None  # replaces the result, as a teleport does
+    into_total: Term | None = None  # then gives a second result, called `TOTAL`
+
+    def map(self, change: Callable[[Array], Array]) -> "Blend":
+        return Blend(*(term and term._replace(values=change(term.values)) for term in self))
 
 
 class Segments(Frozen):
@@ -66,6 +97,7 @@ class Segments(Frozen):
     # [rows, width]: sums that go on entry by entry, as if never interrupted. No segment may then be empty.
     carried: Array | None = None
     decay: Decay | None = None  # only in a call of one slot
+    blend: Blend | None = None  # likewise, and only if all numbers have one float type
 
     def rows(self, some: slice) -> "Segments":
         """Return some of the segments, over the same entries."""

@@ -1,6 +1,7 @@
 """This module describes the output's columns, and what every output format provides."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, Protocol, Self
@@ -11,6 +12,7 @@ import pyarrow as pa
 from seqfeat.data.arrays import leaf_type, numpy_type, to_arrow, type_label
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.data.schemas import common_field, stored_type
+from seqfeat.data.table import Categories
 from seqfeat.errors import DataError, RowError
 from seqfeat.frozen import Frozen
 
@@ -26,6 +28,7 @@ class ResultColumn(Frozen):
     dtype: str
     width: int | None = None  # None for plain numbers
     is_list: bool = False  # whether a row holds any number of those vectors or numbers
+    categories: Categories | None = None  # that the places of a vector stand for
 
     @property
     def values_per_row(self) -> int:
@@ -48,7 +51,8 @@ class ResultColumn(Frozen):
             type_ = pa.list_(pa.field("element", type_, nullable=False), self.width)
         if self.is_list:
             type_ = pa.list_(pa.field("element", type_, nullable=False))
-        return pa.field(self.name, type_, nullable=False)
+        metadata = self.categories and {"categories": json.dumps(self.categories, ensure_ascii=False)}
+        return pa.field(self.name, type_, nullable=False, metadata=metadata)
 
     def converted(self, values: Values) -> Values:
         """Return results on the host in the column's type, which may be wider than they were computed in."""
@@ -79,7 +83,7 @@ class ArrowColumn(ResultColumn):
     def of(cls, name: str, entry: pa.DataType, places: int | None) -> Self:
         """Describe lists that have `places` entries and no nulls, or else any number and perhaps nulls."""
         dtype = numpy_type(entry).name if entry in PLAIN_NUMBERS else type_label(entry)
-        return cls(name, dtype, places, not places, entry)
+        return cls(name, dtype, places, not places, entry=entry)
 
     @property
     def value_bytes(self) -> int:

@@ -7,6 +7,7 @@ from seqfeat.errors import DataError
 from seqfeat.frozen import Frozen
 
 KEY_SEPARATOR = "\x1f"  # of a compound key, which is held as one string
+Categories = tuple[int | str, ...]  # what each place of a one-hot vector stands for
 
 
 def shown_key(key: int | str) -> str:
@@ -24,6 +25,7 @@ class EmbeddingTable(Frozen):
     start_index: int = 0
     padding_id: int | None = None
     locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its row there
+    categories: Categories | None = None
 
     @property
     def width(self) -> int:

@@ -249,6 +249,17 @@ class Dataset:
                     yield functools.partial(_place, reader.name, row), conform.apply(batch)
                     row += batch.num_rows
 
+    @staticmethod
+    def _peek_spans(
+        spans: list[Span], limit: BatchLimit
+    ) -> Iterator[tuple[Callable[[int], Place], pa.RecordBatch]]:
+        """Do what `peek` does, with spans that can be read again."""
+        for span in spans:
+            done = 0
+            for batch in span.read(limit, False):
+                yield functools.partial(span.place, after=done), batch
+                done += batch.num_rows
+
 
 def filtered(dataset: Dataset, where: Sequence[Condition]) -> Dataset:
     """Return the rows of a dataset that meet every condition of `where`."""

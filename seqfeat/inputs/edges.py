@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, Texts, is_number, is_text, leaf_type
+from seqfeat.data.arrays import Array, Texts, is_list, is_number, is_text, leaf_type, plain_type
 from seqfeat.data.names import PANDAS_INDEX, match_one
 from seqfeat.data.ragged import as_float_array
 from seqfeat.errors import DataError, UsageError, listed
@@ -21,10 +21,11 @@ from seqfeat.formats.text.samples import holds_numbers
 from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_numbers
-from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.options.graph import EdgeOptions
+from seqfeat.options.where import conditions
 from seqfeat.storage.changes import watch
 from seqfeat.storage.compression import open_decompressed
 from seqfeat.storage.files import File, file_at
@@ -49,6 +50,7 @@ class Edges(NamedTuple):
     senders: Endpoints
     receivers: Endpoints
     values: Array | None  # [edges, width]
+    unwanted: Array | None = None  # the positions of edges that are left out
 
 
 class EdgeColumns(NamedTuple):
@@ -73,6 +75,7 @@ class EdgeSource(Frozen, eq=False, kw_only=True):
     files: Sequence[File] = ()
     stored_columns: Sequence[str] = ()  # that are read from those
     for_gpu: EdgeColumns | None = None  # where a GPU can decode them in place of `read`
+    dataset: Dataset | None = None  # with a row for each edge, unless they are arrays
 
     @functools.cached_property
     def loaded(self) -> Edges:
@@ -87,11 +90,13 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
     named = tuple(filter(None, (options.src, options.dst)))
     is_header = functools.partial(_is_header, tables)
     text = TextOptions.given("edges", options, "edge_", named=named, is_header=is_header)
-    dataset = open_own_format(file_at(options.edges)) or Dataset.open([options.edges], text).counted()
+    where, own = conditions(options.edge_where, "--edge-where"), open_own_format(file_at(options.edges))
+    dataset = rows = filtered(own, where) if own else Dataset.open([options.edges], text, where).counted()
     with dataset.with_header_hint():
-        values = [_value_column(dataset, options.edge_value)] if options.edge_value else []
-        names = [name for name in dataset.names if all(name != value.reader.stored for value in values)]
-        ends = _find_ends(dataset, names, options, tables)
+        taken = [_value_reader(dataset, options.edge_value).stored] if options.edge_value else []
+        ends = _find_ends(dataset, [name for name in dataset.names if name not in taken], options, tables)
+    dataset = _with_a_row_for_each_edge(dataset, ends, taken)
+    values = [_value_column(dataset, options.edge_value)] if options.edge_value else []
     readers = [
         as_ids(dataset, ColumnReader.at(dataset, (name,)), table.keys, may_be_lists=False)
         for name, table in zip(ends, tables, strict=True)
@@ -118,8 +123,25 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
         locate=dataset.locate,
         files=dataset.files,
         stored_columns=[*ends, *(column.reader.name for column in values)],
-        for_gpu=_for_gpu(dataset, readers, values[0] if values else None),
+        for_gpu=_for_gpu(dataset, readers, values[0] if values else None) if dataset is rows else None,
+        dataset=dataset,
     )
+
+
+def _with_a_row_for_each_edge(dataset: Dataset, ends: Sequence[str], values: Sequence[str]) -> Dataset:
+    """Explode an adjacency list, with any values that are parallel to it. Other datasets stay as they are."""
+    lists = [
+        name
+        for name in (*ends, *values)
+        if name in dataset.names and is_list(plain_type(dataset.field(name).type))
+    ]
+    if set(ends) <= set(lists):
+        raise DataError(f"{dataset.name}: {listed(ends)} both hold lists, but one must hold a single node.")
+    if set(ends).isdisjoint(lists):
+        return dataset
+    from seqfeat.inputs.exploded import ExplodedDataset
+
+    return ExplodedDataset(dataset, lists)
 
 
 def _for_gpu(
@@ -214,7 +236,14 @@ def _could_be_end(dataset: Dataset, name: str, tables: _Tables) -> bool:
 
 
 def _value_column(dataset: Dataset, pattern: str) -> NumberColumn:
-    """Return the column of edge values that --edge-value names, which is filled when it is read."""
+    """Return the column of edge values, which is filled when it is read."""
+    return NumberColumn(
+        dataset, _value_reader(dataset, pattern), "an edge's value is null.", width_if_empty=1
+    )
+
+
+def _value_reader(dataset: Dataset, pattern: str) -> ColumnReader:
+    """Return a reader of the edge values that --edge-value names."""
     reader = _networkx_attribute(dataset, pattern)
     if reader is None:
         name = match_one(pattern, dataset.names, "--edge-value", dataset.name)
@@ -222,7 +251,7 @@ def _value_column(dataset: Dataset, pattern: str) -> NumberColumn:
     if not is_number(leaf_type(reader.type)):
         column = f"{dataset.name}, column {reader.name!r}"
         raise DataError(f"{column}: edge values must be numbers or vectors, not {reader.type}.")
-    return NumberColumn(dataset, reader, "an edge's value is null.", width_if_empty=1)
+    return reader
 
 
 def _is_header(tables: _Tables, cells: Sequence[str]) -> bool | None:

@@ -16,7 +16,7 @@ from seqfeat.data.names import in_own_case
 from seqfeat.data.span import BATCH_BYTES, BatchLimit, Encoded, GpuRequest, Place, Span, as_encoded
 from seqfeat.errors import RowError
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.predicates import bind_condition
+from seqfeat.inputs.predicates import Predicate, bind_condition
 from seqfeat.options.where import Condition
 
 _BATCHES = BatchLimit(1 << 16, BATCH_BYTES)
@@ -49,9 +49,8 @@ class FilteredDataset(Dataset):
         super().__init__(dataset.name, dataset._opened, dataset.files, dataset.options)
         conditions = [each._replace(column=in_own_case(each.column, dataset.names)) for each in conditions]
         self._all, self._conditions = dataset, conditions
-        in_folders = [each for each in conditions if each.column in dataset.partition_names]
-        self._predicates = [bind_condition(each, dataset) for each in conditions if each not in in_folders]
-        self._tested = list(dict.fromkeys(predicate.reader.stored for predicate in self._predicates))
+        in_folders, self._predicates = _bind(conditions, dataset)
+        self._tested = _tested(self._predicates)
         self._is_wanted = [all(map(part.meets, in_folders)) for part in dataset.parts]
         # A part that was opened only for its schema must not replace its partition in the output.
         self.output_parts = list(compress(self.parts, self._is_wanted))
@@ -79,13 +78,8 @@ class FilteredDataset(Dataset):
         spans = list(chain(*self.spans([name])))
         # A pipe cannot be read twice, and if no row is left, the unfiltered ones must tell the column's type.
         if not spans or any(span.rows is None for span in spans):
-            yield from self._all.peek(name)
-            return
-        for span in spans:
-            done = 0
-            for batch in span.read(_BATCHES, False):
-                yield functools.partial(span.place, after=done), batch
-                done += batch.num_rows
+            return self._all.peek(name)
+        return self._peek_spans(spans, _BATCHES)
 
     @functools.cached_property
     def _picks(self) -> list[list[_Picks | None]]:
@@ -97,7 +91,7 @@ class FilteredDataset(Dataset):
             if is_wanted and all(may_hold):
                 if span.rows is None:
                     return None
-                for _, mask in self._test(span, _BATCHES, False):
+                for _, mask in _test(self._predicates, span, _BATCHES, False):
                     picks.add(mask)
             return picks
 
@@ -124,29 +118,57 @@ class FilteredDataset(Dataset):
                 return True
         return False
 
-    def _test(self, span: Span, limit: BatchLimit, threaded: bool) -> Iterator[tuple[pa.RecordBatch, Array]]:
-        """Yield each batch of a span with the mask of its rows that meet the conditions."""
-        done = 0
-        for batch in span.read(limit, threaded):
-            mask = np.ones(batch.num_rows, np.bool_)
-            try:
-                for predicate in self._predicates:
-                    mask &= predicate.holds(batch)
-            except RowError as error:
-                raise error.located(*span.place(error.row, done)) from error
-            yield batch, mask
-            done += batch.num_rows
-
     def _streamed(self, span: Span, names: Sequence[str]) -> Span:
         """Return a span that tests its rows as it reads them, and keeps only the columns `names`."""
         picks = _Picks()
 
         def read(limit: BatchLimit, threaded: bool) -> Iterator[pa.RecordBatch]:
-            for batch, mask in self._test(span, limit, threaded):
+            for batch, mask in _test(self._predicates, span, limit, threaded):
                 picks.add(mask)
                 yield Mask(mask).apply(batch.select(names))
 
         return replace(span, fetch=as_encoded(read), picked=picks.row)
+
+
+def meeting(dataset: Dataset, conditions: Sequence[Condition]) -> Callable[[], Array]:
+    """Check conditions against a dataset that is `counted`. Return what finds the rows that meet them."""
+    conditions = [each._replace(column=in_own_case(each.column, dataset.names)) for each in conditions]
+    in_folders, predicates = _bind(conditions, dataset)
+
+    def mask() -> Array:
+        masks = [np.zeros(0, np.bool_)]
+        for part, spans in zip(dataset.output_parts, dataset.spans(_tested(predicates)), strict=True):
+            is_wanted = all(map(part.meets, in_folders))
+            masks += [own & is_wanted for span in spans for _, own in _test(predicates, span, _BATCHES, True)]
+        return np.concatenate(masks)
+
+    return mask
+
+
+def _bind(conditions: Sequence[Condition], dataset: Dataset) -> tuple[list[Condition], list[Predicate]]:
+    """Return the conditions on the names of folders, and the others as predicates."""
+    in_folders = [each for each in conditions if each.column in dataset.partition_names]
+    return in_folders, [bind_condition(each, dataset) for each in conditions if each not in in_folders]
+
+
+def _tested(predicates: Sequence[Predicate]) -> list[str]:
+    return list(dict.fromkeys(predicate.reader.stored for predicate in predicates))
+
+
+def _test(
+    predicates: Sequence[Predicate], span: Span, limit: BatchLimit, threaded: bool
+) -> Iterator[tuple[pa.RecordBatch, Array]]:
+    """Yield each batch of a span with the mask of its rows that meet the conditions."""
+    done = 0
+    for batch in span.read(limit, threaded):
+        mask = np.ones(batch.num_rows, np.bool_)
+        try:
+            for predicate in predicates:
+                mask &= predicate.holds(batch)
+        except RowError as error:
+            raise error.located(*span.place(error.row, done)) from error
+        yield batch, mask
+        done += batch.num_rows
 
 
 def _narrowed(span: Span, picks: _Picks) -> Span:

@@ -65,14 +65,18 @@ class Embed(Feature):
 
     def _result_of(self, column: BoundColumn) -> Result:
         """Describe a column's result: one vector for single or padded ids, and else a list of vectors."""
-        options, width = self._options, self._table.info.width
+        options, width, categories = self._options, self._table.info.width, self._table.info.categories
         name = options.result_name(column.name, "emb", columns=len(self.inputs))
         if options.pad or not is_list(column.type):
             vectors = options.last if options.pad and options.last else 1
-            return Result(ResultColumn(name, self._dtype, vectors * width), column.name)
+            return Result(
+                ResultColumn(name, self._dtype, vectors * width, categories=categories), column.name
+            )
         ids, per_row = column.size, (options.last or np.inf) * width
         size = ids and ids._replace(growth=ids.growth * width, per_row=min(per_row, ids.per_row * width))
-        return Result(ResultColumn(name, self._dtype, width, is_list=True), column.name, size)
+        return Result(
+            ResultColumn(name, self._dtype, width, is_list=True, categories=categories), column.name, size
+        )
 
     def _compute(self, backend: Backend, table: DeviceTable, batch: Batch) -> list[Values]:
         """Look up every column's ids. Columns with equally many places go to the kernel together."""

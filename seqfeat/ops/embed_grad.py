@@ -38,7 +38,9 @@ class EmbedGrad(Feature):
         self.inputs = ids, _ = self.ids, self.gradients
         dtype = options.result_type(self.ids.is_float64 or self.gradients.is_float64)
         name = "grad" if options.name is None else options.result_name(ids.name, "grad")
-        self.results = [Result(ResultColumn(name, dtype, table.width), grad.name)]
+        self.results = [
+            Result(ResultColumn(name, dtype, table.width, categories=table.categories), grad.name)
+        ]
         self.counts = Counts(options.op, [ids.name])
         self.own_dataset, self.keys = with_other_columns(table), table.key_dataset().names
         self.vectors = [name for name in self.own_dataset.names if name not in self.keys]
@@ -73,6 +75,9 @@ class _Sums:
         slot = replace(groups.segments(), carried=self._sums.take(groups.keys, axis=0))
         pooler = self._backend.alone.pooler(EmbeddingTable("gradients", gradients))
         self._sums[groups.keys] = pooler.pool(Reduction(("sum",), "float64"), [slot]).results["sum"][0]
+
+    def finish(self) -> None:
+        """Do nothing, because the sums are the result."""
 
     def finished_rows(self, batch: Batch) -> list[Values]:
         sums = self._sums[batch.position : batch.position + len(batch)]

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from seqfeat.ops.history.reach import LogReach
 
 
+Compute = Callable[[Batch], list[Values]]  # returns the values of each result
+
+
 class Result(Frozen):
     """A result is one column that a feature computes."""
 
@@ -69,7 +72,7 @@ class MemoryEstimate(NamedTuple):
 
 
 class Aggregator(Protocol):
-    """An aggregator takes in the whole input before the first row of its result is known."""
+    """An aggregator takes in the whole input before the first row of its feature's results is known."""
 
     def prepare(self, batch: Batch) -> tuple[Any, int]:
         """Return what to merge for a batch, and its size. Any thread may call this, in any order."""
@@ -77,13 +80,16 @@ class Aggregator(Protocol):
     def merge(self, prepared: Any) -> None:
         """Add what `prepare` returned. Calls come in the input's order."""
 
+    def finish(self) -> None:
+        """Do what is left, once every batch is merged."""
+
 
 class StartedFeature(Frozen):
     """A started feature has its tables on a device, and any number of threads may compute with it."""
 
-    compute: Callable[[Batch], list[Values]]  # returns the values of each result
+    compute: Compute
     aggregator: Aggregator | None = None
-    side_values: Array | None = None  # for the feature's `side_output`
+    compute_side: Compute | None = None  # for the feature's `side_output`
 
 
 class Feature:
@@ -99,7 +105,7 @@ class Feature:
     vectors: Sequence[str] = ()  # columns that it loads whole, which by default are not kept
     reach: "LogReach | None" = None  # of the log of events that it reads
     aggregates = False  # whether it starts with an `Aggregator`
-    side_output: tuple[str, ResultColumn] | None = None  # the name and the column of a second output
+    side_output: "SideOutput | None" = None
 
     @property
     def reads(self) -> list[BoundColumn]:
@@ -125,3 +131,16 @@ class Feature:
 
     def leave_device(self) -> None:
         """Free what the feature keeps on a device for a later start."""
+
+
+class SideOutput(Feature):
+    """This describes a feature's second output, which has rows and results of its own. It never starts."""
+
+    own_dataset: Dataset
+
+    def __init__(
+        self, flag: str, name: str, rows: Dataset, results: Sequence[Result], obeys_keep: bool
+    ) -> None:
+        """Describe the output `name`. `obeys_keep` says whether --keep and --drop apply to it."""
+        self.flag, self.name, self.obeys_keep = flag, name, obeys_keep
+        self.own_dataset, self.results = rows, results

@@ -52,7 +52,9 @@ def find_weights(options: PoolOptions, scope: Scope, on_host: bool = False) -> S
     return SequenceColumn.of(column, "numbers", on_host)
 
 
-def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, columns: int) -> list[Result]:
+def results_of(
+    options: PoolOptions, name: str, width: int | None, dtype: str, columns: int, table: SharedTable | None
+) -> list[Result]:
     """Return the results for one of the `columns` pooled columns, by reducer and then by window."""
     if (width or 1) < options.min_width:
         raise UsageError(
@@ -62,10 +64,15 @@ def results_of(options: PoolOptions, name: str, width: int | None, dtype: str, c
     named = functools.partial(options.result_name, name, columns=columns, results_each=len(options.suffixes))
     widths = dict.fromkeys(REDUCERS, width and width - options.dropped_columns)
     widths["sim_hist"] = options.histogram_bins
+    categories = table.info.categories if table else None
+    places = dict.fromkeys(REDUCERS, categories and categories[options.dropped_columns :])
     return [
         Result(
             ResultColumn(
-                named(suffix), "int64" if kind in ("count", "distinct") else dtype, widths.get(kind)
+                named(suffix),
+                "int64" if kind in ("count", "distinct") else dtype,
+                widths.get(kind),
+                categories=places.get(kind),
             ),
             name,
         )
@@ -113,7 +120,7 @@ class Pool(Feature):
         self.results = [
             result
             for each, dtype in zip(self._sequences, self._dtypes, strict=True)
-            for result in results_of(options, each.name, each.width, dtype, len(self._sequences))
+            for result in results_of(options, each.name, each.width, dtype, len(self._sequences), table)
         ]
         self.counts = Counts(options.op, [each.name for each in self._sequences])
 

@@ -43,6 +43,7 @@ class Option(Frozen, kw_only=True):
     is_size: bool = False
     parse: Callable[[str, str], str] | None = None  # checks and converts text, given the flag and the text
     splits_at_commas: bool = False  # an option with choices always does
+    takes_numbers: bool = False  # beside text, and holds them as text
     affects_results: bool = True  # if so, --resume refuses a folder that was written with another value
 
     def checked(self, value: Any) -> Any:
@@ -74,8 +75,8 @@ class Option(Frozen, kw_only=True):
             value = "yes" if value else "no"
         if self.name == "dtype":
             value = getattr(value, "__name__", None) or str(value)  # np.float16, or its dtype
-        if self.name == "fill" and isinstance(value, numbers.Real):
-            value = str(value).lower()  # each column parses it as its own type
+        if self.takes_numbers and isinstance(value, numbers.Real):
+            value = str(value).lower()
         if self.metavar == "DURATION":
             value = str(value)  # so that a timedelta is refused with the form that is wanted
         wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)

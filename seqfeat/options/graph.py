@@ -1,15 +1,20 @@
 """This module declares the options of `graph` and `graph-grad`."""
 
+import math
+
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import COUNT_HINT, FeatureOptions, dtype_option
 from seqfeat.options.text import delimiter_option, encoding_option, header_option
+from seqfeat.options.where import where_option
 
-GRAPH_REDUCERS = ("sum", "mean", "max", "min")
+GRAD_REDUCERS = ("sum", "mean", "max", "min")
+GRAPH_REDUCERS = (*GRAD_REDUCERS, "std")
+_NAMED_COMBINATIONS = (("mean",), ("sum",))
 
 
 class EdgeOptions(FeatureOptions):
-    """These options describe a graph's edges and receivers, for both `graph` and `graph-grad`."""
+    """These options describe a graph's edges, receivers and hops, for both `graph` and `graph-grad`."""
 
     table_use = "input"
 
@@ -19,6 +24,7 @@ class EdgeOptions(FeatureOptions):
     edge_header: str | None = header_option("an edge list in text")
     edge_delimiter: str | None = delimiter_option("an edge list in CSV")
     edge_encoding: str | None = encoding_option("an edge list in text")
+    edge_where: tuple[str, ...] = where_option("edges")
     edge_value: str | None = option("The edges' column of numbers or vectors.", "COL")
     edge_op: str = option(
         "The message is the sender's vector OP the edge's value.",
@@ -28,12 +34,24 @@ class EdgeOptions(FeatureOptions):
     undirected: bool = option("Add each edge's reverse.", default=False)
     dedupe: bool = option("Keep only the first edge from one node to another.", default=False)
     self_loops: bool = option("Add a self-loop to every node that lacks one.", default=False)
-    norm: str | None = option("Divide weights by the root of out-degree times in-degree.", choices=("sym",))
+    norm: str | None = option(
+        "Divide weights by the root of out-degree times in-degree, or by the in-degree.",
+        choices=("sym", "row"),
+    )
     out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", min_value=0)
     receivers: str | None = option("Bipartite: a file with a row for each receiver.", "PATH", is_path=True)
     receiver_key: str | None = option("That file's column of ids; 'none' if an id is a row number.", "COL")
     unknown: str = option(
         "What becomes of an edge that names no node.", default="error", choices=("error", "skip")
+    )
+    hops: int = option("Propagate the vectors K times.", "K", 1, min_value=1, max_value=10_000)
+    teleport: float | None = option("Each hop gives (1 - A) times its result, plus A times the input.", "A")
+    combine: tuple[str, ...] = option(
+        "Give only the mean, the sum or a weighted sum of the input and all hops.",
+        "mean|sum|W0,...,WK",
+        (),
+        splits_at_commas=True,
+        takes_numbers=True,
     )
 
     def check(self) -> None:
@@ -47,17 +65,79 @@ class EdgeOptions(FeatureOptions):
             raise UsageError("--out-size and --receivers both give the receivers. Give only one.")
         if self.receiver_key is not None and self.receivers is None:
             raise UsageError("--receiver-key needs --receivers.")
-        if self.undirected or self.self_loops:
-            self.refuse_if_bipartite("--undirected" if self.undirected else "--self-loops")
+        if self.teleport is not None and not 0 <= self.teleport <= 1:
+            raise UsageError(f"--teleport is a share, from 0 to 1, and not {self.teleport:g}.")
+        if self.teleport is not None and (others := set(self.reducers) - {"sum", "mean"}):
+            raise UsageError(
+                f"--teleport needs --reduce sum or mean. Compute {min(others)} separately, without it."
+            )
+        if self.is_bipartite and not self.undirected:
+            for flag in self._flags_for_one_kind_of_node():
+                raise UsageError(
+                    f"{flag} does not work on a bipartite graph whose edges go one way, which "
+                    f"{self.bipartite_flag} asks for. {self._remedy_for_one_way()}"
+                )
+        _ = self.hop_weights
+
+    @property
+    def reducers(self) -> tuple[str, ...]:
+        raise NotImplementedError
 
     @property
     def is_bipartite(self) -> bool:
         return self.out_size is not None or self.receivers is not None
 
-    def refuse_if_bipartite(self, flag: str) -> None:
-        if self.is_bipartite:
-            other = "--receivers" if self.out_size is None else "--out-size"
-            raise UsageError(f"{flag} does not work on a bipartite graph, which {other} asks for.")
+    @property
+    def is_two_way(self) -> bool:
+        """Return whether the graph is bipartite, and its receivers send as well."""
+        return self.is_bipartite and self.undirected
+
+    @property
+    def bipartite_flag(self) -> str:
+        return "--receivers" if self.out_size is None else "--out-size"
+
+    @property
+    def is_blended(self) -> bool:
+        return self.teleport is not None or bool(self.combine)
+
+    @property
+    def needs_floats(self) -> bool:
+        """Return whether even integers are computed as floats."""
+        return bool(self.dtype or self.norm or self.edge_op == "div" or self.is_blended)
+
+    @property
+    def hop_weights(self) -> list[float]:
+        """Return the weights of --combine, for the input and then each hop. Without it there are none."""
+        count = self.hops + 1
+        if self.combine in _NAMED_COMBINATIONS:
+            return [1 / count if self.combine == ("mean",) else 1.0] * count
+        try:
+            weights = list(map(float, self.combine))
+        except ValueError:
+            weights = [math.nan]
+        if not all(map(math.isfinite, weights)):
+            raise UsageError(
+                f"--combine {','.join(self.combine)!r} is not mean, sum, or numbers such as 0.5,0.3,0.2."
+            )
+        if weights and len(weights) != count:
+            raise UsageError(
+                f"with --hops {self.hops}, --combine needs {count} weights, and has {len(weights)}. "
+                "The first is for the input, and one follows for each hop."
+            )
+        return weights
+
+    def _flags_for_one_kind_of_node(self) -> list[str]:
+        """Return the given flags that need every receiver to have a vector of its own."""
+        given = {
+            "--self-loops": self.self_loops,
+            f"--hops {self.hops}": self.hops > 1,
+            "--teleport": self.teleport is not None,
+            "--combine": self.combine,
+        }
+        return [flag for flag, is_given in given.items() if is_given]
+
+    def _remedy_for_one_way(self) -> str:
+        return "Add --undirected, so that vectors travel both ways."
 
 
 class GraphOptions(EdgeOptions):
@@ -74,14 +154,61 @@ class GraphOptions(EdgeOptions):
         noun="a reducer",
         hints=COUNT_HINT,
     )
-    hops: int = option("Propagate the vectors K times.", "K", 1, min_value=1, max_value=10_000)
+    empty: float = option("The result of a node that receives nothing.", "V", 0.0)
     last_hop: bool = option("Write only the last hop.", default=False)
+    include_input: bool = option("Also write the input, as hop 0.", default=False)
     count: bool = option("Add in_degree: how many edges each node receives.", default=False)
+    seed_where: tuple[str, ...] = option(
+        "Nodes for which this does not hold start from zeros; repeatable.", "'COL OP VALUE'", ()
+    )
+    receiver_vector: tuple[str, ...] = option(
+        "Bipartite and undirected: the receivers' column of vectors, as in --vector.  [default: zeros]",
+        "COL",
+        (),
+    )
+    sender_output: str | None = option(
+        "Bipartite and undirected: also write the senders' results, to this output.",
+        "OUTPUT",
+        is_path=True,
+        affects_results=False,
+    )
 
     def check(self) -> None:
+        """Raise if the options that choose the results, or that serve two kinds of node, are at odds."""
+        if self.receiver_vector and self.receivers is None:
+            raise UsageError("--receiver-vector names a column of --receivers, which is not given.")
+        if self.sender_output is not None and not self.is_bipartite:
+            raise UsageError("--sender-output needs --receivers. Without it, -o has a row for every node.")
         super().check()
-        if self.hops > 1:
-            self.refuse_if_bipartite(f"--hops {self.hops}")
+        if self.combine and (self.last_hop or self.include_input):
+            flag = "--last-hop" if self.last_hop else "--include-input"
+            raise UsageError(
+                f"--combine gives one result, which holds the input and every hop. Leave out {flag}."
+            )
+
+    @property
+    def reducers(self) -> tuple[str, ...]:
+        return self.reduce
+
+    @property
+    def needs_floats(self) -> bool:
+        is_whole = self.empty.is_integer() and abs(self.empty) < 2**53
+        return super().needs_floats or "std" in self.reduce or not is_whole
+
+    @property
+    def suffixes(self) -> list[str]:
+        """Return how the names of the results that hold vectors end."""
+        hops = [f"hop{hop}" for hop in range(self.hops if self.last_hop else 1, self.hops + 1)]
+        ends = ["combined"] if self.combine else hops
+        return ["hop0"] * self.include_input + [f"{reducer}_{end}" for reducer in self.reduce for end in ends]
+
+    def _flags_for_one_kind_of_node(self) -> list[str]:
+        given = {
+            "--include-input": self.include_input,
+            "--receiver-vector": self.receiver_vector,
+            "--sender-output": self.sender_output is not None,
+        }
+        return super()._flags_for_one_kind_of_node() + [flag for flag, is_given in given.items() if is_given]
 
 
 class GraphGradOptions(EdgeOptions):
@@ -89,7 +216,7 @@ class GraphGradOptions(EdgeOptions):
 
     op = "graph-grad"
 
-    reduce: str = option("The hop's reducer.", default="sum", choices=GRAPH_REDUCERS, noun="a reducer")
+    reduce: str = option("The hops' reducer.", default="sum", choices=GRAD_REDUCERS, noun="a reducer")
     grad: str | None = option("The column of gradients, one for each receiver.", "COL")
     grad_file: str | None = option("A separate file that holds the gradients.", "PATH", is_path=True)
     grad_key: str | None = option(
@@ -105,12 +232,33 @@ class GraphGradOptions(EdgeOptions):
 
     def check(self) -> None:
         """Raise unless the options say where the gradients are, and have the inputs that they refer to."""
+        if self.is_two_way:
+            raise UsageError(
+                f"--undirected does not work with {self.bipartite_flag} here. {self._remedy_for_one_way()}"
+            )
         super().check()
         if self.grad is None and self.grad_file is None:
-            raise UsageError("give the gradient of the hop's result, with --grad COL or --grad-file PATH.")
+            raise UsageError("give the gradient of graph's result, with --grad COL or --grad-file PATH.")
         if self.out_size is not None and self.grad_file is None:
             raise UsageError("with --out-size the receivers are not the input's rows. Give --grad-file.")
         if self.grad_key is not None and self.grad_file is None:
             raise UsageError("--grad-key needs --grad-file.")
         if self.edge_grad is not None and self.edge_value is None:
             raise UsageError("--edge-grad is the gradient of --edge-value, which is not given.")
+
+    @property
+    def reducers(self) -> tuple[str, ...]:
+        return (self.reduce,)
+
+    @property
+    def has_gates(self) -> bool:
+        """Return whether only the messages that equal a hop's result pass a gradient back."""
+        return self.reduce in ("max", "min")
+
+    @property
+    def needs_hops(self) -> bool:
+        """Return whether the gradients depend on each hop's input, which must then be computed and held."""
+        return self.has_gates or self.edge_grad is not None
+
+    def _remedy_for_one_way(self) -> str:
+        return "For its gradient, put both kinds of node in one table, with keys that differ."

@@ -22,7 +22,9 @@ class HistoryOptions(TimeOptions, FeatureOptions):
     ages: bool = option("Add history_age: each entry's age, in seconds if the unit is known.", default=False)
     count: bool = option("Add history_count: the number of entries before any padding.", default=False)
     pad: bool = option("Give every list --top, or else --last, places.", default=False)
-    fill: str | None = option("What --pad puts in empty places and for nulls.  [default: 0, or '']", "V")
+    fill: str | None = option(
+        "What --pad puts in empty places and for nulls.  [default: 0, or '']", "V", takes_numbers=True
+    )
     pad_side: str = option("Where the empty places are.", default="right", choices=("left", "right"))
     top: int | None = option(
         "Only the K entries whose ids, in the first column, are most like --target in --table.",

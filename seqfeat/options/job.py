@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from seqfeat import TYPE_CHECKING
 from seqfeat.errors import UsageError, prefixed, suggestion
 from seqfeat.frozen import Frozen
+from seqfeat.options.arith import ARITH_OPERATIONS
 from seqfeat.options.declare import Options, declared, option, required
 from seqfeat.options.feature import FeatureOptions
 from seqfeat.options.operations import OPERATIONS
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from seqfeat.options.graph import GraphOptions
 
 FORMAT_VERSION = 1
-_NOT_FOR_TABLES = ("name", "count", "last_hop")  # a table's graph has one result, its last hop
+# A table's graph has one result: its last hop, or its combined hops.
+_NOT_FOR_TABLES = ("name", "count", "last_hop", "include_input", "sender_output")
 _LOG_KEYS = ["by", "time", "time_unit", "time_format", "gap", "align", "window_from"]
 _LOG_KEYS += [name for name in declared(TimeOptions) if name.startswith("event_")]
 
@@ -45,11 +47,11 @@ class _TablePath(Options):
 
 
 class TableSpec(Frozen):
-    """A `TableSpec` says how to read a table, and over which graph to propagate it first, if any."""
+    """A `TableSpec` says how to read a table, and over which graphs to propagate it first, in turn."""
 
     path: str | None  # None where the table is the job's input
     options: TableOptions
-    graph: "GraphOptions | None" = None
+    graphs: "tuple[GraphOptions, ...]" = ()
 
 
 class FeatureSpec(Frozen):
@@ -104,16 +106,23 @@ def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:
 def _parse_table(keys: JobDict) -> TableSpec:
     """Parse one `[tables.NAME]` section."""
     _refuse_unknown(keys, ["path", "graph", *declared(TableOptions)])
-    graph = None
-    if "graph" in keys:
-        from seqfeat.options.graph import GraphOptions  # here, as it would slow the start of every job
+    sections, graphs = keys.get("graph", []), []
+    is_list = isinstance(sections, list | tuple)
+    for number, section in enumerate(sections if is_list else [sections]):
+        with prefixed(f"graph.{number}" if is_list else None):
+            graphs.append(_parse_graph(_section(section, "graph")))
+    return TableSpec(_make_options(_TablePath, keys).path, _make_options(TableOptions, keys), tuple(graphs))
 
-        section = _section(keys["graph"], "graph")
-        _refuse_unknown(section, [name for name in declared(GraphOptions) if name not in _NOT_FOR_TABLES])
-        graph = _make_options(GraphOptions, {**section, "last_hop": True})
-        if len(graph.reduce) > 1:
-            raise UsageError("a table's graph takes one reducer. Declare a separate table for each reducer.")
-    return TableSpec(_make_options(_TablePath, keys).path, _make_options(TableOptions, keys), graph)
+
+def _parse_graph(keys: JobDict) -> "GraphOptions":
+    """Parse one section of a table's `graph`."""
+    from seqfeat.options.graph import GraphOptions  # here, as it would slow the start of every job
+
+    _refuse_unknown(keys, [name for name in declared(GraphOptions) if name not in _NOT_FOR_TABLES])
+    graph = _make_options(GraphOptions, {**keys, "last_hop": not keys.get("combine")})
+    if len(graph.reduce) > 1:
+        raise UsageError("a table's graph takes one reducer. Declare a separate table for each reducer.")
+    return graph
 
 
 def _parse_log(keys: JobDict) -> JobDict:
@@ -145,7 +154,7 @@ def _parse_feature(keys: JobDict, tables: Mapping[str, TableSpec], dtype: object
     op = keys.get("op")
     if not isinstance(op, str) or op.replace("_", "-") not in OPERATIONS:
         fault = "the key 'op' is missing" if op is None else f"op {op!r} is no operation"
-        remedy = f"Write op = 'arith' and operation = {op!r}." if op in ("add", "sub", "mul") else ""
+        remedy = f"Write op = 'arith' and operation = {op!r}." if op in ARITH_OPERATIONS else ""
         raise UsageError(f"{fault}. {remedy or suggestion(str(op), OPERATIONS)}")
     kind = OPERATIONS[op.replace("_", "-")].options_class
     known = ["op", "write", *declared(kind)]
@@ -162,7 +171,7 @@ def _parse_feature(keys: JobDict, tables: Mapping[str, TableSpec], dtype: object
             raise UsageError(
                 "--table-time needs each row's time, in pool or history with --events or --times."
             )
-        if table.graph:
+        if table.graphs:
             raise UsageError("a table with versions cannot be propagated over a graph.")
     return FeatureSpec(options, table, role.write)
 

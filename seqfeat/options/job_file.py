@@ -33,7 +33,8 @@ def read_job_file(path: Path) -> dict[str, Any]:
     tables, features = keys.get("tables"), keys.get("features")
     sections = [keys, *(features if isinstance(features, list) else [])]
     for table in tables.values() if isinstance(tables, dict) else []:
-        sections += [table, table.get("graph") if isinstance(table, dict) else None]
+        graphs = table.get("graph") if isinstance(table, dict) else None
+        sections += [table, *(graphs if isinstance(graphs, list) else [graphs])]
     logs = keys.get("events")
     sections += logs.values() if isinstance(logs, dict) else []
     classes: list[type] = [RunOptions, *(operation.options_class for operation in OPERATIONS.values())]
@@ -57,7 +58,7 @@ def with_absolute_paths(job: JobSpec) -> JobSpec:
         table = feature.table and replace(
             feature.table,
             path=_resolve(Path.cwd(), feature.table.path),
-            graph=feature.table.graph and resolved(feature.table.graph),
+            graphs=tuple(map(resolved, feature.table.graphs)),
         )
         features.append(replace(feature, options=resolved(feature.options), table=table))
     return JobSpec(resolved(job.run), tuple(features))
@@ -112,15 +113,20 @@ def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
         section: Any = changed
         for depth, name in enumerate(parents):
             if isinstance(section, list):
-                section = _find_feature(section, name, dotted)
+                section = _find_section(section, name, dotted, parents[depth - 1].removesuffix("s"))
             elif isinstance(section, dict) and (name in section or name == "graph"):
                 section = section.setdefault(name, {})
             else:
                 known = suggestion(name, section) if isinstance(section, dict) else ""
                 raise UsageError(f"--set {dotted}: the job has no {'.'.join(parents[: depth + 1])}. {known}")
         if not isinstance(section, dict):
-            raise UsageError(f"--set {dotted} names no key. For a feature's key, write features.NAME.KEY.")
-        if isinstance(value, Typed) and value.startswith("{"):
+            form = (
+                "a graph in a list, write graph.NUMBER"
+                if "graph" in parents
+                else "a feature's key, write features.NAME"
+            )
+            raise UsageError(f"--set {dotted} names no key. For {form}.KEY.")
+        if isinstance(value, Typed) and value.startswith(("{", "[{")):
             value = from_toml(value)
         if value is None or (isinstance(value, Typed) and not value):
             if last not in section:
@@ -131,13 +137,13 @@ def with_changes(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     return changed
 
 
-def _find_feature(features: list[Any], name: str, dotted: str) -> Any:
-    """Return the feature that has `name` as its name, or as its number counted from 0."""
-    by_name = {str(number): feature for number, feature in enumerate(features)}
-    named = [feature for feature in features if isinstance(feature, dict) and "name" in feature]
-    if sum(feature["name"] == name for feature in named) > 1:
-        raise UsageError(f"--set {dotted}: several features are named {name!r}. Give its number.")
-    by_name |= {str(feature["name"]): feature for feature in named}
+def _find_section(sections: list[Any], name: str, dotted: str, noun: str) -> Any:
+    """Return the feature or graph that has `name` as its name, or as its number counted from 0."""
+    by_name = {str(number): each for number, each in enumerate(sections)}
+    named = [each for each in sections if isinstance(each, dict) and "name" in each]
+    if sum(each["name"] == name for each in named) > 1:
+        raise UsageError(f"--set {dotted}: several {noun}s are named {name!r}. Give its number.")
+    by_name |= {str(each["name"]): each for each in named}
     if name not in by_name:
-        raise UsageError(f"--set {dotted}: the job has no feature {name!r}. {suggestion(name, by_name)}")
+        raise UsageError(f"--set {dotted}: the job has no {noun} {name!r}. {suggestion(name, by_name)}")
     return by_name[name]

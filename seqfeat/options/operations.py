@@ -17,7 +17,7 @@ class Operation(NamedTuple):
 
         "none"                  builder(options, scope)
         "optional", "required"  builder(options, scope, table), with `events` too if the options name any
-        "input"                 builder(options, nodes, nodes_file)
+        "input"                 builder(options, table_options, nodes_file, earlier_results)
     """
 
     name: str
@@ -93,14 +93,18 @@ _RECORDS = [
         options="seqfeat.options.arith:ArithOptions",
         builder="seqfeat.ops.arith:Arith",
         shardable=True,
-        summary="Add, subtract or multiply two sequences, position by position.",
-        details=f"{_ROWS} Where y is shorter than x, the rest of x is copied.",
-        examples=["rows.parquet -o out.parquet --x viewed --y expected --op sub"],
+        summary="Add, subtract, multiply, divide or compare two sequences.",
+        details=f"{_ROWS} Where y is shorter than x, the rest of x is copied, or gives 0 in dot and cosine.",
+        examples=[
+            "rows.parquet -o out.parquet --x viewed --y expected --op sub",
+            "rows.parquet -o out.parquet --x viewed --y target --op cosine --broadcast",
+            "rows.parquet -o out.parquet --x grad --scalar 0.1 --op mul",
+        ],
     ),
     Operation(
         name="graph",
         options="seqfeat.options.graph:GraphOptions",
-        builder="seqfeat.ops.graph.features:build_graph",
+        builder="seqfeat.ops.graph.build:build_graph",
         shardable=False,
         summary="Send vectors along edges, and reduce them at the receivers.",
         details=_NODES,
@@ -108,6 +112,8 @@ _RECORDS = [
             "nodes.parquet -o out.parquet --key paper_id --vector features \\\n"
             "      --edges cites.csv --src citing --dst cited --reduce mean,max --hops 2",
             "x.npy -o sgc.npy --edges edges.parquet \\\n      --self-loops --norm sym --hops 2 --last-hop",
+            "nodes.parquet -o spread.parquet --key id --one-hot label --seed-where 'split = train' \\\n"
+            "      --edges edges.parquet --norm sym --teleport 0.1 --hops 50 --last-hop",
         ],
     ),
     Operation(
@@ -122,9 +128,9 @@ _RECORDS = [
     Operation(
         name="graph-grad",
         options="seqfeat.options.graph:GraphGradOptions",
-        builder="seqfeat.ops.graph.features:build_graph_grad",
+        builder="seqfeat.ops.graph.build:build_graph_grad",
         shardable=False,
-        summary="The gradient of one graph hop, for the nodes and the edges.",
+        summary="The gradient of graph hops, for the nodes and the edges.",
         details=_NODES,
         examples=[
             "nodes.parquet -o grad.parquet --vector x --grad g \\\n      --edges edges.parquet --reduce max"

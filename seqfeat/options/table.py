@@ -2,7 +2,7 @@
 
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import Options, option
-from seqfeat.options.text import delimiter_option, encoding_option, header_option
+from seqfeat.options.text import delimiter_option, encoding_option, header_option, list_separator_option
 from seqfeat.options.where import where_option
 
 NO_KEY = "none"
@@ -17,10 +17,14 @@ class TableOptions(Options):
     vector: tuple[str, ...] = option(
         "The table's column of vectors. Repeat it, or use a glob, for one column per dimension.", "COL", ()
     )
+    one_hot: str | None = option(
+        "In place of --vector: a column of categories, each of which gets a place.", "COL"
+    )
     tensor: str | None = option("Which array of a safetensors or .npz file.", "NAME")
     table_header: str | None = header_option("a table in CSV")
     table_delimiter: str | None = delimiter_option("a table in CSV")
     table_encoding: str | None = encoding_option("a table in text")
+    table_list_separator: str | None = list_separator_option("a table's --one-hot column")
     table_where: tuple[str, ...] = where_option("table's rows")
     table_time: str | None = option(
         "The column that dates each key's versions. A row uses the newest from before its cutoff.", "COL"
@@ -33,6 +37,9 @@ class TableOptions(Options):
         """Raise if the options choose the keys or the vectors in ways that conflict."""
         if self.vector and self.tensor is not None:
             raise UsageError("--vector and --tensor both choose the table's values. Give only one.")
+        if self.one_hot is not None and (self.vector or self.tensor is not None):
+            other = "--vector" if self.vector else "--tensor"
+            raise UsageError(f"--one-hot and {other} both choose the table's values. Give only one.")
         if self.start_index and self.id_key not in (None, NO_KEY):
             raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
         if len(self.key) > 1 and (NO_KEY in self.key or len(set(self.key)) < len(self.key)):

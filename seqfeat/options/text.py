@@ -29,8 +29,8 @@ def format_option() -> Any:
     return option(help, choices=LINE_FORMATS)
 
 
-def list_separator_option() -> Any:
-    help = f"What separates a list's entries in a cell of text, such as '|'; '{NO_SEPARATOR}' if each cell"
+def list_separator_option(cell: str = "a cell of text") -> Any:
+    help = f"What separates a list's entries in {cell}, such as '|'; '{NO_SEPARATOR}' if each cell"
     return option(f"{help} is one value. Lists in brackets need none.", "TEXT", parse=_parse_separator)
 
 

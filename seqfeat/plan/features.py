@@ -47,10 +47,11 @@ def plan_features(
     specs: tuple[FeatureSpec, ...], dataset: Dataset, nodes_file: TableSource | None, cache: ResourceCache
 ) -> list[PlannedFeature]:
     """Build every feature, and return those that are needed. `nodes_file` is the input read as a table."""
-    scope, planned = Scope(dataset), []
+    scope = Scope(dataset)
+    planned: list[PlannedFeature] = []
     for number, spec in enumerate(specs):
         with prefixed(spec.where):
-            each = _build(spec, scope, nodes_file, cache)
+            each = _build(spec, scope, nodes_file, cache, planned)
             if spec.where:
                 each.feature.counts.feature = spec.options.name or f"features.{number}"
             is_alone = spec is specs[-1] and not any(other.write for other in specs[:-1])
@@ -76,7 +77,11 @@ def plan_features(
 
 
 def _build(
-    spec: FeatureSpec, scope: Scope, nodes_file: TableSource | None, cache: ResourceCache
+    spec: FeatureSpec,
+    scope: Scope,
+    nodes_file: TableSource | None,
+    cache: ResourceCache,
+    before: list[PlannedFeature],
 ) -> PlannedFeature:
     """Open the table and events of a feature, and call its operation's builder as `Operation` describes."""
     options, table = spec.options, None
@@ -84,18 +89,18 @@ def _build(
     if options.table_use == "none":
         feature = build(options, scope)
     elif options.table_use == "input":
-        from seqfeat.ops.graph.sources import open_nodes
-
-        assert nodes_file
-        feature = build(options, open_nodes(spec, nodes_file, scope.computed), nodes_file)
+        assert nodes_file and spec.table
+        earlier = {result.column.name: result for each in before for result in each.feature.results}
+        feature = build(options, spec.table.options, nodes_file, earlier)
     else:
         events = _open_events(options, cache) if isinstance(options, TimeOptions) else None
         if spec.table:
             columns, with_ids = getattr(options, "column", ()), (events or scope).dataset
             table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), cache)
-            if spec.table.graph and isinstance(options, TimeOptions) and options.has_times:
+            if spec.table.graphs and isinstance(options, TimeOptions) and options.has_times:
+                edges = " and ".join(graph.edges for graph in spec.table.graphs)
                 warn(
-                    f"{spec.table.path} is propagated over all of {spec.table.graph.edges}, whatever a row's "
+                    f"{spec.table.path} is propagated over the same edges of {edges}, whatever a row's "
                     "time. If some of those edges came later than a row, it sees its future through them."
                 )
         feature = build(options, scope, table, events) if events else build(options, scope, table)
@@ -142,10 +147,10 @@ def _open_shared_table(spec: TableSpec, cache: ResourceCache) -> SharedTable:
     assert spec.path is not None
     if spec not in cache.tables:
         file = open_file(spec.path, "--table", spec.options)
-        if spec.graph:
-            from seqfeat.ops.graph.features import PropagatedTable
+        if spec.graphs:
+            from seqfeat.ops.graph.propagated import PropagatedTable
 
-            cache.tables[spec] = PropagatedTable(file, spec.options, spec.graph)
+            cache.tables[spec] = PropagatedTable(file, spec.options, spec.graphs)
         elif (column := spec.options.table_time) is not None:
             from seqfeat.ops.history.versions import VersionedTable
 

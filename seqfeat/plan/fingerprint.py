@@ -30,8 +30,9 @@ def job_settings(job: JobSpec, with_whole_logs: bool = True) -> dict[str, str]:
         if table := feature.table:
             own += [("table", _digest_files([table.path]))] if table.path else []
             own += _digest_options(table.options)
-            if table.graph:
-                own += [(f"graph.{name}", value) for name, value in _digest_options(table.graph)]
+            for step, graph in enumerate(table.graphs):
+                prefix = f"graph.{step}" if len(table.graphs) > 1 else "graph"
+                own += [(f"{prefix}.{name}", value) for name, value in _digest_options(graph)]
         for name, value in own:
             is_flag = len(job.features) == 1 and name != "op" and "." not in name
             settings[f"--{name.replace('_', '-')}" if is_flag else f"features.{number}.{name}"] = value

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from seqfeat.context import warn
-from seqfeat.data.layout import Layout
 from seqfeat.data.span import Span
 from seqfeat.errors import UsageError
 from seqfeat.formats.registry import listed_output_suffixes
@@ -39,8 +38,11 @@ def refuse_unsupported(job: JobSpec) -> None:
     for options in (feature.options for feature in job.features):
         if sharding and not OPERATIONS[options.op].shardable:
             raise UsageError(f"{options.op} needs all rows at once, so it cannot run with {flag}.")
-        if getattr(options, "edge_grad", None) is not None:
-            raise UsageError(f"{flag} works with only one output, and --edge-grad adds a second.")
+        for name in ("edge_grad", "sender_output"):
+            if getattr(options, name, None) is not None:
+                raise UsageError(
+                    f"{flag} works with only one output, and --{name.replace('_', '-')} adds a second."
+                )
 
 
 def main_output(job: JobSpec, plan: Plan, ways: int) -> Output:
@@ -58,13 +60,14 @@ def main_output(job: JobSpec, plan: Plan, ways: int) -> Output:
 def side_outputs(job: JobSpec, plan: Plan) -> list[Output]:
     """Return the outputs that features write besides the main one, as --edge-grad does."""
     outputs, names = [], [name for name in (job.run.output, job.run.report) if name is not None]
-    for name, column in filter(None, (feature.side_output for feature in plan.features)):
+    for side in plan.sides:
+        name = side.output.name
         for other in names:
             if is_within(file_at(name), file_at(other)) or is_within(file_at(other), file_at(name)):
-                raise UsageError(f"--edge-grad {name} overlaps {other}, which this run writes too.")
+                raise UsageError(f"{side.output.flag} {name} overlaps {other}, which this run writes too.")
         names.append(name)
         sink = _make_sink(name, job, plan, [ONLY_PART], [[]], ways=1)
-        outputs.append(Output(name, Layout((), (column,)), job.run, sink))
+        outputs.append(Output(name, side.layout, job.run, sink))
     return outputs
 
 
@@ -84,7 +87,7 @@ def _make_sink(
         if format_ is not None:
             return FileSink(file_at(name), plan.input_files, job.run.overwrite, job.run.fsync)
         settings, with_whole_logs = _settings_to_resume(file_at(name), job, plan)
-        if schema := schema_to_match(file_at(name), parts, settings):
+        if name == job.run.output and (schema := schema_to_match(file_at(name), parts, settings)):
             plan.layout = plan.layout.widened_to(schema)  # so that the folder keeps one schema
         output_files = _plan_output_files(
             job_digest(settings), sources(plan, parts, with_whole_logs), plan, parts, spans, ways

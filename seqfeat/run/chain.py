@@ -15,7 +15,9 @@ from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ArrowColumn
 from seqfeat.data.ragged import numbers_of
 from seqfeat.errors import RowError, listed
+from seqfeat.ops.feature import Aggregator
 from seqfeat.plan.features import PlannedFeature
+from seqfeat.plan.passes import Pass
 
 
 class FeatureChain:
@@ -24,10 +26,8 @@ class FeatureChain:
     def __init__(self, planned: Sequence[PlannedFeature], backend: Backend) -> None:
         self.backend = backend
         self._features = [(each, each.feature.start(backend)) for each in planned]
-        self.aggregator = self._features[-1][1].aggregator
-        self.side_values = [each.side_values for _, each in self._features if each.side_values is not None]
-        self.written = [name for each in planned if each.is_written for name in each.feature.result_names]
-        results = (result for each in planned for result in each.feature.results)
+        outputs = [each for step in planned for each in (step.feature, step.feature.side_output) if each]
+        results = (result for each in outputs for result in each.results)
         self._halves = {
             each.column.name: each.source
             for each in results
@@ -36,20 +36,30 @@ class FeatureChain:
         self._overflowed: set[str] = set()
         self._lock = threading.Lock()
 
-    def compute(self, batch: Batch, is_aggregating: bool = False) -> Batch:
-        """Compute the features in order, and return the batch with each result added under its name.
+    def aggregator(self, number: int) -> Aggregator:
+        """Return the aggregator of the feature at that place in the job."""
+        aggregator = self._features[number][1].aggregator
+        assert aggregator
+        return aggregator
 
-        An aggregating feature splits the job in two. The features before it are computed on the input's
-        rows, and the feature itself on the output's.
-        """
-        features = self._features[:-1] if is_aggregating else self._features[-1 if self.aggregator else 0 :]
-        for planned, started in features:
+    def compute(self, batch: Batch, pass_: Pass) -> Batch:
+        """Compute a pass's features in order, and return the batch with each result added under its name."""
+        for number in pass_.computed:
+            planned, started = self._features[number]
+            own = replace(batch, counted=[]) if number in pass_.repeated else batch
             with self._naming_results(planned):
-                results = started.compute(self._with_decoded_results(planned, batch))
+                results = started.compute(self._with_decoded_results(planned, own))
             if planned.is_read_later:
                 results = move(results, self.backend.upload)
             batch = batch.with_columns(zip(planned.feature.result_names, results, strict=True))
         return batch
+
+    def compute_side(self, batch: Batch, number: int) -> Batch:
+        """Return rows of a feature's second output, with its results added."""
+        planned, started = self._features[number]
+        assert planned.feature.side_output and started.compute_side
+        names = planned.feature.side_output.result_names
+        return batch.with_columns(zip(names, started.compute_side(batch), strict=True))
 
     def _with_decoded_results(self, planned: PlannedFeature, batch: Batch) -> Batch:
         """Decode the earlier results that a feature reads and that are Arrow, as stored columns are."""
@@ -73,12 +83,12 @@ class FeatureChain:
             cause = f"{reader} cannot use the earlier result {error.column!r}: {error.cause}"
             raise RowError(error.row, cause) from error
 
-    def download(self, batch: Batch) -> Batch:
-        """Bring the results that are written to the host."""
+    def download(self, batch: Batch, names: Sequence[str]) -> Batch:
+        """Bring some results to the host."""
         if batch.device == "cpu":
             return batch
-        results = move([batch.columns[name] for name in self.written], self.backend.download)
-        return replace(batch.with_columns(zip(self.written, results, strict=True)), device="cpu")
+        results = move([batch.columns[name] for name in names], self.backend.download)
+        return replace(batch.with_columns(zip(names, results, strict=True)), device="cpu")
 
     def finish(self, batch: Batch) -> None:
         """Add a batch that is done to the report's counts, and note any float16 result that overflowed."""

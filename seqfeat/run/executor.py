@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from seqfeat.backends.base import Gpu
 from seqfeat.backends.devices import gpu_request
-from seqfeat.data.arrays import bare_rows
 from seqfeat.data.batch import Batch
+from seqfeat.data.layout import Layout
 from seqfeat.data.span import GpuRequest, Span
 from seqfeat.errors import RowError
 from seqfeat.output.output import MemorySink, Output
+from seqfeat.plan.passes import Pass
 from seqfeat.plan.plan import Plan
 from seqfeat.plan.scan import Scan, rows_in
 from seqfeat.run.chain import FeatureChain
@@ -28,6 +29,7 @@ from seqfeat.run.retry import OomRetry
 
 OnProgress = Callable[[int, int | None], None]  # rows done, and rows in all where that is known
 Parts = Sequence[Sequence[Span]]
+Compute = Callable[[FeatureChain, Batch], Batch]
 Encode = Callable[[Batch], tuple[Any, int]]  # returns what to append, and how many bytes that holds
 
 
@@ -74,33 +76,21 @@ class Executor:
 
     def write(self, parts: Parts, output: Output | MemorySink, on_progress: OnProgress) -> int:
         """Write each of `parts` to the output's part of the same number. Return the number of rows."""
-
-        def encode(batch: Batch) -> tuple[Any, int]:
-            results = [column.converted(batch.columns[column.name]) for column in self._plan.layout.results]
-            kept = batch.arrow.select(self._plan.kept).rename_columns(self._plan.layout.kept_names)
-            size = sum(values.nbytes for values in results) + kept.get_total_buffer_size()
-            return output.encode(kept, results), size + self._plan.output_scan.shared_bytes(batch.arrow)
-
-        if self._plan.features[-1].aggregates:
-            self._aggregate(on_progress)
-        chunker = Chunker(self._plan.output_scan, parts, self._budget, self._request)
-        rows = self._stream(chunker, encode, output.append, output.finish, on_progress)
+        plan = self._plan
+        for pass_, scan in zip(plan.passes[:-1], plan.input_scans, strict=True):
+            self._aggregate(pass_, scan, on_progress)
+        chunker = Chunker(plan.output_scan, parts, self._budget, self._request)
+        compute = partial(FeatureChain.compute, pass_=plan.passes[-1])
+        rows = self._write(chunker, compute, plan.kept, plan.layout, output, on_progress)
         _ = self.features  # a bad device or table also fails a run that has no rows
         return rows
 
-    def write_side_values(self, outputs: Sequence[Output]) -> None:
-        """Write each second output, such as that of --edge-grad, a chunk's size at a time."""
-        for output, on_device in zip(outputs, self.features.side_values, strict=True):
-            with self._clock.stage("compute"):
-                values = self.features.backend.to_host(on_device)
-            step = max(1, self._budget.chunk_bytes // max(1, values[:1].nbytes))
-            for some in (values[start : start + step] for start in range(0, len(values), step)):
-                with self._clock.stage("encode"):
-                    encoded = output.encode(pa.table(bare_rows(len(some))), [some])
-                with self._clock.stage("write"):
-                    output.append(0, encoded)
-            with self._clock.stage("write"):
-                output.finish(0)
+    def write_sides(self, outputs: Sequence[Output]) -> None:
+        """Write each second output, such as that of --edge-grad."""
+        for output, side in zip(outputs, self._plan.sides, strict=True):
+            chunker = Chunker(side.scan, side.scan.parts, self._budget, self._request)
+            compute = partial(FeatureChain.compute_side, number=side.feature)
+            self._write(chunker, compute, side.kept, side.layout, output, lambda done, total: None)
 
     def outcome(self, rows: int) -> Outcome:
         backend = self.features.backend
@@ -108,10 +98,37 @@ class Executor:
         is_offloaded = backend.device != backend.array_device
         return Outcome(rows, backend.device, backend.model, self._budget.threads, is_offloaded)
 
-    def _aggregate(self, on_progress: OnProgress) -> None:
-        """Stream the whole input into the last feature's aggregator, which takes the place of an output."""
-        aggregator, backend, budget = self.features.aggregator, self.features.backend, self._budget
-        assert aggregator
+    def _write(
+        self,
+        chunker: Chunker,
+        compute: Compute,
+        kept: list[str],
+        layout: Layout,
+        output: Output | MemorySink,
+        on_progress: OnProgress,
+    ) -> int:
+        """Stream rows to an output, whose kept columns are read under the names `kept`."""
+        names = [column.name for column in layout.results]
+
+        def compute_and_download(features: FeatureChain, batch: Batch) -> Batch:
+            return features.download(compute(features, batch), names)
+
+        def encode(batch: Batch) -> tuple[Any, int]:
+            results = [column.converted(batch.columns[column.name]) for column in layout.results]
+            columns = batch.arrow.select(kept).rename_columns(layout.kept_names)
+            size = sum(values.nbytes for values in results) + columns.get_total_buffer_size()
+            return output.encode(columns, results), size + chunker.scan.shared_bytes(batch.arrow)
+
+        return self._stream(chunker, compute_and_download, encode, output.append, output.finish, on_progress)
+
+    def _aggregate(self, pass_: Pass, scan: Scan, on_progress: OnProgress) -> None:
+        """Stream the whole input into a feature's aggregator, which takes the place of an output."""
+        assert pass_.aggregating is not None
+        aggregator, backend, budget = (
+            self.features.aggregator(pass_.aggregating),
+            self.features.backend,
+            self._budget,
+        )
 
         def merge(part: int, prepared: Any, is_behind: bool) -> None:
             with backend.active():
@@ -119,12 +136,20 @@ class Executor:
 
         if isinstance(backend, Gpu):
             budget = budget.within(backend.free_bytes() // 8)  # what is prepared waits its turn on the GPU
-        chunker = Chunker(self._plan.input_scan, self._plan.input_scan.parts, budget, self._request)
-        self._stream(chunker, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True)
+        chunker, compute = (
+            Chunker(scan, scan.parts, budget, self._request),
+            partial(FeatureChain.compute, pass_=pass_),
+        )
+        self._stream(
+            chunker, compute, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True
+        )
+        with backend.active(), self._clock.stage("compute"):
+            aggregator.finish()
 
     def _stream(
         self,
         chunker: Chunker,
+        compute: Compute,
         encode: Encode,
         append: Callable[[int, Any, bool], Rest | None],
         finish: Callable[[int], None],
@@ -146,8 +171,7 @@ class Executor:
                 with stage("read"):  # 2. Decode them into a batch on the device.
                     batch = backend.decode(chunk.rows(first, count), inputs, chunk.position + first, threads)
                 with stage("compute"):  # 3. Compute the results there, and download those that are written.
-                    batch = features.compute(batch, is_aggregating)
-                    batch = batch if is_aggregating else features.download(batch)
+                    batch = compute(features, batch)
                 with stage(encoding):  # 4. Encode them in the output's format.
                     encoded = encode(batch)
                 features.finish(batch)

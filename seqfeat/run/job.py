@@ -100,7 +100,7 @@ def _run_here(
     parts = outputs.spans_of(plan, sink.pending) if isinstance(sink, FolderSink) else plan.output_scan.parts
     executor.start(parts)
     rows = executor.write(parts, output, on_progress)
-    executor.write_side_values(sides)
+    executor.write_sides(sides)
     return executor.outcome(rows)
 
 

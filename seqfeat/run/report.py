@@ -11,6 +11,7 @@ from typing import Any
 from seqfeat import __version__
 from seqfeat.context import DecodedColumn, warn
 from seqfeat.data.layout import ResultColumn
+from seqfeat.data.table import Categories
 from seqfeat.errors import UsageError, listed
 from seqfeat.frozen import Frozen
 from seqfeat.ops.feature import Counts
@@ -48,6 +49,7 @@ class ResultReport(Frozen):
     dtype: str
     offset: int | None  # among the dense results laid side by side, as in a .npy output; None for lists
     width: int
+    categories: Categories | None = None  # of --one-hot. The JSON leaves None out.
 
 
 class DecoderReport(Frozen):
@@ -149,7 +151,9 @@ def _describe_results(columns: Sequence[ResultColumn]) -> Iterator[ResultReport]
     """Describe each result column, with its offset among the dense ones."""
     offset = 0
     for each in columns:
-        yield ResultReport(each.name, each.dtype, None if each.is_list else offset, each.values_per_row)
+        yield ResultReport(
+            each.name, each.dtype, None if each.is_list else offset, each.values_per_row, each.categories
+        )
         offset += 0 if each.is_list else each.values_per_row
 
 
@@ -217,6 +221,9 @@ class ReportFile:
         fields = _without_nulls(asdict(report))
         for name in ("features", "decoders"):
             fields[name] = list(map(_without_nulls, fields[name]))
+        for result in fields["results"]:
+            if result["categories"] is None:
+                del result["categories"]
         with self._claimed():
             self._sink.open(0).write(json.dumps(fields, indent=2).encode() + b"\n")
             self._sink.finish(0)

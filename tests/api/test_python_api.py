@@ -28,6 +28,10 @@ def test_the_public_names():
     assert all(getattr(seqfeat, name).__doc__ for name in seqfeat.__all__)
 
 
+# These are no flags, or are booleans where the flag names an output.
+ONLY_FOR_CALLS = ("device", "offsets", "all_hops", "edge_grad", "sender_output")
+
+
 @pytest.mark.parametrize(
     ("function", "options"),
     [
@@ -37,7 +41,7 @@ def test_the_public_names():
 )
 def test_arguments_have_the_flags_names_and_defaults(function, options):
     for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.KEYWORD_ONLY and name not in ("device", "offsets", "edge_grad"):
+        if parameter.kind is parameter.KEYWORD_ONLY and name not in ONLY_FOR_CALLS:
             option = (declared(TableOptions) | declared(options))[name]
             assert option.checked(parameter.default) == option.default
 
@@ -45,7 +49,7 @@ def test_arguments_have_the_flags_names_and_defaults(function, options):
 # These name files, columns or outputs, where a Python call has arrays and returns its results.
 ONLY_FOR_FILES = {
     *("name", "column", "operation", "events", "event_where", "event_header", "last_hop"),
-    *("edges", "edge_header", "edge_where", "receivers", "receiver_key", "grad_file", "grad_key"),
+    *("edges", "edge_header", "receiver_key", "grad_file", "grad_key"),
     *("event_delimiter", "event_encoding", "edge_delimiter", "edge_encoding"),
 }
 

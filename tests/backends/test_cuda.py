@@ -16,7 +16,7 @@ import seqfeat
 from seqfeat.backends import devices
 from seqfeat.backends.cuda import page_table, tuning
 from seqfeat.backends.launch import Comparison, PoolLaunch
-from seqfeat.backends.reduction import MAX_SLOTS, PIECE, Decay, Reduction, Segments
+from seqfeat.backends.reduction import MAX_SLOTS, PIECE, Blend, Decay, Reduction, Segments, Term
 from seqfeat.bundled import bundled
 from seqfeat.data.arrays import BFLOAT16, is_on_host
 from seqfeat.data.table import EmbeddingTable
@@ -78,6 +78,15 @@ def with_slot(reduction, dtype, **fields):
         (with_slot(Reduction(("sum",), operator="div"), np.float32, weights=np.ones(1, np.float32)), 80),
         (with_slot(Reduction(("sum",), "float64"), np.float16, carried=np.ones((1, 6))), 90),
         (with_slot(Reduction(REDUCERS), np.float32, decay=DECAY), 90),
+        *(
+            (
+                with_slot(
+                    Reduction(("mean",), dtype), dtype, blend=Blend(Term(1, 1, np.ones((1, 6), dtype)))
+                ),
+                90,
+            )
+            for dtype in ("float32", "float64")
+        ),
     ],
 )
 def test_the_pooling_kernels_compile(compile_source, described, architecture):
@@ -105,8 +114,13 @@ def test_the_other_kernels_compile(compile_source):
             "cut_long_segments",
             "tally",
         }
-    for case in ["sub float16 float32 float16", "div int64 int64 int64", "gate float64 float64 float32"]:
-        assert "combine" in kernels_in(
+    for case in [
+        "sub float16 float32 float16",
+        "div int64 int64 int64",
+        "gate float64 float64 float32",
+        "cosine float16 float64 float16",
+    ]:
+        assert {"combine", "products"} <= kernels_in(
             compile_source("combine.cu", tuning.combine_definitions(*case.split()), 90)
         )
 

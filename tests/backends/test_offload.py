@@ -35,6 +35,10 @@ class SmallGpu(CpuBackend, Gpu):
         self.budget, self.tables = budget or 1 << 40, weakref.WeakSet()
         self.xp = SimpleNamespace(**vars(np) | {"zeros": self.zeros})
 
+    def empty(self, shape, dtype):
+        self.take((array := super().empty(shape, dtype)).nbytes)
+        return array
+
     def zeros(self, *arguments):
         self.take((array := np.zeros(*arguments)).nbytes)
         return array
@@ -129,8 +133,33 @@ JOBS = [
     "graph table.npy --edges edges.parquet --reduce mean --hops 2",
     "graph table.npy --edges edges.parquet --edge-value w --reduce sum,max",
     "graph-grad table.npy --edges edges.parquet --edge-value w --grad-file upstream.npy",
+    "graph table.npy --edges edges.parquet --norm row --hops 2 --teleport 0.1 --combine 1,2,3",
+    "graph-grad table.npy --edges edges.parquet --norm sym --hops 2 --teleport 0.1 --grad-file upstream.npy",
+    "graph keyed.parquet --key key --seed-where key<999 --edges edges.parquet --edge-where w<0.5 "
+    "--undirected --receivers upstream.npy --receiver-vector * --norm sym --hops 2 --combine mean",
+    "run over_result.toml",
     "run job.toml",
 ]
+OVER_RESULT = """input = "keyed.parquet"
+[[features]]
+op = "arith"
+x = "vector"
+scalar = 3
+operation = "div"
+[[features]]
+op = "graph"
+key = "key"
+vector = "vector_div"
+normalize = "l2"
+edges = "edges.parquet"
+name = "near"
+[[features]]
+op = "arith"
+x = "near"
+y = "vector"
+operation = "cosine"
+broadcast = true
+"""
 CHAINED = """version = 1
 input = "rows.parquet"
 [tables.near]
@@ -154,6 +183,7 @@ def output(cli, data, job, *flags):
         with contextlib.suppress(FileExistsError):
             Path(file.name).symlink_to(file)
     write("job.toml", CHAINED)
+    write("over_result.toml", OVER_RESULT)
     command, rows, *words = job.split()
     return cli.output(command, rows, *words, *flags), cli.report
 

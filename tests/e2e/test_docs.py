@@ -18,7 +18,8 @@ from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-EXAMPLES = re.findall(r"```sh\n(seqfeat .*?)```", MANUAL, re.DOTALL)
+RECIPES = (ROOT / "docs/recipes.md").read_text()  # which test_recipes.py runs
+EXAMPLES = re.findall(r"```sh\n(seqfeat .*?)```", MANUAL.replace(RECIPES, ""), re.DOTALL)
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def test_examples(beside_samples, example):
 
 def test_the_job_file(beside_samples, on_cpu):
     propagated = '[[features]]\nop = "pool"\ncolumn = "viewed"\ntable = "neighbourhoods"'
-    *sections, with_log = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
+    *sections, with_log = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/jobs.md").read_text(), re.DOTALL)
     Path("log.toml").write_text(with_log)
     assert on_cpu.output("run", "log.toml").column_names[-3:] == [
         "seconds_sum_7d",

@@ -174,9 +174,19 @@ class TestBipartite:
         users = save("users.parquet", {"user": [2, 1, 0]})
         assert "--receiver-key user" in refused(on_cpu, 2, {"x": vectors(X)}, EDGES, "--receivers", users)
 
-    @pytest.mark.parametrize("flag", ["--undirected", "--self-loops", "--hops=2"])
+    @pytest.mark.parametrize(
+        "flag",
+        [
+            "--self-loops",
+            "--hops=2",
+            "--teleport=0.1",
+            "--combine=sum",
+            "--include-input",
+            "--sender-output=s.parquet",
+        ],
+    )
     def test_what_needs_one_kind_of_node(self, on_cpu, flag):
-        assert "does not work on a bipartite graph" in refused(
+        assert "one way, which --out-size asks for. Add --undirected" in refused(
             on_cpu, 2, {"x": vectors(X)}, EDGES, "--out-size", 3, flag
         )
 
@@ -265,7 +275,7 @@ def test_a_repeated_key(cli, keys):
         (2, EDGES, ["--src", "scr"], "Did you mean 'src'?"),
         (2, EDGES, ["--src", "src", "--dst", "src"], "both name 'src'"),
         (2, EDGES, ["--edge-op", "add"], "needs --edge-value"),
-        (2, EDGES, ["--reduce", "std"], "is not a reducer"),
+        (2, EDGES, ["--reduce", "sqrt"], "is not a reducer"),
         (2, Path("absent.csv"), [], "does not exist"),
     ],
 )

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import seqfeat
 from tests.support.decoders import each_decoder
 from tests.support.files import vectors
-from tests.support.reference import OPERATORS, dense
+from tests.support.reference import OPERATORS, cosine, dense
 
 XY = ("--x", "x", "--y", "y")
 NUMBERS, VECTORS = pa.list_(pa.float32()), pa.list_(pa.list_(pa.float32()))
@@ -45,7 +46,7 @@ def test_empty_lists_with_no_type(cli):
 @settings(max_examples=25)
 @given(
     st.lists(st.tuples(*[st.none() | st.lists(st.floats(width=32), max_size=5)] * 2), max_size=8),
-    st.sampled_from(["add", "sub", "mul"]),
+    st.sampled_from(["add", "sub", "mul", "div"]),
 )
 def test_any_numbers(cli, rows, op):
     x, y = (pa.array([row[side] for row in rows], NUMBERS) for side in (0, 1))
@@ -110,3 +111,83 @@ def test_bad_rows(on_cpu, x, y, place):
     assert f"rows.parquet, {place}" in on_cpu.refuses(
         1, {"x": x, "y": y}, *XY, "--op", "add", command="arith"
     )
+
+
+def test_division_is_that_of_ieee(cli):
+    x, y = pa.array([[1, -1, 0, 1, 6]], NUMBERS), pa.array([[0, 0, 0, inf]], NUMBERS)
+    np.testing.assert_array_equal(result(cli, x, y, "div").to_pylist(), [[inf, -inf, nan, 0, 6]])
+    assert result(cli, [7], [2], "div").to_pylist() == [3.5]
+
+
+@pytest.mark.parametrize("width", [1, 3, 17, 130, 300])
+def test_dot_and_cosine_of_dense_columns(cli, width):
+    x, y = np.random.default_rng(0).standard_normal((2, 700, width), np.float32)
+    x[0], y[1], x[2], y[2], x[3], y[3] = 0, 0, x[2] * 1e30, y[2] * 1e-30, x[3] * 1e-30, y[3] * 1e-30
+    pairs = list(zip(np.float64(x), np.float64(y), strict=True))
+    for op, function in (("dot", np.dot), ("cosine", cosine)):
+        found = result(cli, vectors(x), vectors(y), op)
+        np.testing.assert_allclose(
+            found.to_numpy(), np.float32([function(*pair) for pair in pairs]), 1e-6, strict=True
+        )
+        assert result(cli, vectors(x), vectors(y), op, "--memory", "20KB") == found
+
+
+@pytest.mark.parametrize(
+    ("op", "wanted"), [("dot", [[50, 0], [-5], [], [0]]), ("cosine", [[1, 0], [-1], [], [0]])]
+)
+def test_dot_and_cosine_of_lists(cli, op, wanted):
+    x, y = [[[3, 4], [nan, 1]], [[3, 4]], None, [[1, 1]]], [[[6, 8]], [[-0.6, -0.8], [9, 9]], [[1, 1]], []]
+    assert result(cli, pa.array(x, VECTORS), pa.array(y, VECTORS), op).to_pylist() == wanted
+    flat = [pa.array([row and np.ravel(row).tolist() for row in rows], NUMBERS) for rows in (x, y)]
+    assert result(cli, *flat, op, "--dim", 2).to_pylist() == wanted
+    assert "Warning" not in cli.stderr
+    result(cli, *flat, op)
+    assert "give its width with --dim" in cli.stderr
+    assert result(cli, pa.array(x, VECTORS), pa.array([[]] * 4, VECTORS), op).to_pylist() == [
+        [0, 0],
+        [0],
+        [],
+        [0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("y", "op", "wanted"),
+    [
+        (vectors(np.float32([[10, 20], [0, 0], [1, -1]])), "mul", [[[10, 40], [30, 80]], [], [[5, -6]]]),
+        ([[[10, 20]], [[0, 0]], [[1, -1]]], "dot", [[50, 110], [], [-1]]),
+        ([2, 0, 4], "div", [[[0.5, 1], [1.5, 2]], [], [[1.25, 1.5]]]),
+        ([[2], [0], [4]], "dot", [[6, 14], [], [44]]),
+    ],
+)
+def test_broadcast(cli, y, op, wanted):
+    x = pa.array([[[1, 2], [3, 4]], [], [[5, 6]]], VECTORS)
+    assert result(cli, x, y, op, "--broadcast").to_pylist() == wanted
+    assert "Warning" not in cli.stderr
+
+
+def test_a_number_meets_lists_that_are_cut_and_dense_vectors(cli):
+    assert result(cli, [[1, 2, 3, 4]], [2], "mul", "--broadcast", "--dim", 2).to_pylist() == [[2, 4, 6, 8]]
+    assert result(cli, vectors([[1, 2]]), [2], "sub", "--broadcast").to_pylist() == [[-1, 0]]
+    assert "pass --broadcast" in cli.refuses(
+        1, {"x": vectors([[1, 2]]), "y": [2]}, *XY, "--op", "sub", command="arith"
+    )
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [([[1], []], "0."), ([1, None], "0."), ([[1], [1, 2]], "2. If they are one vector, give --dim 2")],
+)
+def test_broadcast_needs_one_entry(cli, y, cause):
+    message = cli.refuses(1, {"x": [[1], []], "y": y}, *XY, "--op", "add", "--broadcast", command="arith")
+    assert f"column 'y', row 1: --broadcast needs one entry, and there are {cause}" in message
+
+
+def test_a_scalar(cli):
+    x = pa.array([[[1, 2], [3, 1e30]], None], VECTORS)
+    out = cli.output("arith", {"x": x}, "--x", "x", "--scalar", -1e-50, "--op", "mul")
+    assert out.to_pydict() == {"x_mul": [[[0, 0], [0, np.float32(float(np.float32(1e30)) * -1e-50)]], []]}
+    assert seqfeat.arith(np.float32([[1, 2]]), 4, "div", device=cli.device).tolist() == [[0.25, 0.5]]
+    assert seqfeat.arith(np.float32([[1, 2]]), op="dot", scalar=4, device=cli.device).tolist() == [12]
+    for flags in ((), ("--y", "x", "--scalar", 1)):
+        assert "give either" in cli.refuses(2, {"x": x}, "--x", "x", "--op", "mul", *flags, command="arith")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
-from seqfeat.ops.graph import hops
+from seqfeat.ops.graph import gradient
 from seqfeat.output.output import Output
 from tests.support import reference
 from tests.support.decoders import each_decoder
@@ -64,7 +64,7 @@ EDITS = {"undirected": True, "dedupe": True, "self_loops": True}
     ids=str,
 )
 def test_graph(device, reducer, each, options, monkeypatch):
-    monkeypatch.setattr(hops, "STEP_VALUES", 10)
+    monkeypatch.setattr(gradient, "STEP_VALUES", 10)
     rng = np.random.default_rng(1)
     x, y = rng.standard_normal((6, 2)), rng.random((16, *each)) + 0.5
     src, dst = rng.integers(0, 7 if "unknown" in options else 6, 16), rng.integers(0, 5, 16)
@@ -87,6 +87,34 @@ def test_graph(device, reducer, each, options, monkeypatch):
     np.testing.assert_allclose(of_y, finite_differences(lambda at: loss(x, at), y), atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reduce": "sum", "hops": 3},
+        {"reduce": "sum", "hops": 3, "teleport": 0.2, "norm": "sym", **EDITS},
+        {"reduce": "sum", "hops": 2, "combine": "mean", "norm": "row"},
+        {"reduce": "sum", "hops": 1, "combine": [2, -3], "teleport": 0.5},
+        {"reduce": "mean", "hops": 3, "teleport": 0.3, "combine": [0.5, 0, -1, 2]},
+        {"reduce": "mean", "hops": 2, "edge_where": np.arange(16) % 3 > 0},
+        {"reduce": "max", "hops": 3, "combine": "sum"},
+        {"reduce": "min", "hops": 2, "edge_op": "div"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_many_hops(device, options):
+    rng = np.random.default_rng(3)
+    x, grad, y = *rng.standard_normal((2, 6, 2)), rng.random(16) + 0.5
+    ends, options = rng.integers(0, 6, (2, 16)), {**options, "device": device}
+
+    def loss(x, y):
+        return (seqfeat.graph(x, *ends, edge_value=y, **options) * grad).sum()
+
+    of_x, of_y = seqfeat.graph_grad(x, *ends, grad, edge_value=y, edge_grad=True, **options)
+    np.testing.assert_allclose(of_x, finite_differences(lambda at: loss(at, y), x), atol=1e-6)
+    np.testing.assert_allclose(of_y, finite_differences(lambda at: loss(x, at), y), atol=1e-6)
+    assert seqfeat.graph_grad(x, *ends, grad, edge_value=y, **options).tobytes() == of_x.tobytes()
+
+
 @pytest.mark.parametrize("reducer", ["mean", "max"])
 def test_blocks_change_no_bit(device, reducer, monkeypatch):
     rng = np.random.default_rng(2)
@@ -99,7 +127,7 @@ def test_blocks_change_no_bit(device, reducer, monkeypatch):
         "device": device,
     }
     whole = seqfeat.graph_grad(x, src, dst, grad, **options)
-    monkeypatch.setattr(hops, "STEP_VALUES", 200)
+    monkeypatch.setattr(gradient, "STEP_VALUES", 200)
     in_blocks = seqfeat.graph_grad(x, src, dst, grad, **options)
     assert [array.tobytes() for array in in_blocks] == [array.tobytes() for array in whole]
 
@@ -156,7 +184,7 @@ def test_the_edges_gradient_is_a_second_output(cli, edges):
         (*edges, "--key", "id", "--grad", "g", "--edge-value", "w"),
     )
     cli.output("graph-grad", nodes, *flags, "--edge-grad", "w.parquet", "--memory", "1KB", "--threads", 64)
-    assert pq.read_table("w.parquet").column_names == ["grad"]
+    assert pq.read_table("w.parquet").drop_columns("grad") == pq.read_table(edges[1], columns=["src", "dst"])
     assert dense(pq.read_table("w.parquet")["grad"]).tolist() == [[50], [170], [1100]]
 
     for name, cause in (
@@ -184,7 +212,10 @@ def test_the_stages_count_both_outputs(on_cpu, edges, monkeypatch, step, stage):
 @pytest.mark.parametrize(
     ("grad", "cause"),
     [
-        ({"g": vectors(G[:2])}, "g.parquet, column 'g': the gradient has 2 rows, but the hop's result has 3"),
+        (
+            {"g": vectors(G[:2])},
+            "g.parquet, column 'g': the gradient has 2 rows, but the graph's result has 3",
+        ),
         ({"g": vectors(G[:, :1])}, "g.parquet, column 'g', row 0: the gradient has 1 values"),
         ({"g": [[1.0, 2], [1, 2], [3]]}, "g.parquet, column 'g', row 2: a vector has 1 values"),
         ({"id": [7, 8, 5], "g": vectors(G)}, "node 9 has no gradient"),

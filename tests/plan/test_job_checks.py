@@ -94,8 +94,14 @@ def test_what_is_missing_is_named(on_cpu):
     assert "has no output" in on_cpu.stderr
 
 
-def test_a_graph_cannot_read_a_result(on_cpu):
-    file = job({"op": "pool", "name": "p", "column": "v"}, {**GRAPH, "vector": "p"})
-    assert "Write it in one job, and run the graph in another" in refused(
-        on_cpu, 2, file, "job/items.parquet"
-    )
+@pytest.mark.parametrize(
+    ("earlier", "graph", "cause"),
+    [
+        ({}, {"op": "graph-grad", "grad": "v"}, "Write it in one job, and run graph-grad in another"),
+        ({}, {"vector": ["p", "v"]}, "a graph reads one earlier result"),
+        ({"name": "v"}, {"vector": "v"}, "is an input column and an earlier result"),
+    ],
+)
+def test_results_that_a_graph_cannot_read(on_cpu, earlier, graph, cause):
+    file = job({"op": "pool", "name": "p", "column": "v", **earlier}, {**GRAPH, "vector": "p", **graph})
+    assert cause in refused(on_cpu, 2, file, "job/items.parquet")

@@ -19,10 +19,11 @@ def test_arguments_and_flags_are_as_released(name):
     for spelling, flag in released["flags"].items():
         now = found["flags"][spelling]
         assert set(flag["spellings"]) <= set(now["spellings"])
-        for fact in ["takes_value", "repeatable", "required", *(["default"] if flag["default"] else [])]:
+        for fact in ["takes_value", "repeatable", *(["default"] if flag["default"] else [])]:
             assert now[fact] == flag[fact], f"{spelling}: {fact}"
     for spelling, flag in found["flags"].items():
-        assert not flag["required"] or released["flags"].keys() & flag["spellings"], spelling
+        earlier = [released["flags"][each] for each in flag["spellings"] if each in released["flags"]]
+        assert not flag["required"] or any(each["required"] for each in earlier), spelling
 
 
 def as_flags(keys):

@@ -29,7 +29,13 @@ def test_no_name_is_gone():
 @pytest.mark.parametrize("name", PYTHON["functions"])
 def test_signatures_only_gain_optional_parameters(name):
     released, found = PYTHON["functions"][name], describe_parameters(attrgetter(name)(seqfeat))
-    assert [each for each in found.items() if each[0] in released] == list(released.items())
+    # A parameter that was required may gain a default, which no call that worked can notice.
+    kept = [
+        (each, [kind, released[each][1] and default])
+        for each, (kind, default) in found.items()
+        if each in released
+    ]
+    assert kept == list(released.items())
     positional = [each for each, (kind, _) in released.items() if kind.startswith("POSITIONAL")]
     assert list(found)[: len(positional)] == positional
     for added in found.keys() - released.keys():

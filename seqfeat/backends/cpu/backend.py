@@ -13,7 +13,7 @@ from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.cpu.reduce import CpuPooler
 from seqfeat.backends.grouping import Groups
-from seqfeat.backends.reduction import Operand, Pooled, Pooler, Tally, work_type
+from seqfeat.backends.reduction import PRODUCTS, Operand, Pooled, Pooler, Tally, combined_width, work_type
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
 from seqfeat.data.table import EmbeddingTable
@@ -86,8 +86,10 @@ class CpuBackend(Backend):
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         """Combine in blocks that stay in the processor's cache."""
         width = left.values.shape[1]
-        results = allocate((left.length, width), result_type)
-        fill = functools.partial(combine_block, operator, left, right, results)
+        results = allocate((left.length, combined_width(operator, left)), result_type)
+        fill = functools.partial(
+            product_block if operator in PRODUCTS else combine_block, operator, left, right, results
+        )
         self.in_steps(len(results), fill, max(1, STEP // width))
         return results
 
@@ -137,6 +139,20 @@ def combine_block(operator: str, left: Operand, right: Operand, results: Array, 
         if right.rows is not None:
             unpaired = np.flatnonzero(right.rows[rows] < 0)
             results[rows][unpaired] = lefts[unpaired]
+
+
+def product_block(operator: str, left: Operand, right: Operand, results: Array, rows: slice) -> None:
+    """Compute the dot products or the cosines of some pairs of rows into `results`."""
+    if not len(right.values):
+        results[rows] = 0
+        return
+    lefts, rights = np.broadcast_arrays(_take(left, rows, "float64"), _take(right, rows, "float64"))
+    with np.errstate(all="ignore"):
+        numbers = (lefts * rights).sum(axis=1)
+        if operator == "cosine":
+            lengths = np.sqrt((lefts * lefts).sum(axis=1)) * np.sqrt((rights * rights).sum(axis=1))
+            numbers = np.where(lengths == 0, 0, numbers / lengths)
+        results[rows, 0] = numbers if right.rows is None else np.where(right.rows[rows] < 0, 0, numbers)
 
 
 def _take(operand: Operand, rows: slice, dtype: str) -> Array:

@@ -14,7 +14,7 @@ from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import CudaKeyIndex
 from seqfeat.backends.cuda.reduce import CudaPooler
 from seqfeat.backends.cuda.segments import tally
-from seqfeat.backends.reduction import Operand, Pooled, Tally
+from seqfeat.backends.reduction import PRODUCTS, Operand, Pooled, Tally, combined_width
 from seqfeat.data.arrays import Array
 from seqfeat.data.span import Encoded
 from seqfeat.data.table import EmbeddingTable
@@ -64,10 +64,11 @@ class CudaBackend(CudaDevice):
             raise TypeError("rows are picked by int64")
         types = (left.values.dtype.name, right.values.dtype.name, result_type)
         with self.active():
-            results = self.empty((rows, width), result_type)
-            kernel = self.kernels("combine.cu", tuning.combine_definitions(operator, *types))("combine")
+            results = self.empty((rows, combined_width(operator, left)), result_type)
+            name, lanes = ("products", tuning.team_of(width)) if operator in PRODUCTS else ("combine", width)
+            kernel = self.kernels("combine.cu", tuning.combine_definitions(operator, *types))(name)
             operands = [None if array is None else self.upload([array])[0] for array in (*left, *right)]
-            (blocks, _, _), block = tuning.grid_and_block(rows, width)
+            (blocks, _, _), block = tuning.grid_and_block(rows, lanes)
             self.launch(kernel, ((blocks, 1, 1), block), [*operands, right_width, results, rows, width])
             return results
 

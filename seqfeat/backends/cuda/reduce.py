@@ -74,7 +74,9 @@ class CudaPooler:
         """Do all but the pooling itself. Return the empty results, and the function that fills them."""
         gpu, call = self._gpu, PoolLaunch(reduction, slots, self._table, self._cast)
         bounds = [array for slot in slots for array in _of_one_type(slot.starts, slot.ends)]
-        on_gpu, address = gpu.place([*bounds, *call.entries, *call.weights, *call.carried, *call.decay])
+        on_gpu, address = gpu.place(
+            [*bounds, *call.entries, *call.weights, *call.carried, *call.decay, *call.blended]
+        )
         slot_records = call.slot_records(address, address_of(self._values))
         segments = DeviceSegments(gpu, call, on_gpu[: len(bounds)], slot_records)
         results = gpu.empty(call.result_shape, reduction.result_type)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from seqfeat.backends.launch import COMPARISON, LAUNCH, SLOT, Comparison, PoolLaunch
-from seqfeat.backends.reduction import work_type
+from seqfeat.backends.reduction import PRODUCTS, work_type
 from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS
 
@@ -57,6 +57,7 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
         "OPERATOR": (config.operator or "none").upper(),
         "VECTOR_WEIGHTS": int(config.vector_weights),
         "CARRIED": int(config.carried),
+        "BLENDED": int(config.blended),
         "CVM": int(config.cvm),
         **{f"PLANE_{name.upper()}": config.plane(name) for name in REDUCERS},
         "PACK": shape.pack,
@@ -91,8 +92,13 @@ def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
 
 
 def combine_definitions(operator: str, left: str, right: str, result: str) -> dict[str, str]:
-    work = work_type(left, right, result)
+    work = "float64" if operator in PRODUCTS else work_type(left, right, result)
     return {"OPERATOR": operator.upper(), "Left": left, "Right": right, "Work": work, "Result": result}
+
+
+def team_of(width: int) -> int:
+    """Return how many lanes of a warp share the products of one pair of vectors. It is a power of two."""
+    return min(WARP, 1 << max(1, width // MIN_COLUMNS).bit_length() - 1)
 
 
 def block_of(lanes: int) -> Grid:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow, type_name
-from seqfeat.data.table import EmbeddingTable
+from seqfeat.data.table import Categories, EmbeddingTable
 from seqfeat.errors import DataError
 from seqfeat.formats.arrow import MemoryReader
 from seqfeat.frozen import Frozen
@@ -35,6 +35,7 @@ class TableInfo(Frozen, eq=False, kw_only=True):
     vectors: Sequence[str] = ()  # the columns that hold the values
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
+    categories: Categories | None = None
     dataset: Dataset | None = None
     files: Sequence[File] = ()
 
@@ -53,6 +54,7 @@ class TableInfo(Frozen, eq=False, kw_only=True):
             key_name=table.key_name,
             key_type=key_type,
             is_scalar=is_scalar,
+            categories=table.categories,
         )
 
     @functools.cached_property

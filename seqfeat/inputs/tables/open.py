@@ -18,7 +18,7 @@ from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.source import ArrayTable, ColumnarTable, Kind, TableSource, as_matrix
+from seqfeat.inputs.tables.source import ArrayTable, ColumnarTable, Kind, TableSource, Vectors, as_matrix
 from seqfeat.options.table import NO_KEY, TableOptions
 from seqfeat.options.where import Condition, conditions
 from seqfeat.storage.changes import watch
@@ -42,7 +42,7 @@ def open_file(name: str, flag: str, options: TableOptions | None = None) -> Tabl
 
 def text_options(options: TableOptions) -> TextOptions:
     """Return what a table's options say about how to read it if it is text."""
-    named = [name for name in (*options.key, *options.vector) if name != NO_KEY]
+    named = [name for name in (*options.key, *options.vector, options.one_hot) if name and name != NO_KEY]
     return TextOptions.given("table", options, "table_", named=named)
 
 
@@ -79,16 +79,21 @@ def open_table(
     usable: Kind = FOR_LOOKUP,
     taken: Collection[str] = (),
     flag: str = "--vector",
+    key_flag: str = "--key",
+    vectors: Vectors | None = None,
 ) -> TableInfo:
-    """Choose and check a table's keys and vectors among the columns not `taken`. `flag` names vectors."""
+    """Choose and check a table's keys and, unless they are given, its vectors. No column `taken` is chosen.
+
+    The flags are what messages call the two choices.
+    """
     keys = tuple(name if name == NO_KEY else in_own_case(name, file.columns) for name in options.key)
     options = replace(
         options, key=keys, vector=tuple(in_own_case(name, file.columns) for name in options.vector)
     )
     with file.dataset.with_header_hint() if file.dataset else nullcontext():
-        vectors = _choose_vectors(file, options, usable, taken, flag)
-        length, taken = file.columns[vectors[0]].rows, {*taken, *vectors}
-        key = choose_key(file, options.id_key, length, taken, "--key")
+        vectors = vectors or _open_vectors(file, options, usable, taken, flag)
+        length, taken = vectors.length, {*taken, *vectors.columns}
+        key = choose_key(file, options.id_key, length, taken, key_flag)
         for name in options.key[:-1]:
             choose_key(file, name, length, taken, "--key")
     if key is None and file.dataset and file.dataset.is_filtered:
@@ -100,19 +105,19 @@ def open_table(
     keys_only = _without_values(file, key, length)
     if keys_only.has_text_keys:
         options.check_with_text_keys(file.name)
-    used = list(dict.fromkeys([*vectors, *options.key[:-1], *filter(None, [key])]))
+    used = list(dict.fromkeys([*vectors.columns, *options.key[:-1], *filter(None, [key])]))
     if len({file.columns[name].rows for name in used}) > 1:
         raise DataError(f"{file.name}: {listed(used)} differ in length.")
-    blanks = [file.blank(name) for name in vectors]
+    blanks = vectors.blanks
     if any(math.prod(blank.shape[1:]) == 0 for blank in blanks):
         raise DataError(f"{file.name}: the table's vectors hold no values.")
     blank = _join_matrices([as_matrix(blank) for blank in blanks], options.normalize)
     if flag == "--vector":
-        _warn_if_ids_are_a_dimension(file, options, vectors)
-    _warn_if_ids_are_ignored(file, options.id_key, length, taken, "--key")
+        _warn_if_ids_are_a_dimension(file, options, vectors.columns)
+    _warn_if_ids_are_ignored(file, options.id_key, length, taken, key_flag)
 
     def read() -> EmbeddingTable:
-        keys, matrices = file.read(key, vectors)
+        keys, matrices = vectors.read(key)
         values = _join_matrices(matrices, options.normalize)
         locate = file.dataset.locate if file.dataset else None
         if keys is not None and options.key[1:]:
@@ -121,7 +126,7 @@ def open_table(
         return EmbeddingTable(file.name, values, keys, key, options.start_index, options.padding_id, locate)
 
     # A row takes memory as it is stored unless it is mapped, and again if it is joined or normalized.
-    row_bytes = 0 if file.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in blanks)
+    row_bytes = 0 if vectors.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in blanks)
     if len(blanks) > 1 or options.normalize is not None:
         row_bytes += blank.shape[1] * blank.itemsize
     return replace(
@@ -132,8 +137,9 @@ def open_table(
         held_bytes=keys_only.held_bytes + length * row_bytes,
         leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
         padding_id=options.padding_id,
-        vectors=vectors,
-        vector_name=vectors[0] if len(vectors) == 1 and (file.dataset or vectors != [NAMELESS]) else None,
+        vectors=[] if vectors.categories else vectors.columns,  # labels are worth keeping
+        vector_name=vectors.name,
+        categories=vectors.categories,
         is_scalar=[blank.ndim for blank in blanks] == [1],
     )
 
@@ -201,6 +207,20 @@ def normalized(values: Array, norm: str) -> Array:
             norms = np.linalg.norm(rows, {"l1": 1, "l2": 2}[norm], axis=1, keepdims=True)
             scaled[start : start + step] = rows / np.where(norms == 0, 1, norms)
     return scaled
+
+
+def _open_vectors(
+    file: TableSource, options: TableOptions, usable: Kind, taken: Collection[str], flag: str
+) -> Vectors:
+    """Return the vectors that the options choose: a column of categories, or columns of numbers."""
+    if options.one_hot is not None:
+        from seqfeat.inputs.tables.one_hot import one_hot_vectors
+
+        return one_hot_vectors(file, options.one_hot)
+    names = _choose_vectors(file, options, usable, taken, flag)
+    name = names[0] if len(names) == 1 and (file.dataset or names != [NAMELESS]) else None
+    rows, blanks = file.columns[names[0]].rows, list(map(file.blank, names))
+    return Vectors(name, names, rows, blanks, lambda key: file.read(key, names), file.is_mapped)
 
 
 def _choose_vectors(

@@ -1,7 +1,7 @@
 """This module presents a file of arrays, or any dataset, as the columns from which a table is chosen."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Flag, auto
 from typing import NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from seqfeat.data import arrays
 from seqfeat.data.arrays import Array, Texts
 from seqfeat.data.names import PANDAS_INDEX
+from seqfeat.data.table import Categories
 from seqfeat.data.whole_numbers import whole_numbers
 from seqfeat.errors import RowError, in_column
 from seqfeat.formats.registry import NamedArrays
@@ -51,6 +52,18 @@ class Stored(NamedTuple):
     kind: Kind
     type: str
     rows: int = 0
+
+
+class Vectors(NamedTuple):
+    """This record says where a table's vectors come from. They may be several matrices, side by side."""
+
+    name: str | None
+    columns: list[str]  # of the file, that they are made from
+    length: int
+    blanks: list[Array]  # have each matrix's type and shape, and no rows
+    read: Callable[[str | None], tuple[Array | Texts | None, list[Array]]]  # the given key, and the matrices
+    is_mapped: bool = False
+    categories: Categories | None = None
 
 
 class TableSource(Protocol):

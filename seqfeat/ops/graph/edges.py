@@ -3,19 +3,28 @@
 import functools
 from collections.abc import Callable
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from seqfeat.backends.base import Backend
 from seqfeat.backends.grouping import Groups, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
-from seqfeat.data.arrays import Array, where_true
+from seqfeat.data.arrays import Array, first_true, where_true
 from seqfeat.errors import DataError, RowError
 from seqfeat.ops.graph.reading import read_edges
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.ops.lookup import row_finder, shown_id
 
 _NewRows = Callable[[Array], Array]  # makes the rows of new edges from those of the old ones
+
+
+class Degrees(NamedTuple):
+    """These are the weighted degrees of the nodes at one end of the edges."""
+
+    sums: Array  # for each node, in float64
+    ends: Array  # for each edge
+    groups: Groups | None  # of the edges by that end, if they have values
 
 
 class EdgeList:
@@ -33,13 +42,15 @@ class EdgeList:
         self.origins: Array | None = self._xp.arange(len(self)) if tracks_origins else None
 
         self.skipped = self._drop_unknown()
+        if sources.first_receiver:
+            self.receivers = self.receivers + sources.first_receiver
         if options.undirected:
             self._add_reverses()
         if options.dedupe:
             self._drop_repeats()
         if options.self_loops:
             self._add_self_loops()
-        self.degrees: tuple[Array, Array] | None = None  # weighted, out and in, where they scale the values
+        self.degrees: list[Degrees] = []  # that scale the values: any of the senders, and the receivers'
         if options.norm and len(self):
             self._normalize(dtype)
 
@@ -48,11 +59,11 @@ class EdgeList:
 
     @functools.cached_property
     def by_receiver(self) -> Groups:
-        return self.backend.group_by(self.receivers, self._sources.receivers.length)
+        return self.backend.group_by(self.receivers, self._sources.rows_out)
 
     @functools.cached_property
     def by_sender(self) -> Groups:
-        return self.backend.group_by(self.senders, self._sources.nodes.length)
+        return self.backend.group_by(self.senders, self._sources.rows_in)
 
     @property
     def counts(self) -> list[int]:
@@ -60,10 +71,12 @@ class EdgeList:
         return [len(self) + self.skipped, self.skipped, int((self.by_receiver.sizes == 0).sum())]
 
     def scales(self) -> Array:
-        """Return what `--norm sym` multiplies each edge's weight by."""
-        assert self.degrees
-        products = self.degrees[0][self.senders] * self.degrees[1][self.receivers]
-        return reciprocal(self._xp.sqrt(products, out=products))[:, None]
+        """Return what --norm multiplies each edge's weight by."""
+        divisors = self.degrees[0].sums[self.degrees[0].ends]
+        if len(self.degrees) == 2:
+            divisors *= self.degrees[1].sums[self.degrees[1].ends]
+            self._xp.sqrt(divisors, out=divisors)
+        return reciprocal(divisors)[:, None]
 
     def _drop_unknown(self) -> int:
         """Drop the edges with an unknown end, and count them. Those that touch padding go uncounted."""
@@ -97,8 +110,8 @@ class EdgeList:
 
     def _drop_repeats(self) -> None:
         """Keep only the first edge from each sender to each receiver."""
-        _, order = sort_by_key(self.backend, self.senders, self._sources.nodes.length)
-        receivers, order = sort_by_key(self.backend, self.receivers, self._sources.receivers.length, order)
+        _, order = sort_by_key(self.backend, self.senders, self._sources.rows_in)
+        receivers, order = sort_by_key(self.backend, self.receivers, self._sources.rows_out, order)
         senders = self.senders[order]
         is_first = self._xp.ones(len(self), np.bool_)
         is_first[order[1:]] = (senders[1:] != senders[:-1]) | (receivers[1:] != receivers[:-1])
@@ -107,7 +120,7 @@ class EdgeList:
     def _add_self_loops(self) -> None:
         """Add a loop to each node that has none, with a value that leaves the node's vector unchanged."""
         xp = self._xp
-        lacks_loop = xp.ones(self._sources.nodes.length, np.bool_)
+        lacks_loop = xp.ones(self._sources.rows_in, np.bool_)
         lacks_loop[self.senders[where_true(self.senders == self.receivers)]] = False
         nodes = where_true(lacks_loop)
         neutral = 1 if self.operator in ("mul", "div") else 0
@@ -119,23 +132,28 @@ class EdgeList:
         )
 
     def _normalize(self, dtype: str) -> None:
-        """Divide each edge's weight by the square root of the product of its two ends' degrees."""
-        if self.values is None:
-            out = self._xp.bincount(self.senders).astype(np.float64)
-            self.degrees = out, self.by_receiver.sizes.astype(np.float64)
-            self.values = self.backend.cast(self.scales(), dtype)
-            return
-        sides = self.by_sender, self.by_receiver
-        out, into = (groups.sums(self.backend, self.values)[:, 0] for groups in sides)
-        for degrees, table in ((out, self._sources.nodes), (into, self._sources.receivers)):
-            if (degrees < 0).any():
-                file, row = table.loaded.place_of(int((degrees < 0).argmax()))
+        """Divide each edge's weight by its receiver's degree, or by the root of both its ends' degrees."""
+        is_symmetric = self._sources.options.norm == "sym"
+        sides = [False, True] if is_symmetric else [True]
+        self.degrees = [self._degrees(is_receiver) for is_receiver in sides]
+        for is_receiver, degrees in zip(sides, self.degrees, strict=True):
+            if is_symmetric and (node := first_true(degrees.sums < 0)) is not None:
+                file, row = self._sources.place_of(node, is_receiver)
                 raise DataError(
                     f"{file}, row {row}: this node's {self._sources.options.edge_value!r} values add up "
                     "to less than 0, but --norm sym needs the square root of that sum."
                 )
-        self.degrees = out, into
-        self.values = self.backend.cast(self.values * self.scales(), dtype)
+        self.values = self.backend.cast(
+            self.scales() if self.values is None else self.values * self.scales(), dtype
+        )
+
+    def _degrees(self, is_receiver: bool) -> Degrees:
+        ends = self.receivers if is_receiver else self.senders
+        if self.values is not None:
+            groups = self.by_receiver if is_receiver else self.by_sender
+            return Degrees(groups.sums(self.backend, self.values)[:, 0], ends, groups)
+        counts = self.by_receiver.sizes if is_receiver else self._xp.bincount(ends)  # which needs no sort
+        return Degrees(counts.astype(np.float64), ends, None)
 
     def _keep(self, edges: Array) -> None:
         self.senders, self.receivers = self.senders[edges], self.receivers[edges]

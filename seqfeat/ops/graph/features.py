@@ -1,31 +1,30 @@
-"""These classes offer graphs to a job. Each computes its whole result on the device when it starts."""
+"""These classes offer graphs to a job. Each computes its whole result on the device before it gives a row."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.data.arrays import Array, where_true
+from seqfeat.data.arrays import Array, bare_rows, where_true
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.ragged import Values
-from seqfeat.data.table import EmbeddingTable
+from seqfeat.data.ragged import Values, numbers_of
 from seqfeat.errors import DataError, RowError
-from seqfeat.inputs.bound import BoundColumn
+from seqfeat.inputs.bound import BoundColumn, SequenceColumn
+from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import FOR_GRAPH, open_table
-from seqfeat.inputs.tables.source import TableSource
-from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, Result, StartedFeature
+from seqfeat.inputs.tables.open import normalized
+from seqfeat.ops.feature import Compute, Counts, Feature, MemoryEstimate, Result, SideOutput, StartedFeature
 from seqfeat.ops.graph.edges import EdgeList
-from seqfeat.ops.graph.hops import Gradient, propagate
-from seqfeat.ops.graph.sources import Sources, open_gradients, to_device_as
-from seqfeat.ops.lookup import SharedTable, memory_of, row_finder, shown_id
+from seqfeat.ops.graph.gradient import differentiate
+from seqfeat.ops.graph.hops import Csr, propagate
+from seqfeat.ops.graph.sources import Sources, to_device_as
+from seqfeat.ops.lookup import memory_of, row_finder, shown_id
 from seqfeat.ops.rounding import RoundingWatch
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
-from seqfeat.options.table import TableOptions
 
 
 class _GraphFeature(Feature):
@@ -35,8 +34,7 @@ class _GraphFeature(Feature):
         self.sources = sources
         self.counts = Counts(sources.options.op, [sources.vector_name])
         self.files = sources.files
-        self.keys, self.vectors = list(filter(None, [output_nodes.key_name])), output_nodes.vectors
-        self.has_text_key = output_nodes.has_text_keys
+        _keep_as_nodes(self, output_nodes)
         is_watched = sources.nodes.has_integers and sources.options.dtype in (None, "float64")
         self._watch = RoundingWatch(sources.vector_name) if is_watched else None
         if output_nodes is not sources.nodes:
@@ -45,19 +43,23 @@ class _GraphFeature(Feature):
     def load(self, is_on_gpu: bool) -> None:
         self.sources.load(is_on_gpu)
 
-    def _slice_rows(self, backend: Backend, arrays: Sequence[Array], batch: Batch) -> list[Values]:
-        """Return a batch's rows of the whole results, in their output types."""
-        rows = slice(batch.position, batch.position + len(batch))
-        pairs = zip(arrays, self.results, strict=True)
-        results = [_cast_result(backend, array[rows], result.column) for array, result in pairs]
-        if self._watch and arrays[0].dtype == np.float64:
-            floats = [number for number, array in enumerate(arrays) if array.dtype == np.float64]
-            self._watch.check(
-                (arrays[each][rows] for each in floats),
-                (results[each] for each in floats),
-                lambda: (arrays[each][rows] for each in floats),
-            )
-        return list(results)
+    def _slicer(
+        self, backend: Backend, arrays: Sequence[Array], results: Sequence[Result], first: int = 0
+    ) -> Compute:
+        """Return what gives a batch its rows of whole results, in their output types. Row 0 is `first`."""
+
+        def slice_rows(batch: Batch) -> list[Values]:
+            own = [array[first + batch.position :][: len(batch)] for array in arrays]
+            cast = [
+                _cast_result(backend, rows, result.column) for rows, result in zip(own, results, strict=True)
+            ]
+            if self._watch and own[0].dtype == np.float64:
+                floats = [number for number, rows in enumerate(own) if rows.dtype == np.float64]
+                exact = [own[each] for each in floats]
+                self._watch.check(exact, (cast[each] for each in floats), lambda: exact)
+            return list(cast)
+
+        return slice_rows
 
 
 class Graph(_GraphFeature):
@@ -65,39 +67,108 @@ class Graph(_GraphFeature):
 
     def __init__(self, options: GraphOptions, sources: Sources) -> None:
         super().__init__(sources, sources.receivers)
-        self._options = options
+        self._options, nodes = options, sources.nodes
         self._work_type, dtype = sources.number_types()
-        hops = range(options.hops if options.last_hop else 1, options.hops + 1)
-        suffixes = [f"{reducer}_hop{hop}" for reducer in options.reduce for hop in hops]
-        count = len(suffixes) + options.count
-        names = [options.result_name(sources.vector_name, suffix, results_each=count) for suffix in suffixes]
+        count = len(options.suffixes) + options.count
+        names = [
+            options.result_name(sources.vector_name, each, results_each=count) for each in options.suffixes
+        ]
         columns = [sources.result_column(name, dtype) for name in names]
         columns += [ResultColumn("in_degree", "int64")] * options.count
         self.results = [Result(column, sources.vector_name) for column in columns]
+        if options.sender_output is not None:
+            rows = nodes.dataset or nodes.key_dataset()
+            self.side_output = SideOutput(
+                "--sender-output", options.sender_output, rows, self.results, obeys_keep=True
+            )
+            _keep_as_nodes(self.side_output, nodes)
+
+    @property
+    def matrices(self) -> int:
+        """Return how many matrices with a vector for each node are held at once, beside the input."""
+        options = self._options
+        held = min(2, options.hops) if options.last_hop or options.combine else options.hops
+        checks_means = self._work_type == "int64" and "mean" in options.reduce  # against their sums
+        return held * (1 + bool(options.combine)) * len(options.reduce) + checks_means
 
     def memory(self) -> list[MemoryEstimate]:
-        options = self._options
-        hops = min(2, options.hops) if options.last_hop else options.hops
-        checks_means = self._work_type == "int64" and "mean" in options.reduce  # against their sums
-        return self.sources.memory(self._work_type, hops * len(options.reduce) + checks_means, sorts=1)
+        return self.sources.memory(self._work_type, self.matrices, sorts=1)
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
 
     def start(self, backend: Backend) -> StartedFeature:
-        return StartedFeature(functools.partial(self._slice_rows, backend, self.compute(backend.alone)))
+        return self._started(backend, self.prepare(backend.alone)(None))
 
-    def compute(self, backend: Backend) -> list[Array]:
-        """Return the whole of each result, on the device."""
+    def prepare(self, backend: Backend) -> Callable[[Array | None], list[Array]]:
+        """Group the edges on the device. Return what propagates given vectors, or else the nodes' own."""
         options, graph = self._options, EdgeList(self.sources, backend, self._work_type)
-        features = to_device_as(backend, self.sources.nodes.loaded.values, self._work_type)
-        results = propagate(graph, features, options)
+        csr, degrees = Csr.by_receiver(graph, options.empty), [graph.by_receiver.sizes] * options.count
         self.counts.totals[0] = graph.counts
-        return results + [graph.by_receiver.sizes] * options.count
+        return lambda vectors: (
+            propagate(csr, self.sources.start_vectors(backend, self._work_type, vectors), options) + degrees
+        )
+
+    def _started(self, backend: Backend, arrays: Sequence[Array]) -> StartedFeature:
+        of_senders = self._slicer(backend, arrays, self.results) if self.side_output else None
+        return StartedFeature(
+            self._slicer(backend, arrays, self.results, self.sources.first_receiver), None, of_senders
+        )
+
+
+class GraphOverResult(Graph):
+    """This graph's nodes get their vectors from an earlier feature, so it first takes in all of its rows."""
+
+    aggregates = True
+
+    def __init__(
+        self, options: GraphOptions, sources: Sources, result: Result, normalize: str | None
+    ) -> None:
+        super().__init__(options, sources)
+        self._column, self._normalize = result.column, normalize
+        self.inputs = [SequenceColumn(result.as_input, "own", is_list=False)]
+
+    @property
+    def matrices(self) -> int:
+        return super().matrices + 1
+
+    def start(self, backend: Backend) -> StartedFeature:
+        """Take all the memory now, while a GPU that lacks it can still be given up for the host."""
+        nodes, propagate_ = self.sources.nodes, self.prepare(backend.alone)
+        vectors = backend.empty((nodes.length, nodes.width), self._column.dtype)
+        rows = max(self.sources.rows_in, self.sources.rows_out)
+        room = [backend.empty((rows, nodes.width), self._work_type) for _ in range(self.matrices)]
+        arrays: list[Array] = []
+
+        def finish() -> None:
+            room.clear()
+            # On the host, so that the bits are the same as for a stored column.
+            start = normalized(backend.to_host(vectors), self._normalize) if self._normalize else vectors
+            arrays.extend(propagate_(start))
+
+        return replace(
+            self._started(backend, arrays), aggregator=_Collector(self._column.name, vectors, finish)
+        )
+
+
+class _Collector(NamedTuple):
+    """This aggregator copies each batch's rows of a result into one matrix on the device."""
+
+    name: str
+    vectors: Array
+    finish: Callable[[], None]
+
+    def prepare(self, batch: Batch) -> tuple[None, int]:
+        rows = self.vectors[batch.position : batch.position + len(batch)]
+        rows[...] = numbers_of(batch.columns[self.name]).reshape(rows.shape)
+        return None, 0
+
+    def merge(self, prepared: None) -> None:
+        """Do nothing, because no two batches have the same rows."""
 
 
 class GraphGrad(_GraphFeature):
-    """The `graph-grad` operation differentiates one hop. A `grad` with keys may be in any order."""
+    """The `graph-grad` operation differentiates `graph`. A `grad` with keys may be in any order."""
 
     def __init__(self, options: GraphGradOptions, sources: Sources, grad: TableInfo) -> None:
         super().__init__(sources, sources.nodes)
@@ -105,7 +176,7 @@ class GraphGrad(_GraphFeature):
         self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
         rows, width = sources.receivers.length, sources.nodes.width
         if grad.length != rows:
-            cause = f"the gradient has {grad.length:,} rows, but the hop's result has {rows:,}."
+            cause = f"the gradient has {grad.length:,} rows, but the graph's result has {rows:,}."
             raise DataError(f"{self._place}: {cause}")
         if rows and grad.width != width:
             cause = f"the gradient has {grad.width} values, but the nodes' vectors have {width}."
@@ -117,35 +188,35 @@ class GraphGrad(_GraphFeature):
         name = options.result_name(sources.vector_name, "grad")
         self.results = [Result(sources.result_column(name, dtype), sources.vector_name)]
         if options.edge_grad is not None:
-            self.side_output = options.edge_grad, ResultColumn("grad", dtype, sources.edges.value_width)
+            self.side_output = _edge_output(options.edge_grad, sources, dtype)
 
     def load(self, is_on_gpu: bool) -> None:
         super().load(is_on_gpu)
         _ = self._grad.loaded
 
     def memory(self) -> list[MemoryEstimate]:
-        matrices = 1 + (self._options.reduce != "sum") + (self._grad.key_type is not None)
+        options = self._options
+        matrices = 1 + (options.reduce != "sum") + (self._grad.key_type is not None) + 3 * options.is_blended
+        matrices += options.hops - 1 if options.needs_hops else options.hops > 1
         grad = memory_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
         return [*self.sources.memory(self._work_type, matrices, sorts=2), grad]
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
-        return self.sources.workload(hops=1 if self._options.reduce in ("sum", "mean") else 10, sorts=2)
+        return self.sources.workload(
+            hops=self._options.hops * (10 if self._options.has_gates else 1), sorts=2
+        )
 
     def start(self, backend: Backend) -> StartedFeature:
         """Compute the nodes' gradients, and the edges' too if they are a side output."""
-        alone, dtype, edges = backend.alone, self._work_type, self.sources.edges
-        graph = EdgeList(self.sources, alone, dtype, tracks_origins=self.side_output is not None)
-        features = to_device_as(alone, self.sources.nodes.loaded.values, dtype)
-        gradient = Gradient(graph, features, self._grad_by_receiver(alone), self._options.reduce)
+        alone, dtype, side = backend.alone, self._work_type, self.side_output
+        graph = EdgeList(self.sources, alone, dtype, tracks_origins=side is not None)
+        start, grad = self.sources.start_vectors(alone, dtype), self._grad_by_receiver(alone)
+        of_nodes, of_edges = differentiate(graph, start, grad, self._options, self.sources.edges.length)
         self.counts.totals[0] = graph.counts
-        of_edges = None
-        if self.side_output:
-            try:
-                of_edges = _cast_result(alone, gradient.of_edge_values(edges.length), self.side_output[1])
-            except RowError as error:
-                raise error.located(*edges.locate(error.row)) from error
-        compute = functools.partial(self._slice_rows, backend, [gradient.of_features()])
-        return StartedFeature(compute, side_values=of_edges)
+        compute_side = (
+            self._slicer(backend, [of_edges], side.results) if side and of_edges is not None else None
+        )
+        return StartedFeature(self._slicer(backend, [of_nodes], self.results), None, compute_side)
 
     def _grad_by_receiver(self, backend: Backend) -> Array:
         """Return the gradients on the device, in the order of the receivers."""
@@ -162,44 +233,20 @@ class GraphGrad(_GraphFeature):
         return values[rows]
 
 
-class PropagatedTable(SharedTable):
-    """This table is propagated over a graph before ids are looked up in it. Its rows are the receivers."""
+def _keep_as_nodes(output: Feature, nodes: TableInfo) -> None:
+    """Say which columns of an output with a row for each node are its keys, and which its vectors."""
+    output.keys, output.vectors = list(filter(None, [nodes.key_name])), nodes.vectors
+    output.has_text_key = nodes.has_text_keys
 
-    def __init__(self, file: TableSource, table: TableOptions, options: GraphOptions) -> None:
-        # Padding is among the ids that are looked up, which in a bipartite graph are not the senders'.
-        self._padding_id = table.padding_idx if options.is_bipartite else table.padding_id
-        node_options = replace(table, padding_idx=None) if options.is_bipartite else table
-        nodes = open_table(file, node_options, FOR_GRAPH)
-        if nodes.has_integers:
-            options = replace(options, dtype=options.dtype or "float32")
-        sources = Sources.open(options, nodes)
-        if sources.receivers.has_text_keys:
-            table.check_with_text_keys(sources.receivers.name)
-        self._graph = Graph(options, sources)
-        self.counts = self._graph.counts = Counts(options.op, [nodes.name])
-        info = replace(
-            sources.receivers,
-            width=nodes.width,
-            dtype=self._graph.results[0].column.dtype,
-            read=lambda: sources.receivers.loaded,
-            files=[*nodes.files, *sources.files],
-        )
-        super().__init__(info)
 
-    def load(self, is_on_gpu: bool) -> None:
-        self._graph.load(is_on_gpu)
-
-    def memory(self) -> list[MemoryEstimate]:
-        return self._graph.memory()
-
-    def workload(self) -> Workload:
-        return self._graph.workload(lambda _: 0)
-
-    def _table(self, backend: Backend) -> EmbeddingTable:
-        """Propagate the vectors, which then stay on the device."""
-        (values,) = self._graph.compute(backend)
-        values = backend.cast(values, self.info.dtype)
-        return replace(self.info.loaded, values=values, padding_id=self._padding_id)
+def _edge_output(name: str, sources: Sources, dtype: str) -> SideOutput:
+    """Describe the output of --edge-grad, which keeps each edge's two ends and nothing else."""
+    edges, result = sources.edges, Result(ResultColumn("grad", dtype, sources.edges.value_width), "the edges")
+    rows = edges.dataset or Dataset.of(edges.name, bare_rows(edges.length))
+    output = SideOutput("--edge-grad", name, rows, [result], obeys_keep=False)
+    output.keys = [end for end in edges.columns if end != result.column.name]
+    output.has_text_key = sources.nodes.has_text_keys or sources.receivers.has_text_keys
+    return output
 
 
 def _cast_result(backend: Backend, values: Array, column: ResultColumn) -> Array:
@@ -212,12 +259,3 @@ def _cast_result(backend: Backend, values: Array, column: ResultColumn) -> Array
             cause = f"{column.name!r} comes to {int(values[row, place])}, which int32 cannot hold."
             raise RowError(row, f"{cause} Store the features as int64, or use --dtype float64.")
     return backend.cast(values, column.dtype)
-
-
-def build_graph(options: GraphOptions, nodes: TableInfo, nodes_file: TableSource) -> Feature:
-    return Graph(options, Sources.open(options, nodes))
-
-
-def build_graph_grad(options: GraphGradOptions, nodes: TableInfo, nodes_file: TableSource) -> Feature:
-    sources = Sources.open(options, nodes, taken=[options.grad or ""])
-    return GraphGrad(options, sources, open_gradients(options, sources, nodes_file))

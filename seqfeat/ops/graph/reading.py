@@ -10,7 +10,7 @@ import numpy as np
 
 from seqfeat.backends.base import Backend, Gpu
 from seqfeat.backends.devices import gpu_request
-from seqfeat.backends.ids import UNKNOWN
+from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.context import DecodedColumn, note_decoders, thread_count, thread_pool
 from seqfeat.data.arrays import Array
 from seqfeat.data.ragged import Ragged
@@ -42,6 +42,9 @@ def read_edges(source: EdgeSource, backend: Backend, finders: _Finders, dtype: s
             return _decode_on_device(source.for_gpu, source.length, backend, finders, dtype)
     edges = source.loaded
     senders, receivers = (_rows_of(end, find, backend) for end, find in zip(edges[:2], finders, strict=True))
+    if edges.unwanted is not None:
+        unwanted = backend.to_device(edges.unwanted)
+        senders[unwanted] = receivers[unwanted] = PADDING
     note_decoders({(source.name, name, "host"): source.length for name in source.stored_columns})
     return DeviceEdges(
         senders, receivers, None if edges.values is None else to_device_as(backend, edges.values, dtype)

@@ -1,31 +1,29 @@
 """This module opens a graph's nodes and edges, and checks them against each other before it reads any."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
 import numpy as np
 
 from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.reduction import work_type
+from seqfeat.backends.reduction import Operand, work_type
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, contiguous, widen_bfloat16
+from seqfeat.data.arrays import Array, contiguous, is_on_host, widen_bfloat16
 from seqfeat.data.layout import ResultColumn
-from seqfeat.data.names import match
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.errors import DataError, UsageError, listed
+from seqfeat.errors import DataError, UsageError
 from seqfeat.frozen import Frozen
 from seqfeat.inputs.edges import EdgeSource, open_edges
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import FOR_GRAPH, choose_key, open_file, open_keys, open_table, possible_keys
-from seqfeat.inputs.tables.source import TableSource
+from seqfeat.inputs.tables.open import FOR_GRAPH, open_file, open_keys, open_table
 from seqfeat.machine import available_memory
 from seqfeat.ops.feature import MemoryEstimate
 from seqfeat.ops.lookup import memory_of
-from seqfeat.options.graph import EdgeOptions, GraphGradOptions
-from seqfeat.options.job import FeatureSpec
-from seqfeat.options.table import NO_KEY, TableOptions
+from seqfeat.options.graph import EdgeOptions, GraphOptions
+from seqfeat.options.table import TableOptions
+from seqfeat.options.where import conditions
 from seqfeat.storage.files import File
 
 _BYTES_PER_RECEIVER = 64  # offsets and counts
@@ -39,19 +37,37 @@ class Sources(Frozen):
     nodes: TableInfo
     receivers: TableInfo  # the nodes themselves, unless the graph is bipartite
     edges: EdgeSource
+    find_seeds: Callable[[], Array] | None = None  # returns which nodes meet --seed-where
 
     @classmethod
-    def open(cls, options: EdgeOptions, nodes: TableInfo, taken: Collection[str] = ()) -> Self:
-        """Open the receivers and the edges. `taken` are columns that cannot be the receivers' keys."""
+    def open(
+        cls, options: EdgeOptions, nodes: TableInfo, normalize: str | None = None, taken: Collection[str] = ()
+    ) -> Self:
+        """Open the receivers and the edges. `taken` are columns that cannot be the receivers' keys.
+
+        `normalize` applies to any vectors of the receivers, as it has to those of the nodes.
+        """
         receivers = nodes
         if options.out_size is not None:
             receivers = numbered_receivers(options.out_size, nodes.width)
         elif options.receivers is not None:
             file = open_file(options.receivers, "--receivers")
-            receivers = open_keys(file, options.receiver_key, taken, "--receiver-key")
-        return cls(options, nodes, receivers, open_edges(options, nodes, receivers))
+            if isinstance(options, GraphOptions) and options.receiver_vector:
+                key = () if options.receiver_key is None else (options.receiver_key,)
+                table = TableOptions(key=key, vector=options.receiver_vector, normalize=normalize)
+                receivers = open_table(file, table, FOR_GRAPH, (), "--receiver-vector", "--receiver-key")
+            else:
+                receivers = open_keys(file, options.receiver_key, taken, "--receiver-key")
+        return cls(
+            options, nodes, receivers, open_edges(options, nodes, receivers), _seed_finder(options, nodes)
+        )
 
     def __post_init__(self) -> None:
+        if self.has_receiver_vectors and self.receivers.length and self.receivers.width != self.nodes.width:
+            raise DataError(
+                f"{self.receivers.name}: the receivers' vectors have {self.receivers.width} values, "
+                f"but the senders' have {self.nodes.width}."
+            )
         width, column = self.edges.value_width or 1, self.options.edge_value
         if self.edges.length and width not in (1, self.nodes.width):
             file, row = self.edges.locate(0)
@@ -70,6 +86,53 @@ class Sources(Frozen):
     def vector_name(self) -> str:
         return self.nodes.vector_name or "x"
 
+    @property
+    def has_receiver_vectors(self) -> bool:
+        return self.options.is_two_way and self.receivers.width > 0
+
+    @property
+    def first_receiver(self) -> int:
+        """Return the receivers' first row in a hop's result. In a two-way graph, the senders come first."""
+        return self.nodes.length if self.options.is_two_way else 0
+
+    @property
+    def rows_in(self) -> int:
+        return self.rows_out if self.options.is_two_way else self.nodes.length
+
+    @property
+    def rows_out(self) -> int:
+        return self.first_receiver + self.receivers.length
+
+    def place_of(self, row: int, is_receiver: bool) -> tuple[str, int]:
+        """Return the file, and the row in it, of a row of a hop's result or else of its input."""
+        if row >= self.first_receiver and (is_receiver or self.options.is_two_way):
+            return self.receivers.loaded.place_of(row - self.first_receiver)
+        return self.nodes.loaded.place_of(row)
+
+    def start_vectors(self, backend: Backend, dtype: str, vectors: Array | None = None) -> Array:
+        """Return the input of the first hop, on the device. `vectors` replace the nodes' own."""
+        vectors = self.nodes.loaded.values if vectors is None else vectors
+        start = to_device_as(backend, vectors, dtype)
+        if self.find_seeds:
+            seeds = backend.to_device(self._seeds.astype(dtype)[:, None])
+            start = backend.combine("gate", Operand(start), Operand(seeds), dtype)
+        if not self.options.is_two_way:
+            return start
+        shape = self.receivers.length, self.nodes.width
+        if self.has_receiver_vectors:
+            theirs = to_device_as(backend, self.receivers.loaded.values, dtype).reshape(shape)
+        else:
+            theirs = backend.xp.zeros(shape, dtype)
+        return np.concatenate([start, theirs])
+
+    @functools.cached_property
+    def _seeds(self) -> Array:
+        assert self.find_seeds
+        seeds = self.find_seeds()
+        if not seeds.any():
+            warn(f"no row of {self.nodes.name} meets --seed-where, so all start from zeros.")
+        return seeds
+
     def workload(self, hops: int, sorts: int) -> Workload:
         edges = self.edges.length * (1 + self.options.undirected)
         return Workload(edges * hops * self.nodes.width, edges * (sorts + 2 * self.options.dedupe))
@@ -78,10 +141,11 @@ class Sources(Frozen):
         """Estimate the memory of the graph, and of `matrices` more matrices with a vector for each node."""
         options, nodes, itemsize = self.options, self.nodes, np.dtype(dtype).itemsize
         value_bytes = itemsize * (self.edges.value_width or 1) if options.edge_value or options.norm else 0
-        edges = self.edges.length * (1 + options.undirected) + nodes.length * options.self_loops
+        edges = self.edges.length * (1 + options.undirected) + self.rows_in * options.self_loops
         each_edge = _BYTES_PER_EDGE + _BYTES_PER_SORT * (sorts + options.dedupe) + 2 * value_bytes
         as_read = self.edges.held_bytes + self.edges.length * (16 + value_bytes)
-        rows, copies = max(nodes.length, self.receivers.length), matrices + (nodes.dtype != dtype)
+        is_copied = nodes.dtype != dtype or options.is_two_way or self.find_seeds is not None
+        rows, copies = max(self.rows_in, self.rows_out), matrices + is_copied
         results = rows * (_BYTES_PER_RECEIVER + copies * nodes.width * itemsize)
         return [
             *map(memory_of, dict.fromkeys([nodes, self.receivers])),
@@ -93,13 +157,13 @@ class Sources(Frozen):
         """Read the tables, and the edges unless a GPU will decode them."""
         if not (is_on_gpu and self.edges.for_gpu):
             _ = self.edges.loaded
-        _ = self.nodes.loaded, self.receivers.loaded
+        _ = self.nodes.loaded, self.receivers.loaded, self.find_seeds and self._seeds
 
     def number_types(self, others: Sequence[TableInfo] = ()) -> tuple[str, str]:
         """Return the type to compute in and the type to write. Integers stay integers where they can."""
-        options, types = self.options, [table.dtype for table in (self.nodes, *others)]
-        wants_floats = options.dtype or options.norm or options.edge_op == "div"
-        if not (wants_floats or self.edges.has_float_values) and set(types) <= {"int32", "int64"}:
+        tables = [self.nodes, *[self.receivers] * self.has_receiver_vectors, *others]
+        options, types = self.options, [table.dtype for table in tables]
+        if not (options.needs_floats or self.edges.has_float_values) and set(types) <= {"int32", "int64"}:
             return "int64", "int64" if "int64" in types else "int32"
         result = options.result_type("float64" in types)
         # Narrow integers, such as multi-hot flags, are exact in float32.
@@ -107,7 +171,19 @@ class Sources(Frozen):
         return work_type(*wide, result), result
 
     def result_column(self, name: str, dtype: str) -> ResultColumn:
-        return ResultColumn(name, dtype, None if self.nodes.is_scalar else self.nodes.width)
+        width = None if self.nodes.is_scalar else self.nodes.width
+        return ResultColumn(name, dtype, width, categories=self.nodes.categories)
+
+
+def _seed_finder(options: EdgeOptions, nodes: TableInfo) -> Callable[[], Array] | None:
+    """Check --seed-where against the nodes' columns, and return what finds the nodes that meet it."""
+    if not (isinstance(options, GraphOptions) and options.seed_where):
+        return None
+    if not nodes.dataset:
+        raise UsageError(f"--seed-where needs columns to test, and {nodes.name} has none.")
+    from seqfeat.inputs.filters import meeting
+
+    return meeting(nodes.dataset, conditions(options.seed_where, "--seed-where"))
 
 
 def numbered_receivers(count: int, width: int) -> TableInfo:
@@ -123,40 +199,8 @@ def numbered_receivers(count: int, width: int) -> TableInfo:
 
 
 def to_device_as(backend: Backend, values: Array, dtype: str) -> Array:
-    return backend.to_device(contiguous(widen_bfloat16(values), dtype))
-
-
-def open_nodes(spec: FeatureSpec, file: TableSource, computed: Collection[str] = ()) -> TableInfo:
-    """Open the input of a graph as its table of nodes. `computed` names the results of earlier features."""
-    assert spec.table
-    for name in set(spec.table.options.vector).intersection(computed):
-        raise UsageError(
-            f"a graph needs all of {name!r} at once, but this job computes it chunk by chunk. "
-            "Write it in one job, and run the graph in another."
-        )
-    options, taken = spec.options, []
-    if isinstance(options, GraphGradOptions) and not (options.grad_file or options.is_bipartite):
-        taken = match(options.grad, file.columns, "--grad", file.name) if options.grad else []
-    return open_table(file, spec.table.options, FOR_GRAPH, taken)
-
-
-def open_gradients(options: GraphGradOptions, sources: Sources, nodes_file: TableSource) -> TableInfo:
-    """Open the gradients. A separate file is matched to the receivers by its key, or else by position."""
-    path, key = options.grad_file or options.receivers, options.grad_key
-    file = nodes_file if path is None else open_file(path, "--grad-file")
-    if key is None and options.grad_file and sources.receivers.key_name in file.columns:
-        key = sources.receivers.key_name
-    table = TableOptions(key=(NO_KEY,), vector=(options.grad,) if options.grad else ())
-    grad = open_table(file, table, FOR_GRAPH, flag="--grad")
-    if key is None:
-        if options.grad_file and (keys := possible_keys(file, grad.length, grad.vectors)):
-            warn(
-                f"{file.name} was matched to the receivers by position. If its ids are in {listed(keys)}, "
-                f"pass --grad-key. If not, --grad-key {NO_KEY} silences this."
-            )
-        return grad
-    choose_key(file, key, grad.length, (), "--grad-key")
-    grad = open_table(file, replace(table, key=(key,)), FOR_GRAPH, flag="--grad")
-    if grad.key_type is not None:
-        sources.receivers.check_ids(f"{file.name}, column {key!r}", grad.key_type)
-    return grad
+    """Return a matrix on the device as `dtype`. One that is there already keeps its subnormal numbers."""
+    values = widen_bfloat16(values)
+    if is_on_host(values) or values.dtype.kind != "f":
+        return backend.to_device(contiguous(values, dtype))
+    return backend.cast(backend.to_device(values), dtype)

@@ -49,7 +49,7 @@ class HistoryPool(Selection):
         self.results = [
             result
             for column, width, dtype in zip(columns, widths, self._dtypes, strict=True)
-            for result in results_of(options, column.name, width, dtype, len(columns))
+            for result in results_of(options, column.name, width, dtype, len(columns), table)
         ]
 
     def memory(self) -> list[MemoryEstimate]:

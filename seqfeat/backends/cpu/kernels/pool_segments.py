@@ -65,6 +65,25 @@ def _combiner(config: KernelConfig, lanes: int) -> Any:
     return inlined(with_vector if config.vector_weights else with_number)
 
 
+def _blender(config: KernelConfig, lanes: int) -> Any:
+    """Build the function that applies the launch's blend to a tile that has just been stored."""
+    if not config.blended:
+        return inlined(lambda launch, out, plane: None)
+    load = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions=False)
+    store = simd.storer(config.sum_type, lanes)
+
+    def blend(launch: Any, out: int, plane: int) -> None:
+        result, place = load(out), out - launch.results
+        if launch.into_result:
+            result = result * launch.result_own + load(launch.into_result + place) * launch.result_theirs
+            store(out, result)
+        if launch.into_total:
+            theirs = load(launch.into_total + place) * launch.total_theirs
+            store(out + plane, result * launch.total_own + theirs)
+
+    return inlined(blend)
+
+
 def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
     """Build the loop over one tile of a segment. LLVM removes the reducers that are not wanted."""
     has_weights, decayed, weighted = config.weighted, config.decayed, config.weighted or config.decayed
@@ -80,7 +99,7 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
     load = simd.loader(config.value_type, Vector(config.sum_type, lanes), half_instructions)
     load_sums = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions)
     sum_bytes = BYTES[config.sum_type]
-    combine = _combiner(config, lanes)
+    combine, blend = _combiner(config, lanes), _blender(config, lanes)
     store, store_one = simd.storer(config.result_type, lanes), simd.storer(config.result_type, 1)
     prefetch = prefetcher(lanes * value_bytes)
 
@@ -173,6 +192,7 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
             store(out + LAST * plane, wide(last) if count else empty)
         if STD >= 0:
             store(out + STD * plane, wide(root(spread / weight_sum)) if weight_sum != 0 else empty)
+        blend(launch, out, plane)
 
     return inlined(reduce_tile)
 

@@ -1,0 +1,65 @@
+"""A `PropagatedTable` is a table whose vectors have travelled over one graph, or over several in turn."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from seqfeat.backends.base import Backend
+from seqfeat.backends.devices import Workload
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.inputs.tables.open import FOR_GRAPH, open_table
+from seqfeat.inputs.tables.source import TableSource
+from seqfeat.ops.feature import Counts, MemoryEstimate
+from seqfeat.ops.graph.features import Graph
+from seqfeat.ops.graph.sources import Sources
+from seqfeat.ops.lookup import SharedTable
+from seqfeat.options.graph import GraphOptions
+from seqfeat.options.table import TableOptions
+
+
+class PropagatedTable(SharedTable):
+    """This table is propagated before ids are looked up in it. Its rows are the last graph's receivers."""
+
+    counts: Counts
+
+    def __init__(self, file: TableSource, table: TableOptions, graphs: Sequence[GraphOptions]) -> None:
+        # Padding is among the ids that are looked up, which after a bipartite graph are not the file's.
+        has_other_ids = any(options.is_bipartite for options in graphs)
+        self._padding_id = table.padding_idx if has_other_ids else table.padding_id
+        info = open_table(file, replace(table, padding_idx=None) if has_other_ids else table, FOR_GRAPH)
+        self._graphs: list[Graph] = []
+        for options in graphs:
+            in_floats = replace(options, dtype=options.dtype or "float32") if info.has_integers else options
+            sources = Sources.open(in_floats, info, table.normalize)
+            self._graphs.append(Graph(in_floats, sources))
+            info = replace(
+                sources.receivers,
+                width=info.width,
+                dtype=self._graphs[-1].results[0].column.dtype,
+                categories=info.categories,
+                read=lambda receivers=sources.receivers: receivers.loaded,  # type: ignore[misc]
+                files=[*info.files, *sources.files],
+            )
+        if info.has_text_keys:
+            table.check_with_text_keys(info.name)
+        self.counts = Counts(graphs[0].op, [graph.sources.nodes.name for graph in self._graphs])
+        super().__init__(info)
+
+    def load(self, is_on_gpu: bool) -> None:
+        for graph in self._graphs:
+            graph.load(is_on_gpu)
+
+    def memory(self) -> list[MemoryEstimate]:
+        return [need for graph in self._graphs for need in graph.memory()]
+
+    def workload(self) -> Workload:
+        return Workload(*map(sum, zip(*(graph.workload(lambda _: 0) for graph in self._graphs), strict=True)))
+
+    def _table(self, backend: Backend) -> EmbeddingTable:
+        """Propagate the vectors, which stay on the device throughout."""
+        values = None
+        for number, graph in enumerate(self._graphs):
+            (values,) = graph.prepare(backend)(values)
+            values = backend.cast(values[graph.sources.first_receiver :], graph.results[0].column.dtype)
+            self.counts.totals[number] = graph.counts.totals[0]
+        assert values is not None
+        return replace(self.info.loaded, values=values, padding_id=self._padding_id)
