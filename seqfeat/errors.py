@@ -65,7 +65,7 @@ def prefixed(place: str | None) -> Iterator[None]:
         raise
 
 
-def listed(names: Iterable[str], max_names: int = 10) -> str:
+def listed(names: Iterable[str | int], max_names: int = 10) -> str:
     """Quote and join names for a message, and count those beyond `max_names`."""
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - max_names} more" if len(quoted) > max_names else ""

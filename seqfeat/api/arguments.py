@@ -67,6 +67,10 @@ def converted(name: str, data: Any) -> Any:
         raise UsageError(
             f"{name} must be an array or a list, with its rows in order, not a {type(data).__name__}."
         )
+    if hasattr(data, "tocoo"):
+        raise UsageError(
+            f"{name} is a sparse matrix, which only a graph's edges may be. Pass its .toarray()."
+        )
     try:
         if isinstance(data, pa.Array | pa.ChunkedArray):
             return plain_array(data)

@@ -96,8 +96,8 @@ def graph(
 def graph_grad(
     x: Table | Any,
     src: Any,
-    dst: Any,
-    grad: Any,
+    dst: Any = None,
+    grad: Any = None,
     *,
     reduce: Literal["sum", "mean", "max", "min"] = "sum",
     hops: int = 1,
@@ -117,7 +117,12 @@ def graph_grad(
     dtype: FloatType | None = None,
     device: str = "auto",
 ) -> Any:
-    """Return x's gradient of `sum(graph(x, ...) * grad)`, or with `edge_grad` also `edge_value`'s."""
+    """Return x's gradient of `sum(graph(x, ...) * grad)`, or with `edge_grad` also `edge_value`'s.
+
+    `grad` is required. Pass it by name if `src` is a sparse matrix.
+    """
+    if grad is None:
+        raise UsageError("grad is missing. After a sparse matrix, pass it by name.")
     given = _GraphCall(
         GraphGradOptions,
         dict(locals()),
@@ -199,7 +204,10 @@ def _from_sparse(arguments: dict[str, Any], nodes: TableInfo, receivers: TableIn
     matrix, out_size = arguments["src"].tocoo(), arguments["out_size"]
     if len(matrix.shape) != 2 or matrix.shape[0] != nodes.length:
         cause = f"the sparse matrix has the shape {matrix.shape}, but there are {nodes.length} senders."
-        raise DataError(f"{cause} If its columns are the senders, pass its transpose.")
+        raise DataError(
+            cause
+            + " If its columns are the senders, pass its transpose." * (matrix.shape[-1] == nodes.length)
+        )
     wanted = receivers.length if receivers else out_size
     if wanted not in (None, matrix.shape[1]):
         raise DataError(f"the sparse matrix has {matrix.shape[1]} columns, but there are {wanted} receivers.")

@@ -117,6 +117,10 @@ def _summary_lines(report: "Report") -> Iterator[str]:
     yield from _counts_table(["nodes", "edges", "unknown edges", "receive nothing"], graphs, names_ops)
     yield from _counts_table(["column", "ids", "unknown ids", "empty rows"], columns, names_ops)
     yield from dict.fromkeys(line for feature in columns for line in _skipped_lines(feature))
+    for categories, name in {
+        each.categories: each.name for each in report.results if each.categories
+    }.items():
+        yield printable(f"  {name}: {len(categories):,} categories, in the order {listed(categories)}")
 
 
 def _decoder_lines(report: "Report") -> Iterator[str]:

@@ -49,6 +49,6 @@ class EmbeddingTable(Frozen):
                 first = f"row {there}" if other == file else f"row {there} of {other}"
                 return DataError(
                     f"{file}, column {self.key_name!r}, row {here}: key {shown_key(key)} is also in {first}. "
-                    "Each key may have only one row, unless --table-time dates its versions."
+                    "Each key may have only one row. In pool and history, --table-time can date several."
                 )
         raise AssertionError("no key is repeated")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array, Texts, is_list, is_number, is_text, leaf_type, plain_type
+from seqfeat.data.arrays import Array, Texts, is_list, is_number, is_text, leaf_type
 from seqfeat.data.names import PANDAS_INDEX, match_one
 from seqfeat.data.ragged import as_float_array
 from seqfeat.errors import DataError, UsageError, listed
@@ -20,7 +20,7 @@ from seqfeat.formats.text.options import TextOptions
 from seqfeat.formats.text.samples import holds_numbers
 from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
-from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_numbers
+from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_lists, as_numbers
 from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
@@ -130,14 +130,13 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
 
 def _with_a_row_for_each_edge(dataset: Dataset, ends: Sequence[str], values: Sequence[str]) -> Dataset:
     """Explode an adjacency list, with any values that are parallel to it. Other datasets stay as they are."""
-    lists = [
-        name
-        for name in (*ends, *values)
-        if name in dataset.names and is_list(plain_type(dataset.field(name).type))
-    ]
-    if set(ends) <= set(lists):
+    readers = [ColumnReader.whole(dataset, name) for name in (*ends, *values) if name in dataset.names]
+    if dataset.options.separator:
+        readers = [as_lists(dataset, reader) for reader in readers]
+    lists = {reader.name: reader for reader in readers if is_list(reader.type)}
+    if lists.keys() >= set(ends):
         raise DataError(f"{dataset.name}: {listed(ends)} both hold lists, but one must hold a single node.")
-    if set(ends).isdisjoint(lists):
+    if lists.keys().isdisjoint(ends):
         return dataset
     from seqfeat.inputs.exploded import ExplodedDataset
 

@@ -16,7 +16,7 @@ from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.scope import Scope
 from seqfeat.storage.limits import check_width
 
-IDS_NEED_TABLE = " Ids need --table."
+IDS_NEED_TABLE = " Ids need --table, unless they are only counted with --reduce distinct."
 
 
 def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: str = "") -> SequenceColumn:

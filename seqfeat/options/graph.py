@@ -5,7 +5,7 @@ import math
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import COUNT_HINT, FeatureOptions, dtype_option
-from seqfeat.options.text import delimiter_option, encoding_option, header_option
+from seqfeat.options.text import delimiter_option, encoding_option, header_option, list_separator_option
 from seqfeat.options.where import where_option
 
 GRAD_REDUCERS = ("sum", "mean", "max", "min")
@@ -24,6 +24,7 @@ class EdgeOptions(FeatureOptions):
     edge_header: str | None = header_option("an edge list in text")
     edge_delimiter: str | None = delimiter_option("an edge list in CSV")
     edge_encoding: str | None = encoding_option("an edge list in text")
+    edge_list_separator: str | None = list_separator_option("the edges' senders or receivers")
     edge_where: tuple[str, ...] = where_option("edges")
     edge_value: str | None = option("The edges' column of numbers or vectors.", "COL")
     edge_op: str = option(
@@ -37,6 +38,8 @@ class EdgeOptions(FeatureOptions):
     norm: str | None = option(
         "Divide weights by the root of out-degree times in-degree, or by the in-degree.",
         choices=("sym", "row"),
+        noun="a norm of edges",
+        hints=dict.fromkeys(["l1", "l2"], "To scale the nodes' vectors, pass --normalize."),
     )
     out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", min_value=0)
     receivers: str | None = option("Bipartite: a file with a row for each receiver.", "PATH", is_path=True)

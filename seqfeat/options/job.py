@@ -209,8 +209,13 @@ def _refuse_unknown(keys: JobDict, known: Collection[str]) -> None:
     """Raise if a key is not among `known`, with a hint at what was meant."""
     for key in keys:
         if key not in known:
-            is_misplaced = key in declared(RunOptions)
-            remedy = "It belongs at the top, before any section." if is_misplaced else suggestion(key, known)
+            remedy = suggestion(key, known)
+            if key in declared(RunOptions):
+                remedy = "It belongs at the top, before any section."
+                if own := [
+                    name for name in known if name.endswith(f"_{key}") or (name, key) == ("path", "input")
+                ]:
+                    remedy = f"At the top it is for the input. Here, write {' or '.join(own)}."
             raise UsageError(f"unknown key {key!r}. {remedy}")
 
 

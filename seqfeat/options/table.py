@@ -29,7 +29,12 @@ class TableOptions(Options):
     table_time: str | None = option(
         "The column that dates each key's versions. A row uses the newest from before its cutoff.", "COL"
     )
-    normalize: str | None = option("Scale the table's rows to length 1.", choices=("l1", "l2"))
+    normalize: str | None = option(
+        "Scale the table's rows to length 1.",
+        choices=("l1", "l2"),
+        noun="a norm of vectors",
+        hints=dict.fromkeys(["sym", "row"], "To scale a graph's edges, pass --norm."),
+    )
     start_index: int = option("The id of the table's first row.", "N", 0)
     padding_idx: int | None = option("Skip id P as padding. It counts from --start-index.", "P")
 

@@ -20,6 +20,8 @@ def nanoseconds(duration: str, flag: str = "") -> int:
     total = sum(Fraction(number) * NANOSECONDS[unit] for number, unit in re.findall(_TERM, duration))
     if not re.fullmatch(f"(?:{_TERM})+", duration) or total % 1:
         units = f"The units are {', '.join(NANOSECONDS)}."
+        if "," in duration and flag != "--window":
+            units += " It takes only one. For several, give each a feature of its own in a job."
         raise UsageError(f"{flag} {duration!r} is not a duration such as 30m, 1.5h or 7d. {units}")
     return int(total)
 

@@ -50,7 +50,7 @@ def test_arguments_have_the_flags_names_and_defaults(function, options):
 ONLY_FOR_FILES = {
     *("name", "column", "operation", "events", "event_where", "event_header", "last_hop"),
     *("edges", "edge_header", "receiver_key", "grad_file", "grad_key"),
-    *("event_delimiter", "event_encoding", "edge_delimiter", "edge_encoding"),
+    *("event_delimiter", "event_encoding", "edge_delimiter", "edge_list_separator", "edge_encoding"),
 }
 
 

@@ -76,3 +76,14 @@ def test_conditions_choose_rows_and_gradients_name_both_ends(cli):
 def test_errors_name_the_row_of_the_file(on_cpu, changes, cause):
     edges = save("lists.parquet", {**LISTS, "w": WEIGHTS, **changes}, row_group_size=3)
     assert cause in refused(on_cpu, 1, NODES, edges, "--edge-value", "w", "--edge-where", "src is not null")
+
+
+def test_lists_in_text_need_their_separator(on_cpu):
+    text, flags = "src,dst,w\n0,1|2,1|2\n1,,\n1,0,3\n2,1|1,4|5\n", ("--edge-value", "w")
+    wanted = graph(on_cpu, NODES, {**FLAT, "w": [1.0, 2.0, 3.0, 4.0, 5.0]}, *flags)
+    assert graph(on_cpu, NODES, text, *flags, "--edge-list-separator", "|") == wanted
+    nodes, text = {"id": ["a", "b", "c"], **NODES}, "src,dst\na,b|c\n"
+    assert "pass --edge-list-separator '|'" in refused(on_cpu, 1, nodes, text, "--key", "id")
+    assert graph(on_cpu, nodes, text, "--key", "id", "--edge-list-separator", "|", "--count")[
+        "in_degree"
+    ].to_pylist() == [0, 1, 1]

@@ -112,3 +112,16 @@ def test_columns_that_hold_no_categories(on_cpu, column, cause):
 def test_too_many_categories_are_refused_before_any_memory_is_taken(on_cpu):
     table = ("--table", save("t.parquet", {"id": np.arange(10**6)}), "--key", "id", "--one-hot", "id")
     assert "with 1,000,000 categories, needs" in on_cpu.refuses(1, IDS, "-c", "id", *table)
+
+
+def test_cells_that_could_be_lists_need_the_flag(on_cpu):
+    flags = ("--table", write("t.csv", "id,c\n10,b|a\n20,a\n30,b\n40,c|d\n"), "--key", "id", "--one-hot", "c")
+    assert (
+        "'b|a' could be a list of other categories. If it is, pass --table-list-separator '|'"
+        in on_cpu.refuses(1, IDS, "-c", "id", *flags)
+    )
+    assert looked_up(on_cpu, "t.csv", "--table-list-separator", "none")[1] == ["a", "b", "b|a", "c|d"]
+    assert "id_emb: 4 categories" in on_cpu.stderr
+    names = write("t.csv", 'id,c\n10,New York\n20,York\n30,"Rome, NY"\n40,Rome\n')
+    assert len(looked_up(on_cpu, names)[1]) == 4
+    assert "pass --one-hot" in on_cpu.refuses(1, IDS, "-c", "id", *flags[:4])

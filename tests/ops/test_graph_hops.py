@@ -302,7 +302,7 @@ class TestSparseMatrices:
         np.testing.assert_allclose(
             seqfeat.graph(x, matrix > 1, device=device), (matrix > 1).T @ x, atol=1e-12
         )
-        found = seqfeat.graph_grad(x, matrix, None, x[:receivers], device=device)
+        found = seqfeat.graph_grad(x, matrix, grad=x[:receivers], device=device)
         np.testing.assert_allclose(found, matrix @ x[:receivers], atol=1e-12)
 
     @pytest.mark.parametrize(
@@ -310,6 +310,7 @@ class TestSparseMatrices:
         [
             ({"src": sparse.eye_array(2, 3)}, "pass its transpose"),
             ({"out_size": 2}, "3 columns, but there are 2 receivers"),
+            ({"x": sparse.eye_array(3)}, "Pass its .toarray"),
             ({"dst": [0]}, "Leave out dst"),
             ({"x": seqfeat.Table(X, [2, 1, 0])}, "by their rows"),
             ({"src": [0]}, "dst is missing"),
@@ -329,6 +330,8 @@ class TestSparseMatrices:
     ("flags", "remedy"),
     [
         ("--teleport 1.5", "from 0 to 1"),
+        ("--norm l2", "pass --normalize"),
+        ("--normalize sym", "pass --norm."),
         ("--teleport nan", "from 0 to 1"),
         ("--teleport 0.1 --reduce mean,max", "Compute max separately"),
         ("--combine 1,1 --hops 2", "needs 3 weights, and has 2. The first is for the input"),
@@ -347,3 +350,15 @@ class TestSparseMatrices:
 )
 def test_wrong_flags_say_what_to_do(on_cpu, flags, remedy):
     assert remedy in refused(on_cpu, 2, {"v": vectors(X)}, CHAIN, *flags.split())
+
+
+def test_likely_mistakes_are_warned_of(cli):
+    loops = {"src": [0] * 9, "dst": [0] * 9}
+    graph(cli, {"v": vectors(X)}, loops, "--hops", 50, "--last-hop")
+    assert "Sums grow with each hop" in cli.stderr
+    graph(cli, {"v": vectors(X)}, loops, "--hops", 5, "--last-hop")
+    assert "Warning" not in cli.stderr
+    graph(
+        cli, {"v": vectors(X)}, CHAIN, "--receivers", save("items.parquet", {"v": vectors(X)}), "--undirected"
+    )
+    assert "pass --receiver-vector v" in cli.stderr

@@ -339,3 +339,29 @@ def test_a_feature_may_take_a_named_log_by_another_key(on_cpu):
     features = [{"op": "history", "events": "log", "by": "item", "column": "user"}]
     job = seqfeat.Job({"events": {"log": log}, "features": features})
     assert job.transform(pa.table({"item": [1], "t": [9]}))["user_history"].to_pylist() == [[2]]
+
+
+def test_likely_mistakes_are_warned_of(on_cpu):
+    rows = {"user": [1], "item": [5], "time": pa.array([0], pa.timestamp("s"))}
+    on_cpu.output("history", rows, "-c", "item")
+    assert "each row's history is its own value" in on_cpu.stderr
+    flags = (
+        "-c",
+        "item",
+        "--events",
+        "rows.parquet",
+        "--by",
+        "user",
+        "--time",
+        "time",
+        "--align",
+        "1d",
+        "--window",
+    )
+    for more, is_warned in (
+        (["1h,7d"], True),
+        (["1d,all"], False),
+        (["1h", "--window-from", "cutoff"], False),
+    ):
+        on_cpu.output("history", rows, *flags, *more)
+        assert ("--align leaves it empty" in on_cpu.stderr) == is_warned

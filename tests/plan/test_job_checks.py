@@ -98,6 +98,12 @@ def test_what_is_missing_is_named(on_cpu):
     ("earlier", "graph", "cause"),
     [
         ({}, {"op": "graph-grad", "grad": "v"}, "Write it in one job, and run graph-grad in another"),
+        (
+            {},
+            {"op": "graph-grad", "vector": "v", "grad": "p"},
+            "graph-grad cannot read the earlier result 'p'",
+        ),
+        ({}, {"list_separator": "|"}, "Here, write edge_list_separator or table_list_separator"),
         ({}, {"vector": ["p", "v"]}, "a graph reads one earlier result"),
         ({"name": "v"}, {"vector": "v"}, "is an input column and an earlier result"),
     ],

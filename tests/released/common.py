@@ -116,15 +116,15 @@ def _kind(value):
     return float if type(value) is int else type(value)
 
 
-def assert_same_output(found, released):
-    """Checks that two output files have one schema and the same values, to the bit."""
-    found, released = _contents(Path(found)), _contents(Path(released))
+def assert_same_output(found, released, gained=()):
+    """Checks that two output files have one schema and the same bits, after any `gained` columns."""
+    found, released = _contents(Path(found), gained), _contents(Path(released))
     assert list(found) == list(released)
     for name, value in released.items():
         assert found[name] == value, name
 
 
-def _contents(path):
+def _contents(path, gained=()):
     if path.suffix == ".npy":
         matrix = np.load(path)
         return {"the type": matrix.dtype.str, "the shape": matrix.shape, "the bits": matrix.tobytes()}
@@ -133,7 +133,9 @@ def _contents(path):
     else:
         with pq.ParquetFile(path) as file:
             table, group = file.read(), file.metadata.row_group(0)
-        codecs = [group.column(index).compression for index in range(group.num_columns)]
+        codecs = [group.column(index).compression for index in range(len(gained), group.num_columns)]
+        assert table.column_names[: len(gained)] == list(gained)
+        table = table.drop_columns(list(gained))
     return {
         "the schema": [(field.name, str(field.type), field.nullable) for field in table.schema],
         "the compression": codecs,

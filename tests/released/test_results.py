@@ -5,7 +5,6 @@ The commands leave most flags out, so these tests also hold the defaults in plac
 
 import json
 
-import pyarrow.parquet as pq
 import pytest
 
 from tests.released.common import DATA, VARYING, assert_holds, assert_same_output, run, run_and_report, stored
@@ -27,11 +26,7 @@ def test_results_and_their_reports(name, inputs):
     case = RESULTS[name]
     report = run_and_report(case["command"])
     for file in case["files"]:
-        if gained := GAINED_COLUMNS.get(file):
-            table = pq.read_table(file)
-            assert table.column_names[: len(gained)] == gained
-            pq.write_table(table.drop_columns(gained), file)
-        assert_same_output(file, DATA / "results" / file)
+        assert_same_output(file, DATA / "results" / file, GAINED_COLUMNS.get(file, []))
     assert_same_report(report, case["report"])
 
 

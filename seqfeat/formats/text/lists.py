@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from seqfeat.data.arrays import Texts, text_bytes, to_arrow_bool, valid_mask, with_nulls
 from seqfeat.data.ragged import Ragged, map_entries, to_arrow_lists
-from seqfeat.errors import RowError, shown
+from seqfeat.errors import DataError, RowError, shown
 from seqfeat.formats.text.numerals import CUT_SHORT, contains_any, is_written, matches, reject_rounded_ids
 from seqfeat.formats.text.samples import MISSING, SEPARATORS
 
@@ -161,6 +161,18 @@ def _unescaped(quoted: str) -> str:
     except ValueError:
         with warnings.catch_warnings(action="ignore"):
             return str(ast.literal_eval(quoted))
+
+
+def refuse_unsplit_categories(categories: pa.Array, place: str, flag: str) -> None:
+    """Raise if one of some distinct categories is nothing but others with a separator between them."""
+    joined = categories.filter(to_arrow_bool(matches(categories, _MARKS)))[:_CELLS_TO_TRY].to_pylist()
+    for text in joined:
+        marks, entries = re.findall(_MARKS, text), Texts.of(map(str.strip, re.split(_MARKS, text))).to_arrow()
+        if marks[0] in SEPARATORS and pc.all(pc.is_in(entries, categories.cast(entries.type))).as_py():
+            cause = f"{shown(text)} could be a list of other categories"
+            raise DataError(
+                f"{place}: {cause}. If it is, pass {flag} {marks[0]!r}. If not, pass {flag} none."
+            )
 
 
 def reject_unsplit_lists(cells: pa.Array, among_keys: Callable[[Sequence[str]], set[str]]) -> pa.Array:

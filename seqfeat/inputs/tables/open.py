@@ -1,6 +1,7 @@
 """This module opens a file as a `TableSource`, and chooses the keys and vectors of a `TableInfo` from it."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -258,6 +259,12 @@ def _choose_vectors(
         numbers = "float16, bfloat16, float32 or float64" if usable == FOR_LOOKUP else "numbers"
         named = [] if chosen else file.names_of_kind(usable, {*taken, key or ""})
         remedy = f" If the values are in {listed(named)}, choose them with {flag}." if named else ""
+        if (
+            flag == "--vector"
+            and not named
+            and any(re.search("string|int|bool", columns[name].type) for name in unusable)
+        ):
+            remedy = " For a column of categories, pass --one-hot COL."
         raise DataError(f"{file.name}: a table needs one vector of {numbers} per row, but {found}.{remedy}")
     return chosen
 

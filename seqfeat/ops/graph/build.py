@@ -40,7 +40,11 @@ def build_graph(
 def build_graph_grad(
     options: GraphGradOptions, table: TableOptions, file: TableSource, earlier: Mapping[str, Result]
 ) -> Feature:
-    for name in earlier.keys() & table.vector:
+    """Build a graph's gradient, which reads only stored columns."""
+    for name in earlier.keys() & {
+        *table.vector,
+        *([] if options.grad in file.columns or options.grad_file else [options.grad]),
+    }:
         raise UsageError(
             f"graph-grad cannot read the earlier result {name!r}. "
             "Write it in one job, and run graph-grad in another."

@@ -10,7 +10,7 @@ import numpy as np
 from seqfeat.backends.base import Backend
 from seqfeat.backends.grouping import Groups, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
-from seqfeat.data.arrays import Array, first_true, where_true
+from seqfeat.data.arrays import Array, Texts, first_true, where_true
 from seqfeat.errors import DataError, RowError
 from seqfeat.ops.graph.reading import read_edges
 from seqfeat.ops.graph.sources import Sources
@@ -100,7 +100,11 @@ class EdgeList:
         fault = "the node is null" if is_null else f"node {shown_id(end.ids, edge)} is not in {table}"
         such = "this edge" if count == 1 else f"all {count:,} such edges"
         cause = f"{fault}. --unknown skip would leave out {such}."
-        if side and not (is_null or sources.options.is_bipartite):
+        if is_filtered and not is_null:
+            cause += " To keep every node, and have only some send their own vectors, use --seed-where."
+        elif isinstance(end.ids, Texts) and not is_null and "|" in end.ids[edge]:
+            cause += " If it is a list of nodes, pass --edge-list-separator '|'."
+        elif side and not (is_null or sources.options.is_bipartite):
             cause += " If the receivers are another kind of node than the senders, pass --receivers."
         return RowError(edge, cause, sources.edges.columns[side]).located(*sources.edges.locate(edge))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, bare_rows, where_true
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
@@ -105,9 +106,15 @@ class Graph(_GraphFeature):
         options, graph = self._options, EdgeList(self.sources, backend, self._work_type)
         csr, degrees = Csr.by_receiver(graph, options.empty), [graph.by_receiver.sizes] * options.count
         self.counts.totals[0] = graph.counts
-        return lambda vectors: (
-            propagate(csr, self.sources.start_vectors(backend, self._work_type, vectors), options) + degrees
-        )
+
+        def propagated(vectors: Array | None) -> list[Array]:
+            start = self.sources.start_vectors(backend, self._work_type, vectors)
+            results = propagate(csr, start, options)
+            if options.hops > 1 and not options.norm and "sum" in options.reduce and options.empty == 0:
+                _warn_if_overflowed(start, results)
+            return results + degrees
+
+        return propagated
 
     def _started(self, backend: Backend, arrays: Sequence[Array]) -> StartedFeature:
         of_senders = self._slicer(backend, arrays, self.results) if self.side_output else None
@@ -231,6 +238,19 @@ class GraphGrad(_GraphFeature):
             node = shown_id(keys, int((rows < 0).argmax()))
             raise DataError(f"{self._place}: node {node} has no gradient.")
         return values[rows]
+
+
+def _warn_if_overflowed(start: Array, results: Sequence[Array]) -> None:
+    """Warn if sums have grown from hop to hop until their type could not hold them."""
+
+    def is_finite(values: Array) -> bool:
+        return not values.size or bool(np.isfinite(values.min()) and np.isfinite(values.max()))
+
+    if not all(map(is_finite, results)) and is_finite(start):
+        warn(
+            "some results are infinite or NaN. "
+            "Sums grow with each hop, unless you pass --norm sym or --norm row."
+        )
 
 
 def _keep_as_nodes(output: Feature, nodes: TableInfo) -> None:

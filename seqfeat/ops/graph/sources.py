@@ -58,6 +58,11 @@ class Sources(Frozen):
                 receivers = open_table(file, table, FOR_GRAPH, (), "--receiver-vector", "--receiver-key")
             else:
                 receivers = open_keys(file, options.receiver_key, taken, "--receiver-key")
+                if options.is_two_way and (name := nodes.vector_name) in file.columns and nodes.vectors:
+                    warn(
+                        f"the receivers start from zeros. "
+                        f"To start them from their own {name!r}, pass --receiver-vector {name}."
+                    )
         return cls(
             options, nodes, receivers, open_edges(options, nodes, receivers), _seed_finder(options, nodes)
         )

@@ -11,7 +11,8 @@ from seqfeat.backends.base import Backend
 from seqfeat.backends.cpu.ranges import copy_ranges
 from seqfeat.backends.devices import Workload
 from seqfeat.backends.reduction import Pooler, Segments
-from seqfeat.data.arrays import Array, Positions, is_gathered_by_numpy, offsets_of, spread, take
+from seqfeat.context import warn
+from seqfeat.data.arrays import Array, Positions, is_gathered_by_numpy, is_list, offsets_of, spread, take
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Ragged, Values, compact
@@ -63,6 +64,12 @@ class History(Selection):
     ) -> None:
         super().__init__(options, scope, table, events)
         self._options, columns = options, self._source.columns
+        for each in [] if events else columns:
+            if not is_list(each.column.type):
+                warn(
+                    f"{each.name!r} holds no lists, so each row's history is its own value. "
+                    "For its past, pass --events, --by and --time."
+                )
         self._forms = [ListForm.of(column, options) for column in columns]
         self.results = [
             Result(form.column(name), column.name, self._size(form.values_per_entry))

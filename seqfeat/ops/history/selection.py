@@ -9,6 +9,7 @@ from seqfeat.backends.base import Backend
 from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.cpu.ranges import first_above
 from seqfeat.backends.ids import PADDING, UNKNOWN
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, Positions, first_true, runs, spread
 from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import compact
@@ -24,6 +25,7 @@ from seqfeat.ops.history.times import Clock, Times
 from seqfeat.ops.history.versions import VersionedTable
 from seqfeat.ops.lookup import DeviceTable, SharedTable, shown_id, unknown_id_error
 from seqfeat.ops.scope import Scope
+from seqfeat.options.time import ALL, nanoseconds
 
 USUAL_HISTORY = 100  # entries, to guess the work by
 MAX_VERSIONED_ENTRIES = 1 << 18  # that are looked up at a time
@@ -66,6 +68,7 @@ class Selection(Feature):
         self, options: AnyOptions, scope: Scope, table: SharedTable | None, events: Events | None
     ) -> None:
         options.check_table(is_given=table is not None)
+        _warn_of_short_windows(options)
         self._last, self._table, info = options.last, table, table.info if table else None
         source: Source = (
             EventHistories(options, scope, events, info) if events else StoredHistories(options, scope, info)
@@ -201,3 +204,15 @@ class Selection(Feature):
             batch, targets=0 if index else int((rows < 0).sum())
         )  # the columns share them
         return rows
+
+
+def _warn_of_short_windows(options: AnyOptions) -> None:
+    """Warn of a window that reaches back from the row, and for some rows ends before the cutoff does."""
+    if options.align is None or options.window_from == "cutoff":
+        return
+    hidden = nanoseconds(options.align) + nanoseconds(options.gap or "0s")
+    if short := [text for text in options.window if text != ALL and nanoseconds(text) < hidden]:
+        warn(
+            f"--window {short[0]} reaches back from each row's time, so --align leaves it empty for some "
+            "rows. With --window-from cutoff, it would reach back from the cutoff, as in a nightly refresh."
+        )

@@ -159,7 +159,7 @@ def _units(
     if not (rows.is_plain or entries.is_plain) and (rows.zone is None) != (entries.zone is None):
         raise DataError(
             f"{both}. Times with a time zone cannot be compared with times that have none. "
-            "Add a time zone to the column that has none."
+            "Add a time zone to the column that has none. Dates must become timestamps for that."
         )
     if options.time_unit is not None and not (rows.is_plain or entries.is_plain or has_other_integers):
         raise UsageError(f"--time-unit is for integer times, but {both}.")
