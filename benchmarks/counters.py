@@ -15,7 +15,8 @@ PEERS = {"Polars": "counters_polars", "DuckDB": "counters_duckdb"}
 @click.command(help=__doc__)
 @click.option("--events", type=int, help="[default: 20 million with a GPU, else 2]")
 @click.option("--runs", default=3, show_default=True)
-def main(events: int | None, runs: int) -> None:
+@click.option("--peer", "peers", type=click.Choice(list(PEERS)), multiple=True, help="[default: all]")
+def main(events: int | None, runs: int, peers: tuple[str, ...]) -> None:
     gpu = has_gpu()
     events = events or (20_000_000 if gpu else 2_000_000)
     with tempfile.TemporaryDirectory(prefix="seqfeat-counters-") as scratch:
@@ -23,7 +24,8 @@ def main(events: int | None, runs: int) -> None:
         pool = ["pool", data, "-o", output, "--events", data, "--by", "key", "--time", "time", "--quiet"]
         pool += ["-c", "click", "--count", "--window", "1h,1d,all"]
         contenders = {"seqfeat": [sys.executable, "-m", "seqfeat", *map(str, pool)]}
-        times = race(contenders | peer_commands(PEERS, data, output), output, runs, check_equal)
+        chosen = {name: PEERS[name] for name in peers or PEERS}
+        times = race(contenders | peer_commands(chosen, data, output), output, runs, check_equal)
     print_table(f"counters, {events:,} events", times, gpu, tuple(PEERS))
 
 

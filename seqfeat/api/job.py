@@ -97,8 +97,8 @@ class Job:
         from seqfeat.plan.plan import rows_options
         from seqfeat.run.job import transform
 
-        if any(getattr(feature.options, "edge_grad", None) for feature in self._spec.features):
-            raise UsageError("transform gives one table, and edge_grad would be a second. Use run.")
+        for name in self._spec.side_outputs:
+            raise UsageError(f"transform gives one table, and {name} would be a second. Use run.")
         in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
         self._opened = self._opened or ResourceCache()
         table, report = transform(in_memory, self._opened, as_rows(batch, rows_options(in_memory.run)))

@@ -53,6 +53,10 @@ class TableSpec(Frozen):
     options: TableOptions
     graphs: "tuple[GraphOptions, ...]" = ()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        graph = state.pop("graph", None)  # which is all that a `Job` pickled by 0.4.0 has
+        self.__dict__.update({"graphs": (graph,) if graph else (), **state})
+
 
 class FeatureSpec(Frozen):
     """A `FeatureSpec` is one feature of a job, with its options checked and its table resolved."""
@@ -68,6 +72,14 @@ class JobSpec(Frozen):
 
     run: RunOptions
     features: tuple[FeatureSpec, ...]
+
+    @property
+    def side_outputs(self) -> list[str]:
+        """Return the keys by which features ask for a second output."""
+        names = ("edge_grad", "sender_output")
+        return [
+            name for each in self.features for name in names if getattr(each.options, name, None) is not None
+        ]
 
 
 def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:

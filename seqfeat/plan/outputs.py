@@ -38,11 +38,8 @@ def refuse_unsupported(job: JobSpec) -> None:
     for options in (feature.options for feature in job.features):
         if sharding and not OPERATIONS[options.op].shardable:
             raise UsageError(f"{options.op} needs all rows at once, so it cannot run with {flag}.")
-        for name in ("edge_grad", "sender_output"):
-            if getattr(options, name, None) is not None:
-                raise UsageError(
-                    f"{flag} works with only one output, and --{name.replace('_', '-')} adds a second."
-                )
+    for name in job.side_outputs:
+        raise UsageError(f"{flag} works with only one output, and --{name.replace('_', '-')} adds a second.")
 
 
 def main_output(job: JobSpec, plan: Plan, ways: int) -> Output:

@@ -5,6 +5,7 @@ import pickle
 from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -91,3 +92,11 @@ def test_pickled_tables_and_jobs_still_load():
     assert seqfeat.embed([6], objects["positional"]).to_pylist() == [[3, 4]]
     assert seqfeat.embed(["a"], objects["keyed"]).to_pylist() == [[1, 2]]
     assert objects["job"].transform(pa.table({"x": [[1.0, 2.0]]})).to_pydict() == {"x_sum": [3]}
+
+
+def test_a_pickled_job_keeps_its_tables_graph(on_cpu):
+    """0.4.0 pickled a job that looks x up in table.npy, after one hop over edges.csv."""
+    job = pickle.loads((Path(__file__).parents[1] / "data/released/job_with_graph.pickle").read_bytes())
+    np.save("table.npy", np.float32([[1, 2], [3, 4]]))
+    Path("edges.csv").write_text("src,dst\n0,1\n")
+    assert job.transform(pa.table({"x": [0, 1]}))["x_emb"].to_pylist() == [[0, 0], [1, 2]]
