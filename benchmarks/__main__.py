@@ -16,6 +16,8 @@ ANYWHERE = (
     "hot_key",
     "search",
     "cpu_kernels",
+    "quantized",
+    "hashed",
     "memory",
 )
 WITH_GPU = (
@@ -30,6 +32,8 @@ WITH_GPU = (
     "appnp",
     "crossover",
     "gpu_kernels",
+    "quantized",
+    "hashed",
     "graph_kernel",
 )
 

@@ -34,7 +34,7 @@ def milliseconds(launch: Callable[[], object], stream: Any = cupy.cuda.Stream.nu
 def time_seqfeat(table: EmbeddingTable, slots: Sequence[Segments], cvm: bool = False) -> tuple[float, Any]:
     gpu, reduction = (
         start(0, None),
-        Reduction(("sum",), table.values.dtype.name, operator="mul", cvm=cvm),
+        Reduction(("sum",), "float32" if table.quantized else table.value_type, operator="mul", cvm=cvm),
     )
     with gpu.active() as stream:
         pooled, run_kernels = gpu.pooler(table).prepare(reduction, slots)

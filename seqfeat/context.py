@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from seqfeat.errors import SeqfeatWarning
+from seqfeat.errors import SeqfeatError, SeqfeatWarning
 from seqfeat.machine import available_threads
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 DecodedColumn = tuple[str | None, str, str]
 
 _current: contextvars.ContextVar["RunContext | None"] = contextvars.ContextVar("seqfeat", default=None)
+_spelling: contextvars.ContextVar[Callable[[str], str]] = contextvars.ContextVar("spelling", default=str)
 
 
 class RunContext:
@@ -80,10 +81,23 @@ def watched_files() -> dict[Any, str] | None:
 def issue_warnings(messages: Iterable[str]) -> None:
     """Issue each message as a `SeqfeatWarning`, attributed to the line that called into this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("seqfeat."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("seqfeat.", "contextlib")):
         frame, level = frame.f_back, level + 1
     for message in messages:
-        warnings.warn(message, SeqfeatWarning, stacklevel=level)
+        warnings.warn(_spelling.get()(message), SeqfeatWarning, stacklevel=level)
+
+
+@contextmanager
+def spelt(spell: Callable[[str], str]) -> Iterator[None]:
+    """Reword the errors and the Python warnings that leave the block. It serves as a decorator too."""
+    token = _spelling.set(spell)
+    try:
+        yield
+    except SeqfeatError as error:
+        error.args = (spell(str(error)),)
+        raise
+    finally:
+        _spelling.reset(token)
 
 
 def thread_count() -> int:

@@ -3,8 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [ $# = 0 ]; then
-  set -- tests/backends/test_{kernels,cuda,gpu_decoder}.py tests/ops/test_{embed,arith,graph,graph_hops,gradients,history}.py \
-    tests/inputs/test_{tables,graphs,filters}.py tests/e2e/test_{paddle,real_data}.py \
+  set -- tests/backends/test_{kernels,cuda,gpu_decoder}.py tests/ops/test_{embed,arith,graph,graph_hops,gradients,history,hashing,quantized,cvm}.py \
+    tests/inputs/test_{tables,table_values_and_keys,graphs,filters}.py tests/e2e/test_{paddle,real_data}.py \
     tests/run/test_{jobs,graphs_in_jobs}.py tests/api/test_python_api.py
 fi
 export SEQFEAT_NVCOMP=0 # its kernels are not ours to mend, and they read memory that they have not written

@@ -2,6 +2,7 @@
 #pragma once
 
 using int64 = long long;
+using uint8 = unsigned char;
 using float32 = float;
 using float64 = double;
 struct float16 { unsigned short bits; };
@@ -33,6 +34,7 @@ struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
 };
 
 template <int BYTES> struct Word;
+template <> struct Word<1> { using type = unsigned char; };
 template <> struct Word<2> { using type = unsigned short; };
 template <> struct Word<4> { using type = unsigned; };
 template <> struct Word<8> { using type = uint2; };

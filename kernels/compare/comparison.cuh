@@ -1,8 +1,8 @@
 // What the kernels that compare entries with a target are told, and the products that a cosine is made of.
 //
-// The launcher defines Value, Weight and PACK (values per load).
+// The launcher defines Weight, and what common/rows.cuh needs.
 #pragma once
-#include "common/numbers.cuh"
+#include "common/rows.cuh"
 
 // seqfeat/backends/launch.py fills this in, field for field.
 struct Comparison {
@@ -26,14 +26,17 @@ constexpr int LANES = 32;
 template <int STEP>
 __device__ inline double2 products(const Comparison& call, int64 row, int64 other, int first) {
     double2 sums{0, 0};
+    const int64 stride = stride_of(call.width);
+    const Value *own_row = call.values + row * stride, *their_row = call.values + other * stride;
+    const Scaling own_scaling = load_scaling(own_row + stride), their_scaling = load_scaling(their_row + stride);
 #pragma unroll 4
     for (int column = first * PACK; column < call.width; column += STEP * PACK) {
-        const auto own = load<PACK, false>(call.values + row * call.width + column);
-        const auto theirs = load<PACK, false>(call.values + other * call.width + column);
+        const auto own = load_stored<false>(own_row + place_of(column));
+        const auto theirs = load_stored<false>(their_row + place_of(column));
 #pragma unroll
         for (int c = 0; c < PACK; ++c) {
-            const double value = widen(own.at[c]);
-            sums.x = fma(value, double(widen(theirs.at[c])), sums.x);
+            const double value = value_of(own, c, own_scaling);
+            sums.x = fma(value, double(value_of(theirs, c, their_scaling)), sums.x);
             sums.y = fma(value, value, sums.y);
         }
     }

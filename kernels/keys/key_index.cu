@@ -1,7 +1,8 @@
 // Fills a zeroed key index, and searches it: one thread per key.
+// Of a key's several rows, the index keeps the first, or with `keeps_last` the last.
 #include "keys/key_index.cuh"
 
-extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 count, i64* any_repeated) {
+extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 count, i64 keeps_last, i64* any_repeated) {
     const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
     if (row >= count) return;
     const i64 key = keys[row];
@@ -14,6 +15,8 @@ extern "C" __global__ void insert_keys(KeyIndex index, const i64* keys, i64 coun
         // Not the bucket's own key, which its holder may not have written yet.
         if (keys[holder - 1] == key) {
             *any_repeated = 1;
+            if (keeps_last) atomicMax(&index.buckets[at].row_plus_one, u64(row + 1));
+            else atomicMin(&index.buckets[at].row_plus_one, u64(row + 1));
             return;
         }
     }

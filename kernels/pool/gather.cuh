@@ -7,6 +7,7 @@
 #include "common/decay.cuh"
 #include "keys/key_index.cuh"
 #include "common/operators.cuh"
+#include "common/rows.cuh"
 
 #define EACH_IN_FLIGHT(k) _Pragma("unroll") for (int k = 0; k < IN_FLIGHT; ++k)
 #define EACH_PACK(p) _Pragma("unroll") for (int p = 0; p < COLUMNS / PACK; ++p)
@@ -26,7 +27,8 @@ __device__ inline bool find_row(const Slot& slot, const KeyIndex& index, i64 id,
 
 // One thread's columns of one row, as they are stored.
 struct Loaded {
-    Pack<Value, PACK> packs[COLUMNS / PACK];
+    Stored packs[COLUMNS / PACK];
+    Scaling scaling;
 };
 
 struct Weight {
@@ -46,12 +48,13 @@ __device__ inline OnePiece gather(
     const char* lowest[COLUMNS / PACK];
     EACH_PACK(p) {
         const int first = min(column + p * PACK, int(launch.width) - PACK);
-        lowest[p] = reinterpret_cast<const char*>(values + slot.lowest_row * launch.stride + first);
+        lowest[p] = reinterpret_cast<const char*>(values + slot.lowest_row * launch.stride + place_of(first));
     }
     const unsigned row_bytes = launch.stride * sizeof(Value);
     auto load_row = [&](u64 row) {
         Loaded loaded;
-        EACH_PACK(p) loaded.packs[p] = load<PACK, SHARED>(reinterpret_cast<const Value*>(lowest[p] + row * row_bytes));
+        EACH_PACK(p) loaded.packs[p] = load_stored<SHARED>(reinterpret_cast<const Value*>(lowest[p] + row * row_bytes));
+        loaded.scaling = load_scaling(values + (slot.lowest_row + 1) * launch.stride + row * row_bytes);
         return loaded;
     };
     // Past the end these repeat the last entry, which spares a branch around each load.
@@ -77,7 +80,7 @@ __device__ inline OnePiece gather(
     auto add = [&](const Loaded& loaded, const Weight& weight) {
         Sum vector[COLUMNS];
         EACH_COLUMN(c) {
-            vector[c] = apply<Sum>(widen(loaded.packs[c / PACK].at[c % PACK]), weight.at[c % Weight::COUNT]);
+            vector[c] = apply<Sum>(value_of(loaded.packs[c / PACK], c % PACK, loaded.scaling), weight.at[c % Weight::COUNT]);
         }
         all.add(vector, WEIGHTED ? weight.at[0] : 1);
     };

@@ -1,21 +1,20 @@
 """These functions turn the arrays and data frames that a caller passes into what features read."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from seqfeat.context import spelt
 from seqfeat.data.arrays import (
     BFLOAT16,
     Array,
     bare_rows,
     contiguous,
-    is_list,
     is_number,
     is_text,
     leaf_type,
@@ -29,7 +28,6 @@ from seqfeat.data.arrays import (
 from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Ragged, Values
 from seqfeat.errors import DataError, RowError, UsageError
-from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
@@ -37,24 +35,21 @@ from seqfeat.inputs.edges import Endpoints
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.ops.scope import Scope
 from seqfeat.options.declare import Options, declared
+from seqfeat.options.spelling import as_arguments
 
 _OWNER = "the call"
 Some = TypeVar("Some", bound=Options)
+Duration = str | timedelta
+public = spelt(as_arguments)  # decorates a function, so that its messages name arguments and not flags
 
 
 def options_from(kind: type[Some], arguments: Mapping[str, Any], **others: Any) -> Some:
-    """Make options of `others` and of the arguments that have their names. Errors name no flags."""
+    """Make options of `others` and of the arguments that have their names."""
     given = {name: value for name, value in arguments.items() if name in declared(kind)} | others
     for name, value in given.items():
         if declared(kind)[name].is_repeatable and isinstance(value, Iterable) and not isinstance(value, str):
             given[name] = tuple(value)
-    try:
-        return kind(**given)
-    except UsageError as error:
-        names = {f"--{name.replace('_', '-')}": name for name in arguments}
-        raise UsageError(
-            re.sub(r"(?<!\S)--[a-z-]+", lambda flag: names.get(flag[0], flag[0]), str(error))
-        ) from None
+    return kind(**given)
 
 
 def is_cupy(data: Any) -> bool:
@@ -252,42 +247,3 @@ def map_errors_to_arguments() -> Iterator[None]:
         yield
     except RowError as error:
         raise error.located(_OWNER, error.row) from None
-
-
-def as_rows(frame: Any, options: TextOptions) -> Dataset:
-    """Wrap an Arrow batch or table, or a data frame, as a dataset."""
-    if not hasattr(frame, "__arrow_c_stream__"):
-        raise UsageError(
-            f"transform takes an Arrow batch or table, or a data frame, not {type(frame).__name__}."
-        )
-    try:
-        table = _as_table(frame)
-    except pa.ArrowException as error:
-        raise DataError(
-            f"the batch cannot be made an Arrow table: {' '.join(map(str, error.args))}"
-        ) from error
-    return Dataset.of("the batch", table, options)
-
-
-def _as_table(frame: Any) -> pa.Table:
-    if type(frame).__module__.partition(".")[0] != "pandas":
-        return frame if isinstance(frame, pa.Table) else pa.table(frame)
-    # Left to itself, pyarrow keeps an index or not by its values, which differ from batch to batch.
-    return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
-
-
-def shaped_like(frame: Any, table: pa.Table, plain_results: int) -> pa.RecordBatch | pa.Table:
-    """Return a batch if `frame` is one, and else a table. The last `plain_results` become plain lists."""
-    for index in range(table.num_columns - plain_results, table.num_columns):
-        type_ = _plain_lists(table.field(index).type)
-        table = table.set_column(index, table.field(index).name, table.column(index).cast(type_))
-    if not isinstance(frame, pa.RecordBatch):
-        return table
-    batches = table.to_batches()
-    if len(batches) == 1:
-        return batches[0]
-    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
-
-
-def _plain_lists(type_: pa.DataType) -> pa.DataType:
-    return pa.list_(_plain_lists(type_.value_type)) if is_list(type_) else type_

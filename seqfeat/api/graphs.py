@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.api.arguments import as_arrow, as_ids, as_tensors, converted, options_from
+from seqfeat.api.arguments import as_arrow, as_ids, as_tensors, converted, options_from, public
 from seqfeat.api.call import call
 from seqfeat.api.sequences import FloatType
 from seqfeat.api.table import Table, as_table
@@ -30,6 +30,7 @@ _EDGES = "the edges"
 _ARRAYS = {"edge_value", "edge_where", "seed_where", "receivers", "receiver_vector"}
 
 
+@public
 def graph(
     x: Table | Any,
     src: Any,
@@ -93,6 +94,7 @@ def graph(
     )
 
 
+@public
 def graph_grad(
     x: Table | Any,
     src: Any,
@@ -144,6 +146,8 @@ class _GraphCall(Generic[Some]):
         x = arguments["x"] if isinstance(arguments["x"], Table) else converted("x", arguments["x"])
         table = as_table(x)
         nodes = table._shared.info if table is x else replace(table._shared.info, name="x")
+        if nodes.hash or nodes.quantized:
+            raise UsageError("x is hashed or quantised, but a graph needs plain vectors that its edges name.")
         receivers = _receivers(arguments["receivers"], arguments.get("receiver_vector"))
         if hasattr(arguments["src"], "tocoo"):
             arguments = arguments | _from_sparse(arguments, nodes, receivers)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.api.arguments import Columns, as_arrow, converted, options_from
+from seqfeat.api.arguments import Columns, Duration, as_arrow, converted, options_from, public
 from seqfeat.api.call import call
 from seqfeat.api.table import Table, for_lookup
 from seqfeat.errors import DataError, UsageError, listed
@@ -21,6 +21,7 @@ Some = TypeVar("Some", bound=TimeOptions)
 _COLUMN_ARGUMENTS = ("weights", "target", "time", "times", "event_time")
 
 
+@public
 def history(
     sequences: Any,
     table: Table | Any = None,
@@ -39,10 +40,10 @@ def history(
     by: Any = None,
     event_by: Any = None,
     event_time: Any = None,
-    window: str | Sequence[str] = (),
+    window: Duration | Sequence[Duration] = (),
     window_from: Literal["row", "cutoff"] = "row",
-    gap: str | None = None,
-    align: str | None = None,
+    gap: Duration | None = None,
+    align: Duration | None = None,
     time_unit: Literal["s", "ms", "us", "ns"] | None = None,
     time_format: str | None = None,
     table_time: Any = None,
@@ -84,12 +85,10 @@ def history_options(kind: type[Some], arguments: Mapping[str, Any], columns: Seq
     given = {
         name: None if arguments[name] is None else name for name in _COLUMN_ARGUMENTS if name in arguments
     }
-    window = arguments["window"]
     return options_from(
         kind,
         {**arguments, **given},
         column=columns,
-        window=window if isinstance(window, list | tuple) else str(window),
         events=() if arguments["event_time"] is None else "the events",
         by=list(_key_parts("by", arguments["by"])),
         event_by=list(_key_parts("event_by", arguments["event_by"])),

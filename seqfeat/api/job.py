@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from seqfeat.context import RunContext, issue_warnings, warn
+from seqfeat.context import RunContext, issue_warnings, spelt, warn
 from seqfeat.errors import UsageError
+from seqfeat.options.declare import in_memory
 from seqfeat.options.job import parse_job
+from seqfeat.options.spelling import as_keys
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,9 +32,16 @@ class DryRun(NamedTuple):
 class Job:
     """A job computes features over one reading of some rows. It can be pickled."""
 
+    # How messages name options. The commands, whose users wrote flags, replace it.
+    _spell: Callable[[str], str] = staticmethod(as_keys)
+
     def __init__(self, keys: Mapping[str, Any]) -> None:
-        """Make a job from the keys of a job file. Its paths are relative to the current folder."""
-        self._spec = parse_job(keys)
+        """Make a job from the keys of a job file. Its paths are relative to the current folder.
+
+        A data frame may stand for the path of rows, events, edges or a table, and a `Table` for a table's.
+        """
+        with spelt(self._spell):
+            self._spec = parse_job(_with_frames(keys, "the job", {}))
         self._opened: ResourceCache | None = None
 
     @classmethod
@@ -41,8 +50,9 @@ class Job:
         from seqfeat.options.job_file import read_job_file, with_changes
 
         job = cls.__new__(cls)
-        job._spec = parse_job(with_changes(read_job_file(Path(path)), changes or {}), os.fspath(path))
-        job._opened = None
+        with spelt(job._spell):
+            keys = with_changes(read_job_file(Path(path)), _with_frames(changes or {}, "changes", {}))
+            job._spec, job._opened = parse_job(keys, os.fspath(path)), None
         return job
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,8 +71,9 @@ class Job:
             driver.start_in_background(driver.gpu_number(self._spec.run.device))  # beside the imports
         from seqfeat.run.job import run_job
 
-        report = run_job(self._spec, progress or (lambda done, total: None), started)
-        issue_warnings(report.warnings)
+        with spelt(self._spell):
+            report = run_job(self._spec, progress or (lambda done, total: None), started, self._spell)
+            issue_warnings(report.warnings)
         return report
 
     def dry_run(self) -> DryRun:
@@ -72,8 +83,8 @@ class Job:
         from seqfeat.plan.features import ResourceCache
         from seqfeat.plan.plan import Plan
 
-        outputs.refuse_unsupported(self._spec)
-        with RunContext(self._spec.run.threads).active() as context:
+        with spelt(self._spell), RunContext(self._spec.run.threads).active() as context:
+            outputs.refuse_unsupported(self._spec)
             plan = Plan(self._spec, ResourceCache())
             has_file, shards = self._spec.run.output not in (None, "-"), self._spec.run.shard_position[1]
             main = [outputs.main_output(self._spec, plan, shards)] if has_file else []
@@ -83,24 +94,56 @@ class Job:
                 except OutputExistsError as error:
                     warn(str(error))
             rows, size = plan.output_scan.written_size() or (None, None)
-        return DryRun(plan.layout.schema, rows, size, context.warnings)
+        return DryRun(plan.layout.schema, rows, size, list(map(self._spell, context.warnings)))
 
-    def transform(self, batch: Any, *, lists: bool = False) -> "pa.RecordBatch | pa.Table":
+    def transform(self, batch: Any, *, lists: bool = False, same_type: bool = False) -> Any:
         """Return the kept columns and the results for rows in memory, ignoring the job's input and output.
 
-        A `RecordBatch` gives a `RecordBatch`. A `Table`, or a Polars or pandas frame, gives a `Table`. With
-        `lists`, results are plain lists and not fixed-size ones, as Spark needs.
+        A `RecordBatch` gives a `RecordBatch`. A `Table` gives a `Table`, and so does a Polars or pandas frame
+        without `same_type`. With `lists`, results are plain lists and not fixed-size ones, as Spark needs.
         Tables and events are read at the first call, and stay on the device for later ones.
         """
-        from seqfeat.api.arguments import as_rows, shaped_like
+        from seqfeat.api import frames
+        from seqfeat.inputs.dataset import Dataset
         from seqfeat.plan.features import ResourceCache
         from seqfeat.plan.plan import rows_options
         from seqfeat.run.job import transform
 
         for name in self._spec.side_outputs:
             raise UsageError(f"transform gives one table, and {name} would be a second. Use run.")
-        in_memory = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
+        if same_type and frames.library_of(batch) not in ("pandas", "polars", "pyarrow"):
+            raise UsageError(
+                f"same_type is for pandas, Polars and Arrow, and not for {type(batch).__name__}."
+            )
+        spec = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
         self._opened = self._opened or ResourceCache()
-        table, report = transform(in_memory, self._opened, as_rows(batch, rows_options(in_memory.run)))
-        issue_warnings(report.warnings)
-        return shaped_like(batch, table, len(report.results) if lists else 0)
+        with spelt(self._spell):
+            rows = Dataset.of("the batch", frames.as_arrow_table(batch, "transform"), rows_options(spec.run))
+            table, plan, warnings = transform(spec, self._opened, rows)
+            issue_warnings(warnings)
+        table = frames.with_plain_lists(table, len(plan.layout.results) if lists else 0)
+        if same_type:
+            return frames.as_type_of(
+                batch, table, has_same_rows=plan.dataset is plan.input and len(table) == rows.count()
+            )
+        return frames.as_arrow_like(batch, table)
+
+
+def _with_frames(value: Any, key: str, converted: dict[int, Any]) -> Any:
+    """Return a job's keys with each data frame or `Table` among them wrapped, so that it passes for a path.
+
+    `converted` has the frames by their ids, so that one which is given twice is read once.
+    """
+    if isinstance(value, Mapping):
+        return {name: _with_frames(own, name, converted) for name, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_frames(own, key, converted) for own in value]
+    if hasattr(type(value), "_for_lookup"):
+        return in_memory(f"the Table given as {key}", value)
+    if not (hasattr(value, "__arrow_c_stream__") or hasattr(value, "collect")):
+        return value
+    from seqfeat.api.frames import as_arrow_table
+
+    if id(value) not in converted:
+        converted[id(value)] = in_memory(f"the frame given as {key}", as_arrow_table(value, key))
+    return converted[id(value)]

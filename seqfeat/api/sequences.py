@@ -4,11 +4,12 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from seqfeat.api.arguments import Columns, converted, options_from
+from seqfeat.api.arguments import Columns, Duration, converted, options_from, public
 from seqfeat.api.call import call
 from seqfeat.api.histories import history_options, rows_and_events, versioned
 from seqfeat.api.table import Table, for_lookup
 from seqfeat.ops.arith import Arith
+from seqfeat.ops.cvm import with_cvm_edits
 from seqfeat.ops.embed import Embed
 from seqfeat.ops.embed_grad import EmbedGrad
 from seqfeat.ops.feature import Feature
@@ -24,6 +25,7 @@ FloatType = Literal["float16", "float32", "float64"]
 Unknown = Literal["skip", "zero", "error"]
 
 
+@public
 def pool(
     sequences: Any,
     table: Table | Any = None,
@@ -37,8 +39,10 @@ def pool(
     count: bool = False,
     empty: float = 0.0,
     pad_value: float | None = None,
-    cvm: Literal["keep", "drop"] | None = None,
+    cvm: Literal["keep", "drop", "show", "conv", "pcoc"] | None = None,
     cvm_offset: int | None = None,
+    cvm_filter: Sequence[float] = (),
+    cvm_quantize: float | None = None,
     target: Any = None,
     bins: int | None = None,
     time: Any = None,
@@ -46,11 +50,11 @@ def pool(
     by: Any = None,
     event_by: Any = None,
     event_time: Any = None,
-    window: str | Sequence[str] = (),
+    window: Duration | Sequence[Duration] = (),
     window_from: Literal["row", "cutoff"] = "row",
-    gap: str | None = None,
-    align: str | None = None,
-    half_life: str | None = None,
+    gap: Duration | None = None,
+    align: Duration | None = None,
+    half_life: Duration | None = None,
     time_unit: Literal["s", "ms", "us", "ns"] | None = None,
     time_format: str | None = None,
     table_time: Any = None,
@@ -66,6 +70,7 @@ def pool(
     arguments = dict(locals())
     options = history_options(PoolOptions, arguments, ["sequences"])
     vectors = versioned(table, table_time, options)
+    vectors = vectors and with_cvm_edits(vectors, options)
     if options.is_plain:
         columns = Columns(offsets, sequences=sequences, weights=weights)
         results = _call(Pool(options, columns.scope, vectors), columns, vectors, device)
@@ -78,6 +83,7 @@ def pool(
     return {suffix: result for (suffix, _), result in zip(options.suffixes, results, strict=True)}
 
 
+@public
 def embed(
     ids: Any,
     table: Table | Any,
@@ -94,6 +100,7 @@ def embed(
     return _call(Embed(options, columns.scope, vectors), columns, vectors, device)[0]
 
 
+@public
 def embed_grad(
     ids: Any,
     grad: Any,
@@ -111,6 +118,7 @@ def embed_grad(
     return _call(EmbedGrad(options, columns.scope, vectors), columns, vectors, device)[0]
 
 
+@public
 def arith(
     x: Any,
     y: Any = None,

@@ -1,5 +1,6 @@
 """This module has the public class `Table`."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -9,16 +10,23 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from seqfeat.api.arguments import as_ids, as_tensors, is_cupy, options_from
+from seqfeat.api.arguments import as_ids, as_tensors, is_cupy, options_from, public
+from seqfeat.api.frames import as_arrow_table
 from seqfeat.context import RunContext, issue_warnings
 from seqfeat.data.arrays import Texts
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError, UsageError
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import FOR_GRAPH, normalized, open_file, open_table
+from seqfeat.inputs.tables.open import FOR_GRAPH, normalized, open_file, open_table, table_of
+from seqfeat.inputs.tables.quantized import check_scales, packed_width
 from seqfeat.inputs.tables.source import as_matrix
 from seqfeat.ops.lookup import SharedTable
+from seqfeat.options.declare import in_memory
 from seqfeat.options.table import TableOptions
+
+Hash = Literal["mod", "tf", "spark", "sklearn"]
+Quantized = Literal["int8", "int4", "int2"]
+DuplicateKeys = Literal["error", "first", "last"]
 
 # A `Table` that 0.4.0 pickled names two classes by the modules that they were in.
 sys.modules.setdefault("seqfeat.table", cast(ModuleType, SimpleNamespace(Table=EmbeddingTable)))
@@ -28,6 +36,7 @@ sys.modules.setdefault("seqfeat.arrays", sys.modules[Texts.__module__])
 class Table:
     """A table holds the vectors that ids stand for. It stays on a device once used there, so reuse it."""
 
+    @public
     def __init__(
         self,
         values: Any,
@@ -36,6 +45,9 @@ class Table:
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
         padding_idx: int | None = None,
+        hash: Hash | None = None,
+        quantized: Quantized | None = None,
+        duplicate_keys: DuplicateKeys = "error",
     ) -> None:
         """Make a table with a vector in each row. Without `keys`, id `i` is row `i - start_index`.
 
@@ -53,12 +65,16 @@ class Table:
         if options.normalize:
             matrix = normalized(matrix, options.normalize)
         found = None if keys is None else _checked_keys(keys, len(matrix), options)
-        table = EmbeddingTable(
-            "the table", matrix, found, options.id_key, options.start_index, options.padding_id
-        )
-        self.__setstate__((table, tensors.shape[1:]))
+        if options.quantized:
+            packed_width(matrix, options.quantized, "the table")
+            check_scales(
+                cast(Any, matrix).get() if is_cupy(matrix) else matrix, options.quantized, "the table"
+            )
+        table = table_of("the table", matrix, found, options.id_key, options)
+        self.__setstate__((table, (table.width,) if options.quantized else tensors.shape[1:]))
 
     @classmethod
+    @public
     def open(
         cls,
         path: str | os.PathLike[str],
@@ -75,12 +91,43 @@ class Table:
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
         padding_idx: int | None = None,
+        hash: Hash | None = None,
+        quantized: Quantized | None = None,
+        duplicate_keys: DuplicateKeys = "error",
     ) -> Self:
         """Read any file that --table takes. Each argument is the flag of the same name."""
+        return cls._read(
+            os.fspath(path), options_from(TableOptions, locals(), key=() if key is None else (key,))
+        )
+
+    @classmethod
+    @public
+    def from_frame(
+        cls,
+        frame: Any,
+        *,
+        key: str | None = None,
+        vector: str | Sequence[str] = (),
+        one_hot: str | None = None,
+        table_where: str | Sequence[str] = (),
+        normalize: Literal["l1", "l2"] | None = None,
+        start_index: int = 0,
+        padding_idx: int | None = None,
+        hash: Hash | None = None,
+        quantized: Quantized | None = None,
+        duplicate_keys: DuplicateKeys = "error",
+    ) -> Self:
+        """Read a pandas, Polars or Arrow frame as `open` reads a file. A named index is a column."""
         options = options_from(TableOptions, locals(), key=() if key is None else (key,))
+        if key is None and not any(getattr(getattr(frame, "index", None), "names", ())):
+            _refuse_index_of_keys(frame, options.start_index)
+        return cls._read(in_memory("the frame", as_arrow_table(frame, "from_frame")), options)
+
+    @classmethod
+    def _read(cls, path: str, options: TableOptions) -> Self:
         table = cls.__new__(cls)
         with RunContext().active() as context:
-            info = open_table(open_file(os.fspath(path), "a table", options), options, FOR_GRAPH)
+            info = open_table(open_file(path, "a table", options), options, FOR_GRAPH)
             table._shared, table._shape = SharedTable(info), () if info.is_scalar else (info.width,)
             table._shared.load(is_on_gpu=False)
         issue_warnings(context.warnings)
@@ -92,6 +139,15 @@ class Table:
     def __setstate__(self, state: tuple[EmbeddingTable, tuple[int, ...]]) -> None:
         table, self._shape = state
         self._shared = SharedTable(TableInfo.of(table, is_scalar=not self._shape))
+
+    @functools.cached_property
+    def _for_lookup(self) -> SharedTable:
+        """Return the table to look ids up in, which holds floats."""
+        info = self._shared.info
+        if info.dtype == "uint8" and not info.vector_name:
+            remedy = "If its rows are packed, make a Table with --quantized. If not, convert it to floats."
+            raise DataError(f"{info.name} is uint8. {remedy}")
+        return SharedTable(info.in_floats()) if info.has_integers else self._shared
 
     @property
     def width(self) -> int:
@@ -116,11 +172,14 @@ def as_table(table: Any) -> Table:
 
 
 def for_lookup(table: Any) -> SharedTable:
-    """Return a `Table` or an array as a table to look ids up in, which must hold floats."""
-    vectors = as_table(table)._shared
-    if vectors.info.has_integers:
-        raise DataError(f"{vectors.info.name} is {vectors.info.dtype}, but ids are looked up in floats.")
-    return vectors
+    """Return a `Table` or an array as a table to look ids up in, which holds floats."""
+    own = as_table(table)
+    if own is not table and own._shared.info.has_integers:  # and so more likely the ids, in the wrong place
+        remedy = (
+            "To take them as values, make a Table of them. For packed rows, make a Table with --quantized."
+        )
+        raise DataError(f"the table is {own._shared.info.dtype}, but ids are looked up in floats. {remedy}")
+    return own._for_lookup
 
 
 def _refuse_index_of_keys(values: Any, start: int) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from seqfeat.backends.grouping import Groups, sort_by_key
+from seqfeat.backends.ids import Hashing
 from seqfeat.backends.reduction import Operand, Pooled, Pooler, Tally
 from seqfeat.data.arrays import Array, Positions, Texts, where_true
 from seqfeat.data.batch import Batch
@@ -148,10 +149,15 @@ class Backend(ABC):
         """Return a function that turns integer keys on the device into table rows, UNKNOWN or PADDING."""
 
     @abstractmethod
+    def hashed(self, ids: Array, hashing: Hashing) -> Array:
+        """Turn integer ids on the device into table rows or PADDING."""
+
+    @abstractmethod
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         """Compute `left OPERATOR right`, value by value, on the device.
 
         Beside add, sub, mul and div, `equal` returns 1 or 0, and `gate` returns left unless right is 0.
+        `log_ratio` is ln(left + 1) - ln(right + 1).
         A right of width 1 serves every column. Where its row is negative, left is copied.
         `dot` and `cosine` return a single column, with 0 where right's row is negative.
         """

@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from seqfeat.data.arrays import Array
+from seqfeat.data.table import PADDING as PADDING
+from seqfeat.data.table import UNKNOWN as UNKNOWN
 from seqfeat.data.table import EmbeddingTable
 
-UNKNOWN, PADDING = -1, -2  # in place of a row
 BUCKET_BYTES = 16  # a key and its row, in the key index of either device
 
 
@@ -50,6 +51,24 @@ class IdRule(NamedTuple):
         if self.has_padding:
             np.copyto(rows, PADDING, where=ids.view(np.int64) == self.padding_id)
         return rows
+
+
+class Hashing(NamedTuple):
+    """A hashing maps the ids of one column to the rows of a positional table, as --hash says."""
+
+    table: EmbeddingTable
+    is_narrow: bool = False  # whether the ids were stored in 32 bits or fewer, which matters to Spark
+
+    def function(self, ids: Array) -> str:
+        """Return the name of the function that hashes integer ids, as the kernels know it."""
+        if self.table.hash == "spark":
+            return "spark_int" if self.is_narrow else "spark_long"
+        return f"{self.table.hash}_{ids.dtype.name}"
+
+    def arguments(self, ids: Array) -> tuple[int, int, int]:
+        """Return what a kernel is told: the number of rows, whether an id is padding, and which."""
+        rule = IdRule.of(self.table, ids)
+        return len(self.table.values), rule.has_padding, rule.padding_id
 
 
 def _bits(value: int) -> int:

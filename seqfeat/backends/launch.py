@@ -91,9 +91,10 @@ class PoolLaunch:
         self.reduction, self.table, first = reduction, table, slots[0]
         vectors, weights = first.entries if table is None else table.values, first.weights
         weight_type = [] if weights is None else [weights.dtype.name]
+        value_type = table.value_type if table else type_name(vectors.dtype)
         self.config = KernelConfig(
-            value_type=type_name(vectors.dtype),
-            sum_type=work_type(type_name(vectors.dtype), reduction.result_type, *weight_type),
+            value_type=value_type,
+            sum_type=work_type(value_type, reduction.result_type, *weight_type),
             result_type=reduction.result_type,
             reducers=tuple(name for name in REDUCERS if name in reduction.reducers),
             weighted=weights is not None and reduction.operator is None,
@@ -105,7 +106,7 @@ class PoolLaunch:
             blended=first.blend is not None,
         )
         self.stride: int = vectors.shape[1]
-        self.width = self.stride - reduction.first_column
+        self.width = (table.width if table else self.stride) - reduction.first_column
         self.value_bytes = vectors.dtype.itemsize
         self.slots, self.rows = slots, len(first.starts)
         self._names = result_names(self.config.reducers, first.blend)
@@ -143,6 +144,8 @@ class PoolLaunch:
             check_decay(slot)
             if slot.blend:
                 self._check_blend(slot.blend)
+        if self.table and self.table.quantized and self.reduction.first_column:
+            raise ValueError("packed rows are read from their first column")
         if self.width < 1 + self.config.cvm:
             raise ValueError("the vectors are too narrow")
 
@@ -234,7 +237,7 @@ class Comparison:
         """With `offsets`, this is a search, and they say how many entries each segment is to give."""
         self.width, self._bins = table.width if table else 0, bins
         self.config = ComparisonConfig(
-            type_name(table.values.dtype) if table else None,
+            table.value_type if table else None,
             None if slot.weights is None else slot.weights.dtype.name,
             slot.decay is not None,
         )

@@ -14,7 +14,6 @@ import numpy as np
 
 from seqfeat.backends.base import Gpu
 from seqfeat.backends.cpu.backend import CpuBackend
-from seqfeat.backends.ids import PADDING
 from seqfeat.backends.reduction import (
     TOTALS,
     Compared,
@@ -118,6 +117,8 @@ class OffloadPooler:
     def rows(self, ids: Array) -> Positions:
         return self._finder.rows(ids)
 
+    rows_on_device = rows
+
     def by_row(self) -> "OffloadPooler":
         twin = copy.copy(self)
         twin._finder = self._finder.by_row()
@@ -134,7 +135,13 @@ class OffloadPooler:
         pooled = Pooled(results, allocate(shape, np.int64), allocate(shape, np.int64))
 
         def fill(step: int) -> None:
-            if self._whole or not self._table or reduction.cvm or reduction.first_column:
+            if (
+                self._whole
+                or not self._table
+                or self._table.quantized
+                or reduction.cvm
+                or reduction.first_column
+            ):
                 self._fill(pooled, reduction, slots, step, self._whole, _ALL)
                 return
             of_every_row = self._columns_of_every_row(slots)
@@ -258,7 +265,8 @@ class OffloadPooler:
         return self._on_gpu(values), np.where(rows < 0, rows, places - negatives)
 
     def _on_gpu(self, values: Array) -> Pooler:
-        return self._budget.gpu.pooler(EmbeddingTable("a step", contiguous(values), padding_id=PADDING))
+        assert self._table
+        return self._budget.gpu.pooler(replace(self._table.by_row, values=contiguous(values)))
 
 
 def _aligned(columns: int) -> int:

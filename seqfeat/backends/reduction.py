@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from seqfeat.data.arrays import Array, Offsets, Positions
+from seqfeat.data.packed import PACKINGS
 from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS as REDUCERS
 
@@ -21,12 +22,13 @@ def work_type(*types: str) -> str:
     """Return the type to compute in, for values and results of `types`."""
     if set(types) == {"int64"}:
         return "int64"
-    return "float32" if set(types) <= {"float16", "bfloat16", "float32"} else "float64"
+    return "float32" if set(types) <= {"float16", "bfloat16", "float32", *PACKINGS} else "float64"
 
 
 TOTAL = "total"
 # These operators of `Backend.combine` give one number for each pair of rows, and compute in float64.
 PRODUCTS = ("dot", "cosine")
+LOG_RATIO = "log_ratio"  # an operator that computes in float64 too
 MAX_SLOTS = 65_535  # in one call of a pooler, because that is the most that a CUDA grid has along y and z
 
 
@@ -167,8 +169,11 @@ class Pooler(Protocol):
     def rows(self, ids: Array) -> Positions:
         """Return the table's row for each id, or UNKNOWN or PADDING. Both are on the host."""
 
+    def rows_on_device(self, ids: Array) -> Array:
+        """Do what `rows` does, for ids that are on the device."""
+
     def by_row(self) -> "Pooler":
-        """Return a pooler over the same vectors whose ids are row numbers. A negative one is unknown."""
+        """Return a pooler over the same vectors whose ids are rows, UNKNOWN or PADDING."""
 
     def top(self, slot: Segments, targets: Positions, offsets: Positions) -> Found:
         """Find each segment's entries with the largest cosines to its target, as many as `offsets` say.

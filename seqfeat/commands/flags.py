@@ -40,7 +40,7 @@ def flag(option: Option, required: bool = False) -> click.Option:
     shown = f"{default:g}" if isinstance(default, float) else default
     return click.Option(
         [*filter(None, [option.short]), option.flag, option.name],
-        type=None if option.is_size or option.kind is bool else option.kind,
+        type=None if option.is_size or option.splits_at_commas or option.kind is bool else option.kind,
         is_flag=option.kind is bool or None,  # with False, click would let the value be left out
         multiple=option.is_repeatable,
         required=required or option.default is MISSING,

@@ -14,6 +14,12 @@ from seqfeat.options.run import RunOptions
 from seqfeat.options.table import TableOptions
 
 
+class _JobOfFlags(Job):
+    """This job's messages keep their flags."""
+
+    _spell = staticmethod(str)
+
+
 def make_command(operation: Operation) -> click.Command:
     """Return the command of an operation, with flags for its own options, its table and the run."""
     name, options = operation.name, operation.options_class
@@ -21,10 +27,11 @@ def make_command(operation: Operation) -> click.Command:
     def run(**values: Any) -> None:
         feature = given_flags(values)
         keys = {key: feature.pop(key) for key in declared(RunOptions) if key in feature}
-        console.run_and_report(Job({**keys, "features": [{"op": name, **feature}]}))
+        console.run_and_report(_JobOfFlags({**keys, "features": [{"op": name, **feature}]}))
 
     without_times = [] if "time" in declared(options) else ["table_time"]
-    table = [] if options.table_use == "none" else flags(TableOptions, but=without_times)
+    only_for_lookups = ["hash", "quantized"] if options.table_use == "input" else []
+    table = [] if options.table_use == "none" else flags(TableOptions, but=without_times + only_for_lookups)
     if options.table_use in ("optional", "required"):
         table.insert(0, flag(declared(FeatureRole)["table"], required=options.table_use == "required"))
     inputs = click.Argument(["input"], metavar="INPUT...", nargs=-1, required=True)

@@ -10,6 +10,7 @@ from seqfeat.commands.flags import StrictCommand, flags, given_flags
 from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import Typed
 from seqfeat.options.run import RunOptions
+from seqfeat.options.spelling import as_keys_of_a_file
 
 EXAMPLES = """\b
 Examples:
@@ -17,6 +18,12 @@ Examples:
   seqfeat run job.toml clicks/day=02 -o features/ --set features.taste.last=20
   seqfeat run job.toml --dry-run
 """
+
+
+class _JobOfFile(Job):
+    """This job's messages name keys, but for those that the command takes as flags."""
+
+    _spell = staticmethod(as_keys_of_a_file)
 
 
 @click.command(
@@ -48,7 +55,7 @@ def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) 
             raise UsageError(f"--set {setting!r} has no value. Write KEY=VALUE.")
         changes[key.strip()] = Typed(value)
     changes |= {name: value for name, value in given_flags(values).items() if value != ()}
-    job = Job.from_file(job_file, changes)
+    job = _JobOfFile.from_file(job_file, changes)
     if dry_run:
         _print_dry_run(job.dry_run())
     else:

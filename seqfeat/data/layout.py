@@ -2,14 +2,14 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import leaf_type, numpy_type, to_arrow, type_label
+from seqfeat.data.arrays import Array, allocate, leaf_type, numpy_type, to_arrow, type_label
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.data.schemas import common_field, stored_type
 from seqfeat.data.table import Categories
@@ -105,6 +105,37 @@ class ArrowColumn(ResultColumn):
         return values
 
 
+class Concatenation(ResultColumn):
+    """This column has several dense results side by side, in the widest of their float types, if any."""
+
+    parts: tuple[ResultColumn, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, parts: Sequence[ResultColumn]) -> Self:
+        types = [np.dtype(column.dtype) for column in parts]
+        dtype = np.result_type(*([each for each in types if each.kind == "f"] or types))
+        return cls(name, dtype.name, sum(column.values_per_row for column in parts), parts=tuple(parts))
+
+    def joined(self, results: Sequence[Values]) -> Array:
+        """Return the parts' values, which are on the host, as one matrix."""
+        blocks = [
+            numbers_of(values).reshape(len(values), column.values_per_row)
+            for column, values in zip(self.parts, results, strict=True)
+        ]
+        for column, block in zip(self.parts, blocks, strict=True):
+            if block.dtype.kind in "iu" and "float" in self.dtype and block.size:
+                self._refuse_rounding(column.name, block)
+        return np.concatenate(blocks, axis=1, out=allocate((len(blocks[0]), self.values_per_row), self.dtype))
+
+    def _refuse_rounding(self, name: str, integers: Array) -> None:
+        """Raise if the column's float type cannot hold all of `integers` exactly."""
+        for place in (integers.argmax(), integers.argmin()):
+            if abs(value := int(integers.flat[place])) > 2 ** (np.finfo(self.dtype).nmant + 1):
+                cause = f"{name!r} is {value}, which {self.dtype} may round."
+                cause += " Use a wider --dtype, or write the integers to a file of their own."
+                raise RowError(int(place) // integers.shape[1], cause)
+
+
 class Layout(Frozen):
     """A layout lists the output's columns: those kept from the input, and then the results."""
 
@@ -119,6 +150,24 @@ class Layout(Frozen):
     @functools.cached_property
     def kept_names(self) -> list[str]:
         return [field.name for field in self.kept]
+
+    @functools.cached_property
+    def computed(self) -> list[ResultColumn]:
+        """Return the results as features compute them, before any are concatenated."""
+        return [
+            part
+            for each in self.results
+            for part in (each.parts if isinstance(each, Concatenation) else [each])
+        ]
+
+    def assembled(self, computed: Mapping[Hashable, Values]) -> list[Values]:
+        """Return the values of each of `results`, from those on the host that were computed."""
+        return [
+            each.joined([computed[part.name] for part in each.parts])
+            if isinstance(each, Concatenation)
+            else each.converted(computed[each.name])
+            for each in self.results
+        ]
 
     def widened_to(self, schema: pa.Schema) -> "Layout":
         """Return the layout with a column's type in `schema` wherever that holds all that its own does."""

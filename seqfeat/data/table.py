@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
-from seqfeat.data.arrays import Array, Texts
+from seqfeat.data.arrays import Array, Texts, type_name
+from seqfeat.data.packed import PACKINGS, packed_type
 from seqfeat.errors import DataError
 from seqfeat.frozen import Frozen
 
+UNKNOWN, PADDING = -1, -2  # in place of a row
 KEY_SEPARATOR = "\x1f"  # of a compound key, which is held as one string
 Categories = tuple[int | str, ...]  # what each place of a one-hot vector stands for
 
@@ -26,14 +28,23 @@ class EmbeddingTable(Frozen):
     padding_id: int | None = None
     locate: Callable[[int], tuple[str, int]] | None = None  # a row's file, and its row there
     categories: Categories | None = None
+    quantized: str | None = None  # if so, `values` are packed rows of bytes
+    hash: str | None = None  # which turns any id into a row
+    duplicate_keys: str = "error"
 
     @property
     def width(self) -> int:
-        return int(self.values.shape[1])
+        stored = int(self.values.shape[1])
+        return PACKINGS[self.value_type].width(stored) if self.quantized else stored
+
+    @property
+    def value_type(self) -> str:
+        return packed_type(self.quantized) if self.quantized else type_name(self.values.dtype)
 
     @property
     def by_row(self) -> "EmbeddingTable":
-        return EmbeddingTable(self.name, self.values)
+        """Return the same vectors, for ids that are rows, UNKNOWN or PADDING."""
+        return EmbeddingTable(self.name, self.values, padding_id=PADDING, quantized=self.quantized)
 
     def place_of(self, row: int) -> tuple[str, int]:
         return self.locate(row) if self.locate else (self.name, row)
@@ -49,6 +60,7 @@ class EmbeddingTable(Frozen):
                 first = f"row {there}" if other == file else f"row {there} of {other}"
                 return DataError(
                     f"{file}, column {self.key_name!r}, row {here}: key {shown_key(key)} is also in {first}. "
-                    "Each key may have only one row. In pool and history, --table-time can date several."
+                    "Choose one with --duplicate-keys first or last. In pool and history, --table-time "
+                    "can date them instead."
                 )
         raise AssertionError("no key is repeated")

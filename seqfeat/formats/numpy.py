@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy_format
 
-from seqfeat.data.arrays import Array, Texts, allocate, contiguous, to_arrow
-from seqfeat.data.layout import ArrowColumn, Layout, Writer
+from seqfeat.data.arrays import Array, Texts, contiguous, to_arrow
+from seqfeat.data.layout import ArrowColumn, Concatenation, Layout, Writer
 from seqfeat.data.names import numbered
-from seqfeat.data.ragged import Values, numbers_of
-from seqfeat.errors import DataError, RowError, SeqfeatError, UsageError, listed
+from seqfeat.data.ragged import Values
+from seqfeat.errors import DataError, SeqfeatError, UsageError, listed
 from seqfeat.formats import sparse
 from seqfeat.formats.detect import pickle_error
 from seqfeat.formats.registry import NAMELESS, NamedArrays
@@ -165,29 +165,14 @@ class NpyEncoder:
                     f"{column.name!r} has lists of any length, which a .npy matrix cannot hold. "
                     "Write .parquet or, in embed and history, use --last N --pad."
                 )
-        self._results = layout.results
-        types = [np.dtype(column.dtype) for column in layout.results]
-        self._dtype = np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or types))
-        self._width = sum(column.values_per_row for column in layout.results)
+        self._matrix = Concatenation.of("the matrix", layout.results)
 
     def encode(self, kept: object, results: Sequence[Values]) -> Array:
         """Return the chunk's rows of the matrix. Kept columns are not written."""
-        blocks = [numbers_of(values).reshape(len(values), -1) for values in results]
-        for column, block in zip(self._results, blocks, strict=True):
-            if block.dtype.kind in "iu" and self._dtype.kind == "f":
-                self._refuse_rounding(column.name, block)
-        return np.concatenate(blocks, axis=1, out=allocate((len(blocks[0]), self._width), self._dtype))
-
-    def _refuse_rounding(self, name: str, integers: Array) -> None:
-        """Raise if the matrix's float type cannot hold all of `integers` exactly."""
-        for place in (integers.argmax(), integers.argmin()):
-            if abs(value := int(integers.flat[place])) > 2 ** (np.finfo(self._dtype).nmant + 1):
-                cause = f"{name!r} is {value}, which {self._dtype} may round."
-                cause += " Use a wider --dtype, or write the integers to a file of their own."
-                raise RowError(int(place) // integers.shape[1], cause)
+        return self._matrix.joined(results)
 
     def writer(self, file: BinaryIO) -> "NpyWriter":
-        return NpyWriter(file, self._dtype, self._width)
+        return NpyWriter(file, np.dtype(self._matrix.dtype), self._matrix.values_per_row)
 
 
 class NpyWriter(Writer):

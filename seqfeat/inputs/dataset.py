@@ -24,6 +24,7 @@ from seqfeat.formats.arrow import MemoryReader, PipeReader
 from seqfeat.formats.registry import ARROW_STREAM
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.parts import ONLY_PART, OpenedParts, Part, find_parts, open_parts, prune_parts
+from seqfeat.options.declare import InMemory
 from seqfeat.options.where import Condition
 from seqfeat.storage.compression import reading
 from seqfeat.storage.files import File, shown_name
@@ -59,7 +60,11 @@ class Dataset:
     def open(
         inputs: Sequence[str], text: TextOptions, where: Sequence[Condition] = (), unnamed_index: bool = False
     ) -> "Dataset":
-        """Open the rows that meet `where` in files, folders, globs or `-`."""
+        """Open the rows that meet `where` in files, folders, globs, `-` or a data frame."""
+        for frame in (each for each in inputs if isinstance(each, InMemory)):
+            if len(inputs) > 1 or not isinstance(frame.value, pa.Table):
+                raise UsageError(f"{frame} cannot be used here. Pass one data frame, or paths.")
+            return filtered(Dataset.of(str(frame), frame.value, text), where)
         if "-" in inputs:
             if len(inputs) > 1:
                 raise UsageError("'-' (standard input) must be the only INPUT.")

@@ -24,6 +24,7 @@ from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_lists, as_num
 from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.options.declare import InMemory
 from seqfeat.options.graph import EdgeOptions
 from seqfeat.options.where import conditions
 from seqfeat.storage.changes import watch
@@ -90,7 +91,8 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
     named = tuple(filter(None, (options.src, options.dst)))
     is_header = functools.partial(_is_header, tables)
     text = TextOptions.given("edges", options, "edge_", named=named, is_header=is_header)
-    where, own = conditions(options.edge_where, "--edge-where"), open_own_format(file_at(options.edges))
+    where = conditions(options.edge_where, "--edge-where")
+    own = None if isinstance(options.edges, InMemory) else open_own_format(file_at(options.edges))
     dataset = rows = filtered(own, where) if own else Dataset.open([options.edges], text, where).counted()
     with dataset.with_header_hint():
         taken = [_value_reader(dataset, options.edge_value).stored] if options.edge_value else []

@@ -16,6 +16,7 @@ from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.ops.feature import Counts, Feature, Result, StartedFeature
 from seqfeat.ops.lookup import DeviceTable, SharedTable
+from seqfeat.ops.rounding import RoundingWatch
 from seqfeat.ops.scope import Scope
 from seqfeat.ops.sequences import id_sequences
 from seqfeat.options.embed import EmbedOptions, LookupOptions
@@ -49,12 +50,17 @@ class Places(Frozen):
         return [int(known_before[-1]) + unknown, unknown, int((known_before[1:] == known_before[:-1]).sum())]
 
 
+def _in_float64(table: DeviceTable, slot: Segments) -> list[Array]:
+    return [table.pooler.pool(Reduction(("first",), "float64"), [slot]).results["first"][0]]
+
+
 class Embed(Feature):
     """This feature returns each id's vector, and zeros for padding, nulls and unknown ids."""
 
     def __init__(self, options: EmbedOptions, scope: Scope, table: SharedTable) -> None:
         self._options, self._table = options, table
-        self._dtype = options.result_type(table.info.dtype == "float64")
+        self._dtype = options.result_type(table.info.is_float64)
+        self._watch = RoundingWatch.of_table(table.info, options.dtype)
         columns = scope.find(options.column, "--column")
         self.inputs = [id_sequences(column, table.info, scope) for column in columns]
         self.results = [self._result_of(column) for column in self.reads]
@@ -83,7 +89,7 @@ class Embed(Feature):
         ids = [column.read(batch) for column in self.inputs]
         places, slots, launches = [Places.of(each, self._options) for each in ids], [], defaultdict(list)
         for index, own in enumerate(places):
-            entries = table.entries(ids[index].entries)
+            entries = table.entries(ids[index].entries, self.inputs[index].column.type)
             slots.append(Segments(own.positions, own.positions + own.has_id, entries))
             launches[len(own.positions), index // MAX_SLOTS].append(index)
 
@@ -97,6 +103,8 @@ class Embed(Feature):
                 if self._options.unknown == "error" and tally.unknown[slot]:
                     position = int(own.positions[int(tally.first_unknown_row[slot])])
                     raise table.first_unknown_error(backend.to_host(ids[index]), position, result.source)
+                if self._watch:
+                    self._watch.check([], [vectors], functools.partial(_in_float64, table, slots[index]))
                 counts[index] = own.counts(pooled.counts[slot], int(tally.unknown[slot]))
                 if result.column.is_list:
                     results[index] = Ragged(own.offsets, vectors)

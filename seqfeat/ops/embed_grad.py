@@ -59,7 +59,7 @@ class _Sums:
 
     def __init__(self, feature: EmbedGrad, backend: Backend) -> None:
         self._feature, self._backend = feature, backend
-        self._find = row_finder(feature.table.loaded, backend)
+        self._find = row_finder(feature.table.loaded, backend, feature.ids.column.type)
         self._sums = backend.xp.zeros((feature.table.length, feature.table.width), np.float64)
 
     def prepare(self, batch: Batch) -> tuple[tuple[Groups, Array], int]:

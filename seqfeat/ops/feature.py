@@ -141,6 +141,6 @@ class SideOutput(Feature):
     def __init__(
         self, flag: str, name: str, rows: Dataset, results: Sequence[Result], obeys_keep: bool
     ) -> None:
-        """Describe the output `name`. `obeys_keep` says whether --keep and --drop apply to it."""
+        """Describe the output `name`. `obeys_keep` says whether --keep, --drop and --concat apply to it."""
         self.flag, self.name, self.obeys_keep = flag, name, obeys_keep
         self.own_dataset, self.results = rows, results

@@ -3,18 +3,20 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
-from seqfeat.backends.reduction import MAX_SLOTS, Pooler, Reduction, Segments
+from seqfeat.backends.reduction import MAX_SLOTS, Pooled, Pooler, Reduction, Segments
 from seqfeat.data.arrays import Array, is_number, where_true
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Values
 from seqfeat.errors import DataError, UsageError
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
+from seqfeat.ops import cvm
 from seqfeat.ops.feature import Counts, Feature, Result, StartedFeature
 from seqfeat.ops.lookup import DeviceTable, SharedTable
 from seqfeat.ops.rounding import RoundingWatch
@@ -62,10 +64,12 @@ def results_of(
             f"and those of {name!r} have {width or 1}."
         )
     named = functools.partial(options.result_name, name, columns=columns, results_each=len(options.suffixes))
-    widths = dict.fromkeys(REDUCERS, width and width - options.dropped_columns)
+    widths = dict.fromkeys(
+        REDUCERS, width and width - cvm.replaced_columns(options) + len(cvm.logarithms(options))
+    )
     widths["sim_hist"] = options.histogram_bins
     categories = table.info.categories if table else None
-    places = dict.fromkeys(REDUCERS, categories and categories[options.dropped_columns :])
+    places = dict.fromkeys(REDUCERS, None if options.cvm else categories)
     return [
         Result(
             ResultColumn(
@@ -80,23 +84,18 @@ def results_of(
     ]
 
 
-def reduction_of(options: PoolOptions, result_type: str) -> Reduction:
+def reduction_of(options: PoolOptions, result_type: str, table: DeviceTable | None) -> Reduction:
     """Translate the options into what the kernel is told."""
+    is_later = cvm.comes_after_pooling(options, table)
     return Reduction(
         options.vector_reducers,
-        result_type,
+        "float32" if is_later and result_type == "float16" else result_type,  # counters outgrow float16
         options.empty,
         options.pad_value,
         unknown_as_zero=options.unknown == "zero",
         cvm=options.cvm == "keep",
-        first_column=options.dropped_columns,
+        first_column=options.counters if options.cvm == "drop" and not is_later else 0,
     )
-
-
-def _in_float64(pooler: Pooler, options: PoolOptions, slot: Segments) -> list[Array]:
-    """Return what each reducer of vectors would give with --dtype float64."""
-    results = pooler.pool(reduction_of(options, "float64"), [slot]).results
-    return [results[reducer][0] for reducer in options.vector_reducers]
 
 
 class Pool(Feature):
@@ -115,7 +114,10 @@ class Pool(Feature):
         self.inputs = self._sequences + ([self._weights] if self._weights else [])
         self._dtypes = [options.result_type(each.is_float64) for each in self._sequences]
         self._watches = [
-            None if table else RoundingWatch.of([each.column], options.dtype) for each in self._sequences
+            RoundingWatch.of_table(table.info, options.dtype)
+            if table
+            else RoundingWatch.of([each.column], options.dtype)
+            for each in self._sequences
         ]
         self.results = [
             result
@@ -150,7 +152,7 @@ class Pool(Feature):
         results: dict[int, list[Array]] = {}
         counts = np.zeros_like(self.counts.totals)
         for (dtype, _, _), members in launches.items():
-            pooled = pooler.pool(reduction_of(options, dtype), [slots[index] for index in members])
+            pooled = self._pool(backend, pooler, table, [slots[index] for index in members], dtype)
             tally = backend.tally(pooled)
             if table and options.unknown == "error" and tally.unknown.any():
                 column = self._sequences[members[tally.first_unknown_row.argmin()]]
@@ -165,11 +167,30 @@ class Pool(Feature):
                     watch.check(
                         [slots[index].entries],
                         results[index],
-                        functools.partial(_in_float64, pooler, options, slots[index]),
+                        functools.partial(self._in_float64, backend, pooler, table, slots[index]),
                     )
                 results[index] += [pooled.counts[place]] * options.count
         self.counts.add(batch, counts)
         return [values for index in range(len(slots)) for values in results[index]]
+
+    def _pool(
+        self, backend: Backend, pooler: Pooler, table: DeviceTable | None, slots: list[Segments], dtype: str
+    ) -> Pooled:
+        pooled = pooler.pool(reduction_of(self._options, dtype, table), slots)
+        if not cvm.comes_after_pooling(self._options, table):
+            return pooled
+        sums, counts = pooled.results["sum"], pooled.counts.reshape(-1)
+        results = cvm.transformed(
+            backend, sums.reshape(len(counts), sums.shape[2]), counts, self._options, dtype
+        )
+        return replace(pooled, results={"sum": results.reshape(*sums.shape[:2], results.shape[1])})
+
+    def _in_float64(
+        self, backend: Backend, pooler: Pooler, table: DeviceTable | None, slot: Segments
+    ) -> list[Array]:
+        """Return what each reducer would give with --dtype float64."""
+        results = self._pool(backend, pooler, table, [slot], "float64").results
+        return [results[reducer][0] for reducer in self._options.reduce]
 
     def _segments(self, column: SequenceColumn, batch: Batch, table: DeviceTable | None) -> Segments:
         """Return a segment for each row: its entries within --last, without the nulls among them."""
@@ -177,9 +198,16 @@ class Pool(Feature):
         if self._weights:
             weights = parallel_weights(self._weights.read(batch), ragged, (self._weights.name, column.name))
         starts, ends = ragged.starts_of_last(self._options.last), ragged.ends
-        entries = table.entries(ragged.entries) if table else ragged.entries
-        if ragged.valid is None:
+        entries, valid = (
+            table.entries(ragged.entries, column.column.type) if table else ragged.entries,
+            ragged.valid,
+        )
+        if not table and (edit := cvm.CvmEdit.of(self._options)):
+            if (is_left_out := edit.is_left_out(entries)) is not None:
+                valid = ~is_left_out if valid is None else valid & ~is_left_out
+            entries = edit.rounded(entries)
+        if valid is None:
             return Segments(starts, ends, entries, weights)
-        kept = where_true(ragged.valid)
+        kept = where_true(valid)
         weights = None if weights is None else weights[kept]
         return Segments(np.searchsorted(kept, starts), np.searchsorted(kept, ends), entries[kept], weights)

@@ -9,6 +9,7 @@ from seqfeat.context import warn
 from seqfeat.data.arrays import Array, is_whole, leaf_type
 from seqfeat.data.whole_numbers import EXACT_BELOW
 from seqfeat.inputs.bound import BoundColumn
+from seqfeat.inputs.tables.info import TableInfo
 
 
 class RoundingWatch:
@@ -22,6 +23,15 @@ class RoundingWatch:
         """Return a watch if all the columns hold integers, unless --dtype has asked for a narrow type."""
         is_watched = dtype in (None, "float64") and all(is_whole(leaf_type(each.type)) for each in columns)
         return cls(columns[0].name) if is_watched else None
+
+    @classmethod
+    def of_table(cls, table: TableInfo, dtype: str | None) -> Self | None:
+        """Return a watch if the table holds integers, unless --dtype has asked for a narrow type."""
+        return (
+            cls(table.vector_name or table.name)
+            if table.was_integers and dtype in (None, "float64")
+            else None
+        )
 
     def check(
         self, inputs: Iterable[Array], results: Iterable[Array], in_float64: Callable[[], Iterable[Array]]

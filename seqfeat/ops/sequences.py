@@ -1,17 +1,19 @@
 """These functions check a column's type, and declare it as sequences of ids, numbers or vectors."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
+from seqfeat.context import warn
 from seqfeat.data.arrays import Array, first_true, is_list, is_number, is_text, leaf_type, plain_type
 from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Ragged, first_length
 from seqfeat.errors import DataError, RowError, UsageError, counted, listed
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.compound import padding_to_null
-from seqfeat.inputs.columns.reader import ColumnReader
+from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_lists
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.scope import Scope
 from seqfeat.storage.limits import check_width
@@ -21,10 +23,15 @@ IDS_NEED_TABLE = " Ids need --table, unless they are only counted with --reduce 
 
 def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: str = "") -> SequenceColumn:
     """Declare a column as ids, and raise unless they suit the table's keys."""
-    column = scope.as_ids(column, table.keys, remedy)
+    stored, column = (
+        column,
+        scope.as_ids(column, _hashed_as(column, table, scope) if table.hash else table.keys, remedy),
+    )
     entry = entry_type(column.type)
     table.check_ids(scope.place_of(column), entry, _field_advice(column) or remedy)
-    if table.leading_keys:
+    if table.hash:
+        column = _checked_for_hashing(column, stored, table, scope)
+    elif table.leading_keys:
         column = _in_compound_key(column, table, scope)
     elif column.reader and column.reader.is_untyped and is_text(column.type):
         from seqfeat.formats.text.lists import reject_unsplit_lists
@@ -33,7 +40,46 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
             checked = column.reader.with_cast(column.type, reject_unsplit_lists, table.among_keys)
             column = column.with_reader(checked)
     column = with_id_type(column, table.has_text_keys)
-    return SequenceColumn(column, "ids", is_list(column.type), table.width, table.dtype == "float64")
+    return SequenceColumn(column, "ids", is_list(column.type), table.width, table.is_float64)
+
+
+def _hashed_as(column: BoundColumn, table: TableInfo, scope: Scope) -> KeyKind:
+    """Return whether ids are hashed as strings. No keys say so, and therefore their own column does."""
+    are_integers = bool(column.reader and scope.dataset.has_integers_with_na(column.reader.stored))
+    reader = column.reader and column.reader.is_untyped and as_lists(scope.dataset, column.reader)
+    if reader and reader.parses_lists:
+        first = next(reader.peek(scope.dataset), None)
+        entries = Ragged.of_lists(first).entries.drop_null()[:1000].to_pylist() if first is not None else []
+        are_integers = bool(entries) and all(
+            re.fullmatch(r"0|-?[1-9][0-9]{0,19}", str(each)) for each in entries
+        )
+    return KeyKind(is_text(leaf_type(column.type)) and table.hash != "mod" and not are_integers)
+
+
+def _checked_for_hashing(
+    column: BoundColumn, stored: BoundColumn, table: TableInfo, scope: Scope
+) -> BoundColumn:
+    """Guard against ids that would hash without complaint, but not as they did in training."""
+    reader, options = column.reader, scope.dataset.options
+    if table.padding_id is not None and is_text(leaf_type(column.type)):
+        raise UsageError(f"--padding-idx is a number, but {scope.place_of(column)} holds strings.")
+    is_typed = not (reader and reader.is_untyped) and pa.types.is_integer(leaf_type(stored.type))
+    if table.hash == "spark" and pa.types.is_integer(leaf_type(column.type)) and not is_typed:
+        warn(
+            f"{scope.place_of(column)} has no integer type of its own, and was hashed as Spark's long. "
+            "Spark hashes an int to another row, so if the ids were those, store them as int32 in Parquet."
+        )
+    if not (
+        reader
+        and reader.is_untyped
+        and is_text(column.type)
+        and options.holds == "rows"
+        and not options.list_separator
+    ):
+        return column
+    from seqfeat.formats.text.lists import reject_separators
+
+    return column.with_reader(reader.with_cast(column.type, reject_separators))
 
 
 def with_id_type(column: BoundColumn, are_text: bool) -> BoundColumn:

@@ -16,11 +16,38 @@ from seqfeat.frozen import Frozen
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _MAX_SIZE = 1 << 63
+SECOND = 10**9
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
+NANOSECONDS |= {"d": 24 * NANOSECONDS["h"], "w": 7 * 24 * NANOSECONDS["h"]}
 _KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
 class Typed(str):
     """A `Typed` is text from the command line, which is parsed as the type that its option takes."""
+
+
+class InMemory(str):
+    """An `InMemory` stands where a path would. It is the name that messages give its `value`.
+
+    That is an Arrow table, or a `Table`. Two are equal only if they hold the very same one.
+    """
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InMemory) and other.value is self.value
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def in_memory(name: str, value: Any) -> InMemory:
+    path = InMemory(name)
+    path.value = value
+    return path
 
 
 class Option(Frozen, kw_only=True):
@@ -40,7 +67,9 @@ class Option(Frozen, kw_only=True):
     min_value: int | None = None
     max_value: int | None = None
     is_path: bool = False
+    takes_frames: bool = False  # in place of a path
     is_size: bool = False
+    is_duration: bool = False
     parse: Callable[[str, str], str] | None = None  # checks and converts text, given the flag and the text
     splits_at_commas: bool = False  # an option with choices always does
     takes_numbers: bool = False  # beside text, and holds them as text
@@ -57,8 +86,10 @@ class Option(Frozen, kw_only=True):
             if isinstance(value, str):  # [mean, max], which a shell has left without quotes
                 value = [name.strip() for name in value.strip("[]").split(",")]
         values = list(value) if isinstance(value, list | tuple) else [value]
+        values = list(map(_duration_text, values)) if self.is_duration else values
         if (self.choices or self.splits_at_commas) and all(isinstance(each, str) for each in values):
             values = [name.strip() for names in values for name in names.split(",")]
+            values = values if self.kind is str else list(map(_as_number, values))
         if not values and self.default not in ((), None):
             raise UsageError(f"{self.flag} is empty.")
         return tuple(map(self._checked_one, values))
@@ -67,6 +98,10 @@ class Option(Frozen, kw_only=True):
         """Convert and check a single value, or one entry of a repeatable option."""
         if self.is_size:
             return self._parse_size(value)
+        if isinstance(value, InMemory):
+            if not self.takes_frames:
+                raise UsageError(f"{self.flag} cannot be a data frame or a Table.")
+            return value
         if isinstance(value, Typed):
             value = str(value) if self.kind is str else from_toml(value)
         if self.is_path and isinstance(value, os.PathLike):
@@ -77,8 +112,8 @@ class Option(Frozen, kw_only=True):
             value = getattr(value, "__name__", None) or str(value)  # np.float16, or its dtype
         if self.takes_numbers and isinstance(value, numbers.Real):
             value = str(value).lower()
-        if self.metavar == "DURATION":
-            value = str(value)  # so that a timedelta is refused with the form that is wanted
+        if self.is_duration:
+            value = _duration_text(value)
         wanted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)
         if not isinstance(value, wanted) or isinstance(value, bool) != (self.kind is bool):
             raise UsageError(f"{self.flag} must be {_KIND_NAMES[self.kind]}, not {value!r}.")
@@ -105,6 +140,27 @@ class Option(Frozen, kw_only=True):
         if isinstance(value, str) and value.strip().isdigit() and size < _UNITS["M"]:
             raise UsageError(f"{self.flag} {value} has no unit, so it means bytes. Add one, as in {value}MB.")
         return size
+
+
+def _duration_text(value: Any) -> str:
+    """Return a timedelta of Python, pandas or NumPy in the largest unit that divides it, such as 36h."""
+    if hasattr(value, "total_seconds") and hasattr(value, "days"):
+        microseconds = (value.days * 86_400 + value.seconds) * 10**6 + value.microseconds
+        count = microseconds * 1000 + getattr(value, "nanoseconds", 0)
+    elif type(value).__name__ == "timedelta64" and not re.search("NaT|year|month|generic", str(value)):
+        count = int(value.astype("m8[ns]").astype(int))
+    else:
+        return str(value)
+    unit = next(unit for unit in reversed(NANOSECONDS) if unit != "w" and count % NANOSECONDS[unit] == 0)
+    return f"{count // NANOSECONDS[unit]}{unit}"
+
+
+def _as_number(text: str) -> float | str:
+    """Return the number that `text` spells, or else the text itself."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def option(help: str, metavar: str | None = None, default: Any = None, **details: Any) -> Any:

@@ -18,7 +18,9 @@ class EdgeOptions(FeatureOptions):
 
     table_use = "input"
 
-    edges: str = required("The edge list: Parquet, Arrow, text, .npy or Matrix Market.", "PATH", is_path=True)
+    edges: str = required(
+        "The edge list: Parquet, Arrow, text, .npy or Matrix Market.", "PATH", is_path=True, takes_frames=True
+    )
     src: str | None = option("The edges' column of senders.  [default: src]", "COL")
     dst: str | None = option("The edges' column of receivers.  [default: dst]", "COL")
     edge_header: str | None = header_option("an edge list in text")
@@ -42,7 +44,9 @@ class EdgeOptions(FeatureOptions):
         hints=dict.fromkeys(["l1", "l2"], "To scale the nodes' vectors, pass --normalize."),
     )
     out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", min_value=0)
-    receivers: str | None = option("Bipartite: a file with a row for each receiver.", "PATH", is_path=True)
+    receivers: str | None = option(
+        "Bipartite: a file with a row for each receiver.", "PATH", is_path=True, takes_frames=True
+    )
     receiver_key: str | None = option("That file's column of ids; 'none' if an id is a row number.", "COL")
     unknown: str = option(
         "What becomes of an edge that names no node.", default="error", choices=("error", "skip")
@@ -221,7 +225,9 @@ class GraphGradOptions(EdgeOptions):
 
     reduce: str = option("The hops' reducer.", default="sum", choices=GRAD_REDUCERS, noun="a reducer")
     grad: str | None = option("The column of gradients, one for each receiver.", "COL")
-    grad_file: str | None = option("A separate file that holds the gradients.", "PATH", is_path=True)
+    grad_file: str | None = option(
+        "A separate file that holds the gradients.", "PATH", is_path=True, takes_frames=True
+    )
     grad_key: str | None = option(
         "That file's column of ids; 'none' to match by position.  [default: one named as the receivers' key]",
         "COL",

@@ -9,7 +9,7 @@ from seqfeat import TYPE_CHECKING
 from seqfeat.errors import UsageError, prefixed, suggestion
 from seqfeat.frozen import Frozen
 from seqfeat.options.arith import ARITH_OPERATIONS
-from seqfeat.options.declare import Options, declared, option, required
+from seqfeat.options.declare import InMemory, Options, declared, option, required
 from seqfeat.options.feature import FeatureOptions
 from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.run import RunOptions
@@ -36,6 +36,7 @@ class FeatureRole(Options):
         "The vectors that ids stand for: .npy, .npz, safetensors, Parquet, word2vec, GloVe or CSV.",
         "PATH",
         is_path=True,
+        takes_frames=True,
     )
     write: bool = option("Whether the results go to the output, or only to later features.", default=True)
 
@@ -43,7 +44,7 @@ class FeatureRole(Options):
 class _TablePath(Options):
     """This is the key that names the file of a `[tables.NAME]` section."""
 
-    path: str = required("The table's file.", is_path=True, flag="path")
+    path: str = required("The table's file.", is_path=True, takes_frames=True, flag="path")
 
 
 class TableSpec(Frozen):
@@ -74,6 +75,21 @@ class JobSpec(Frozen):
     features: tuple[FeatureSpec, ...]
 
     @property
+    def in_memory(self) -> list[InMemory]:
+        """Return the data frames and `Table`s that the job has in place of files."""
+        tables = [each.table for each in self.features if each.table]
+        holders = [
+            self.run,
+            *(each.options for each in self.features),
+            *(graph for each in tables for graph in each.graphs),
+        ]
+        values = [each.path for each in tables] + [
+            getattr(each, name) for each in holders for name in declared(type(each))
+        ]
+        flat = (each for value in values for each in (value if isinstance(value, tuple) else [value]))
+        return [each for each in flat if isinstance(each, InMemory)]
+
+    @property
     def side_outputs(self) -> list[str]:
         """Return the keys by which features ask for a second output."""
         names = ("edge_grad", "sender_output")
@@ -97,7 +113,9 @@ def parse_job(keys: JobDict, file: str | None = None) -> JobSpec:
     tables, in_file = {}, f"{file}, " if file else ""
     for name, section in sections.items():
         with prefixed(f"{in_file}tables.{name}"):
-            tables[name] = _parse_table(_section(section, "a table"))
+            tables[name] = _parse_table(
+                {"path": section} if isinstance(section, InMemory) else _section(section, "a table")
+            )
     logs = {}
     with prefixed(file):
         log_sections = _section(keys.get("events", {}), "events")
@@ -178,6 +196,12 @@ def _parse_feature(keys: JobDict, tables: Mapping[str, TableSpec], dtype: object
     options = _make_options(kind, {"dtype": dtype, **keys} if role.write else keys)
     options.check_table(is_given=role.table is not None)
     table = _table_of(kind, role.table, keys, tables)
+    if table and table.options.quantized and (table.graphs or kind.table_use == "input"):
+        raise UsageError("a graph cannot propagate a --quantized table. Give it the vectors as floats.")
+    if table and table.options.hash and kind.table_use == "input":
+        raise UsageError(
+            "--hash is for looking ids up. A graph's edges name its nodes by key or by row number."
+        )
     if table and table.options.table_time is not None:
         if not (isinstance(options, TimeOptions) and options.has_times):
             raise UsageError(
@@ -206,6 +230,8 @@ def _table_of(
 
 def could_be_file(table: str, folder: str = "") -> bool:
     """Return True if a `table` that names no section looks like a path, and not like a misspelt name."""
+    if isinstance(table, InMemory):
+        return True
     return bool(set(table) & set("./*")) or os.path.exists(os.path.join(folder, table))  # noqa: PTH110, PTH118
 
 

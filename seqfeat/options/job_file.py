@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seqfeat.errors import UsageError, suggestion
-from seqfeat.options.declare import Typed, declared, from_toml
+from seqfeat.options.declare import InMemory, Typed, declared, from_toml
 from seqfeat.options.job import JobSpec, Some, could_be_file
 from seqfeat.options.operations import OPERATIONS
 from seqfeat.options.run import RunOptions
@@ -99,7 +99,13 @@ def _resolve(folder: Path, value: Any) -> Any:
         return [_resolve(folder, each) for each in value]
     if isinstance(value, str) and re.search(r"[\0-\x1f]", value):
         raise UsageError(f"the path {value!r} holds a control character. {_USE_SLASHES}")
-    if not isinstance(value, str) or value in ("", "-") or "://" in value or Path(value).is_absolute():
+    if (
+        not isinstance(value, str)
+        or isinstance(value, InMemory)
+        or value in ("", "-")
+        or "://" in value
+        or Path(value).is_absolute()
+    ):
         return value
     is_glob = glob.has_magic(value) and not (folder / value).exists()
     return f"{glob.escape(str(folder)) if is_glob else folder}/{value}"  # a Path would drop a trailing '/'

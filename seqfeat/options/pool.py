@@ -1,5 +1,7 @@
 """This module declares the options of `pool`."""
 
+import math
+
 from seqfeat.errors import UsageError
 from seqfeat.options.declare import option, required
 from seqfeat.options.feature import COUNT_HINT, FeatureOptions, dim_option, last_option
@@ -10,6 +12,7 @@ COSINE_REDUCERS = ("sim_max", "sim_mean", "sim_hist")
 TARGET_REDUCERS = (*COSINE_REDUCERS, "matches")
 ALL_REDUCERS = (*REDUCERS, "recency", "weight_sum", "distinct", *TARGET_REDUCERS)
 _BINS = 20
+_COUNTERS = {"keep": 2, "drop": 2, "show": 2, "conv": 3, "pcoc": 7}  # for each choice of --cvm
 
 
 class PoolOptions(TimeOptions, FeatureOptions):
@@ -39,14 +42,25 @@ class PoolOptions(TimeOptions, FeatureOptions):
     empty: float = option("The result where nothing was pooled.", "V", 0.0)
     pad_value: float | None = option("Start every row's sum from V.", "V")
     cvm: str | None = option(
-        "The sum begins with shows and clicks: take their logarithms, or drop them.", choices=("keep", "drop")
+        "The sum begins with shows and clicks: take their logarithms as that variant does, or drop them.",
+        choices=tuple(_COUNTERS),
     )
-    cvm_offset: int | None = option("How many values --cvm drop drops.  [default: 2]", "K", min_value=0)
+    cvm_offset: int | None = option(
+        "How many counters --cvm drop or pcoc has.  [default: 2, or 7]", "K", min_value=0
+    )
+    cvm_filter: tuple[float, ...] = option(
+        "Leave out an entry if A * (shows - clicks) + B * clicks < T.", "A,B,T", (), splits_at_commas=True
+    )
+    cvm_quantize: float | None = option(
+        "Before the sum, round the values after the counters to steps of 1 / Q.", "Q"
+    )
     target: str | None = option(f"Each row's candidate id, for {', '.join(TARGET_REDUCERS)}.", "COL")
     bins: int | None = option(
         f"The places of sim_hist.  [default: {_BINS}]", "B", min_value=1, max_value=1 << 16
     )
-    half_life: str | None = option("Halve an entry's weight for each such span of its age.", "DURATION")
+    half_life: str | None = option(
+        "Halve an entry's weight for each such span of its age.", "DURATION", is_duration=True
+    )
 
     @property
     def durations(self) -> list[tuple[str, str]]:
@@ -55,10 +69,7 @@ class PoolOptions(TimeOptions, FeatureOptions):
     def check(self) -> None:
         """Raise if a reducer lacks an option that it needs, or an option lacks its reducer."""
         super().check()
-        if self.cvm and set(self.reduce) != {"sum"}:
-            raise UsageError("--cvm works on the sum alone. Leave out --reduce.")
-        if self.cvm_offset is not None and not self.cvm:
-            raise UsageError("--cvm-offset needs --cvm.")
+        self._check_cvm()
         if self.pad_value is not None and "sum" not in self.reduce:
             raise UsageError("--pad-value needs --reduce sum. To set the result of empty rows, use --empty.")
         compared = [name for name in self.reduce if name in TARGET_REDUCERS]
@@ -97,11 +108,27 @@ class PoolOptions(TimeOptions, FeatureOptions):
         return tuple(name for name in self.reduce if name in REDUCERS)
 
     @property
-    def dropped_columns(self) -> int:
-        """Return how many leading values --cvm drop removes from each sum."""
-        return 0 if self.cvm != "drop" else 2 if self.cvm_offset is None else self.cvm_offset
+    def counters(self) -> int:
+        """Return how many values at the start of a vector are counters."""
+        return _COUNTERS.get(self.cvm or "", 0) if self.cvm_offset is None else self.cvm_offset
 
     @property
     def min_width(self) -> int:
         """Return the smallest vector width that --cvm can work on."""
-        return 2 if self.cvm == "keep" else self.dropped_columns + 1
+        own = {None: 1, "keep": 2, "drop": self.counters + 1}.get(self.cvm, self.counters)
+        return max(own, 2) if self.cvm_filter else own
+
+    def _check_cvm(self) -> None:
+        if self.cvm and set(self.reduce) != {"sum"}:
+            raise UsageError("--cvm works on the sum alone. Leave out --reduce.")
+        for name in ("cvm_offset", "cvm_filter", "cvm_quantize"):
+            if getattr(self, name) not in (None, ()) and not self.cvm:
+                raise UsageError(f"--{name.replace('_', '-')} needs --cvm.")
+        if self.cvm in ("show", "conv") and self.cvm_offset not in (None, _COUNTERS[self.cvm]):
+            raise UsageError(f"--cvm {self.cvm} has {_COUNTERS[self.cvm]} counters. Leave out --cvm-offset.")
+        if self.cvm == "pcoc" and self.counters < 4:
+            raise UsageError(f"--cvm pcoc needs a --cvm-offset of at least 4, and not {self.counters}.")
+        if len(self.cvm_filter) not in (0, 3) or not all(map(math.isfinite, self.cvm_filter)):
+            raise UsageError("--cvm-filter takes three numbers, such as 0.2,1,0.96.")
+        if self.cvm_quantize is not None and not 0 < self.cvm_quantize < math.inf:
+            raise UsageError(f"--cvm-quantize must be above 0, such as 128, and not {self.cvm_quantize:g}.")

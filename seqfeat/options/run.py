@@ -21,7 +21,7 @@ _control = functools.partial(option, affects_results=False)
 class RunOptions(Options):
     """These options say what a job reads and writes, and where it runs."""
 
-    input: tuple[str, ...] = _control("The rows.", default=(), is_path=True, flag="INPUT")
+    input: tuple[str, ...] = _control("The rows.", default=(), is_path=True, takes_frames=True, flag="INPUT")
     output: str | None = _control(
         "A .parquet, .arrow or .npy file, '-' for an Arrow stream, or else a folder of Parquet parts.",
         "OUTPUT",
@@ -33,11 +33,24 @@ class RunOptions(Options):
     delimiter: str | None = delimiter_option("an INPUT in CSV")
     encoding: str | None = encoding_option("an INPUT in text")
     format: str | None = format_option()
+    slots: tuple[str, ...] = option(
+        "With a --format of slots: exactly these are the columns, even if no line has one.",
+        "A,B,FIRST-LAST",
+        (),
+        splits_at_commas=True,
+        takes_numbers=True,
+    )
+    label_slot: str | None = option(
+        "With a --format of slots: this one holds one value, and is the column 'label'.",
+        "SLOT",
+        takes_numbers=True,
+    )
     where: tuple[str, ...] = where_option("rows")
     keep: tuple[str, ...] | None = option(
         "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]", "COL"
     )
     drop: tuple[str, ...] = option("Input columns not to carry over; repeatable, globs.", "COL", ())
+    concat: str | None = option("Write all dense results side by side, as one column of this name.", "NAME")
     compression: str = option("The results' compression.", default="none", choices=("none", "snappy", "zstd"))
     checksums: bool = option(
         "Give each page of a Parquet output a CRC-32, which readers can verify.", default=False
@@ -72,9 +85,15 @@ class RunOptions(Options):
     quiet: bool = _control("No progress bar or summary. Warnings and errors still show.", default=False)
 
     def check(self) -> None:
-        """Raise if the device, the shard or the cluster is not given correctly."""
+        """Raise if an option is not given correctly, or lacks another that it needs."""
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", self.device):
             raise UsageError(f"--device {self.device!r} is not one of auto, cpu, cuda and cuda:N.")
+        if self.concat == "":
+            raise UsageError("--concat is empty. Give the column a name.")
+        if (self.slots or self.label_slot is not None) and self.format not in ("slot:value", "value:slot"):
+            raise UsageError(
+                f"{'--slots' if self.slots else '--label-slot'} needs --format slot:value or value:slot."
+            )
         if self.shard is not None:
             is_pair = re.fullmatch(r"[0-9]{1,6}/[0-9]{1,6}", self.shard)
             if not is_pair or self.shard_position[0] >= self.shard_position[1]:

@@ -6,6 +6,7 @@ from seqfeat.options.text import delimiter_option, encoding_option, header_optio
 from seqfeat.options.where import where_option
 
 NO_KEY = "none"
+HASHES = ("mod", "tf", "spark", "sklearn")
 
 
 class TableOptions(Options):
@@ -29,6 +30,15 @@ class TableOptions(Options):
     table_time: str | None = option(
         "The column that dates each key's versions. A row uses the newest from before its cutoff.", "COL"
     )
+    hash: str | None = option(
+        "Any id's row is its hash, as that library computes it, modulo the rows.", choices=HASHES
+    )
+    quantized: str | None = option(
+        "The table's rows are bytes, as PyTorch packs them.", choices=("int8", "int4", "int2")
+    )
+    duplicate_keys: str = option(
+        "Which row a repeated key stands for.", default="error", choices=("error", "first", "last")
+    )
     normalize: str | None = option(
         "Scale the table's rows to length 1.",
         choices=("l1", "l2"),
@@ -45,6 +55,16 @@ class TableOptions(Options):
         if self.one_hot is not None and (self.vector or self.tensor is not None):
             other = "--vector" if self.vector else "--tensor"
             raise UsageError(f"--one-hot and {other} both choose the table's values. Give only one.")
+        if self.hash and (self.start_index or self.id_key not in (None, NO_KEY)):
+            other = "--start-index" if self.start_index else "--key"
+            raise UsageError(f"--hash and {other} both say which row an id stands for. Give only one.")
+        if self.quantized and (self.normalize or self.one_hot is not None):
+            other = "--normalize" if self.normalize else "--one-hot"
+            raise UsageError(f"a --quantized table stays packed, so {other} cannot apply to it.")
+        if self.duplicate_keys != "error" and self.table_time is not None:
+            raise UsageError(
+                "--duplicate-keys and --table-time both choose among a key's rows. Give only one."
+            )
         if self.start_index and self.id_key not in (None, NO_KEY):
             raise UsageError("--start-index is for a positional table, and --key makes this one keyed.")
         if len(self.key) > 1 and (NO_KEY in self.key or len(set(self.key)) < len(self.key)):

@@ -4,13 +4,12 @@ import re
 from fractions import Fraction
 
 from seqfeat.errors import UsageError
+from seqfeat.options.declare import NANOSECONDS as NANOSECONDS
+from seqfeat.options.declare import SECOND as SECOND
 from seqfeat.options.declare import Options, declared, option
 from seqfeat.options.text import delimiter_option, encoding_option, header_option
 from seqfeat.options.where import where_option
 
-SECOND = 10**9
-NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
-NANOSECONDS |= {"d": 24 * NANOSECONDS["h"], "w": 7 * 24 * NANOSECONDS["h"]}
 ALL = "all"  # the window with no limit
 _TERM = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)(ns|us|ms|[smhdw])"
 
@@ -59,6 +58,7 @@ class TimeOptions(Options):
         "PATH",
         (),
         is_path=True,
+        takes_frames=True,
     )
     by: tuple[str, ...] = option(
         "The key that matches events to rows, such as user_id; repeatable.", "COL", ()
@@ -76,14 +76,17 @@ class TimeOptions(Options):
         "1d,7d,...",
         (),
         splits_at_commas=True,
+        is_duration=True,
     )
     window_from: str = option(
         "Whether windows reach back from the row's time, or from its cutoff as a nightly refresh's do.",
         default="row",
         choices=("row", "cutoff"),
     )
-    gap: str | None = option("Move the cutoff back by this much.", "DURATION")
-    align: str | None = option("Then round the cutoff down to a multiple of this, in UTC.", "DURATION")
+    gap: str | None = option("Move the cutoff back by this much.", "DURATION", is_duration=True)
+    align: str | None = option(
+        "Then round the cutoff down to a multiple of this, in UTC.", "DURATION", is_duration=True
+    )
     time_unit: str | None = option("The unit of times that are numbers.", choices=("s", "ms", "us", "ns"))
     time_format: str | None = option(
         "The strptime format of times in text, such as '%m/%d/%Y %H:%M'.", "FORMAT", parse=_parse_time_format

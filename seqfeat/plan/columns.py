@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from seqfeat.data.arrays import is_list, is_text
-from seqfeat.data.layout import Layout
+from seqfeat.data.layout import ArrowColumn, Concatenation, Layout, ResultColumn
 from seqfeat.data.names import match_all
 from seqfeat.errors import UsageError
 from seqfeat.inputs.dataset import Dataset
@@ -45,11 +45,13 @@ class Rows(NamedTuple):
             left_out.update(name for name in read if _is_consumed(self.dataset.field(name), (), consumed))
         return [name for name in names if name not in left_out]
 
-    def laid_out(self, kept: Sequence[str], results: Sequence[Result]) -> tuple[list[str], Layout]:
+    def laid_out(
+        self, kept: Sequence[str], results: Sequence[Result], concat: str | None
+    ) -> tuple[list[str], Layout]:
         """Return the columns to read for those that are `kept`, and the output's layout."""
         stored = list(map(self._as_stored, kept))
         fields = map(pa.Field.with_name, map(self.dataset.field, stored), kept)
-        layout = Layout(tuple(fields), tuple(each.column for each in results))
+        layout = Layout(tuple(fields), _concatenated([each.column for each in results], concat))
         for name, count in Counter([*layout.schema.names, *self.in_paths]).items():
             if count > 1:
                 remedy = "Rename the result with --name, or leave the other out with --drop."
@@ -69,6 +71,20 @@ class Rows(NamedTuple):
             for each in self.features
         )
         return self.dataset.as_written(name) if is_text_key else name
+
+
+def _concatenated(results: Sequence[ResultColumn], name: str | None) -> tuple[ResultColumn, ...]:
+    """Return the results with those that are dense numbers as one column, if --concat gives its `name`."""
+    if name is None:
+        return tuple(results)
+    dense = [each for each in results if not (each.is_list or isinstance(each, ArrowColumn))]
+    if not dense:
+        raise UsageError(
+            "--concat joins dense results, and there is none. In embed and history, use --last N --pad."
+        )
+    return Concatenation.of(name, dense), *(
+        each for each in results if each.is_list or isinstance(each, ArrowColumn)
+    )
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:

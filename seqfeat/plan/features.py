@@ -9,15 +9,19 @@ from seqfeat.errors import UsageError, prefixed
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.frozen import Frozen
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.tables.open import open_file, open_table
+from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.open import FOR_GRAPH, open_file, open_for_lookup, open_table
 from seqfeat.inputs.tables.source import TableSource
+from seqfeat.ops.cvm import with_cvm_edits
 from seqfeat.ops.feature import Feature
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.ops.pool import Pool
 from seqfeat.ops.scope import Scope
+from seqfeat.options.declare import InMemory, declared
 from seqfeat.options.job import FeatureSpec, TableSpec
 from seqfeat.options.operations import OPERATIONS, import_object
 from seqfeat.options.pool import PoolOptions
+from seqfeat.options.table import TableOptions
 from seqfeat.options.time import TimeOptions
 from seqfeat.options.where import conditions
 
@@ -97,6 +101,7 @@ def _build(
         if spec.table:
             columns, with_ids = getattr(options, "column", ()), (events or scope).dataset
             table = _open_shared_table(_put_id_key_last(spec.table, columns, with_ids), cache)
+            table = with_cvm_edits(table, options) if isinstance(options, PoolOptions) else table
             if spec.table.graphs and isinstance(options, TimeOptions) and options.has_times:
                 edges = " and ".join(graph.edges for graph in spec.table.graphs)
                 warn(
@@ -146,16 +151,42 @@ def _open_shared_table(spec: TableSpec, cache: ResourceCache) -> SharedTable:
     """Return the table of `spec`, and open it unless it is open already."""
     assert spec.path is not None
     if spec not in cache.tables:
-        file = open_file(spec.path, "--table", spec.options)
+        table = _given_table(spec) or SharedTable(_open_table(spec))
         if spec.graphs:
             from seqfeat.ops.graph.propagated import PropagatedTable
 
-            cache.tables[spec] = PropagatedTable(file, spec.options, spec.graphs)
+            table = PropagatedTable(table.info, spec.options, spec.graphs)
         elif (column := spec.options.table_time) is not None:
             from seqfeat.ops.history.versions import VersionedTable
 
-            info = open_table(file, spec.options, taken=[column])
-            cache.tables[spec] = VersionedTable(info, file.dataset, column)
-        else:
-            cache.tables[spec] = SharedTable(open_table(file, spec.options))
+            table = VersionedTable(table.info, table.info.dataset, column)
+        cache.tables[spec] = table
     return cache.tables[spec]
+
+
+def _open_table(spec: TableSpec) -> TableInfo:
+    """Open a table's file: as the nodes of its first graph, or else for lookups."""
+    assert spec.path is not None
+    file, options = open_file(spec.path, "--table", spec.options), spec.options
+    if not spec.graphs:
+        return open_for_lookup(file, options, taken=list(filter(None, [options.table_time])))
+    # The hash and the padding are for the ids that are looked up, which need not be the nodes' own.
+    has_other_ids = options.hash or any(graph.is_bipartite for graph in spec.graphs)
+    return open_table(
+        file, replace(options, hash=None, padding_idx=None) if has_other_ids else options, FOR_GRAPH
+    )
+
+
+def _given_table(spec: TableSpec) -> SharedTable | None:
+    """Return the table of a `Table` that stands for the path, which knows how ids address it."""
+    if not (isinstance(spec.path, InMemory) and hasattr(spec.path.value, "_for_lookup")):
+        return None
+    for name, option in declared(TableOptions).items():
+        if name != "table_time" and getattr(spec.options, name) != option.default:
+            raise UsageError(
+                f"{spec.path} has its own keys and vectors. Give it {option.flag} when you make it."
+            )
+    table: SharedTable = spec.path.value._for_lookup
+    if spec.graphs and (table.info.hash or table.info.quantized):
+        raise UsageError(f"{spec.path} is hashed or quantised, so a graph cannot propagate it.")
+    return table

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from seqfeat.inputs.parts import ONLY_PART, Part, find_parts
-from seqfeat.options.declare import Options, declared
+from seqfeat.options.declare import InMemory, Options, declared
 from seqfeat.options.job import JobSpec
 from seqfeat.output.record import digest
 from seqfeat.plan.plan import Plan
@@ -41,7 +41,7 @@ def job_settings(job: JobSpec, with_whole_logs: bool = True) -> dict[str, str]:
 
 def sources(plan: Plan, parts: Sequence[Part], with_whole_logs: bool = False) -> list[str]:
     """Return, for each of `parts`, a digest of the input and the events that its output rows depend on."""
-    if "-" in plan.options.input:  # a stream cannot be recognized again
+    if "-" in plan.options.input or plan.has_frames:  # which cannot be recognized again
         return [digest(os.urandom(8))] * len(parts)
     if plan.is_row_by_row:
         stamps = _stamps(parts)
@@ -80,6 +80,8 @@ def _digest_options(options: Options, by_part: Collection[str] = ()) -> Iterator
 
 def _digest_files(names: Sequence[str]) -> str:
     """Digest the state of some files but not their paths, which may differ from one machine to the next."""
+    if any(isinstance(name, InMemory) for name in names):
+        return digest(os.urandom(8))
     parts = find_parts(names)
     return digest(*(part.partitions for part in parts), *_stamps(parts))
 

@@ -8,6 +8,7 @@ from seqfeat.data.span import Span
 from seqfeat.errors import UsageError
 from seqfeat.formats.registry import listed_output_suffixes
 from seqfeat.inputs.parts import ONLY_PART, Part
+from seqfeat.options.declare import InMemory
 from seqfeat.options.job import JobSpec
 from seqfeat.options.operations import OPERATIONS
 from seqfeat.output.folder import FolderSink, job_digest, schema_to_match
@@ -35,6 +36,8 @@ def refuse_unsupported(job: JobSpec) -> None:
         raise UsageError(f"{flag} needs an output that is a folder. End its name with '/'.")
     if "-" in run.input:
         raise UsageError(f"{flag} needs files as the input, not standard input.")
+    for frame in job.in_memory:
+        raise UsageError(f"{flag} needs files, but {frame} is in memory.")
     for options in (feature.options for feature in job.features):
         if sharding and not OPERATIONS[options.op].shardable:
             raise UsageError(f"{options.op} needs all rows at once, so it cannot run with {flag}.")
@@ -140,7 +143,7 @@ def _warn_about_name(output: str, inputs: Sequence[str]) -> None:
     if output_format(output) is None and re.search(_FILE_SUFFIX, output.lower()):
         warn(f"{output} is a folder of Parquet parts. Only {listed_output_suffixes('and')} make one file.")
     path = file_at(output).resolve()
-    for name in inputs if output != "-" else ():
+    for name in (each for each in inputs if output != "-" and not isinstance(each, InMemory)):
         folder = file_at(name).resolve()
         if folder in path.parents and not any(map(files.is_hidden, files.below(path, folder).parts)):
             inside = f"{shown_name(output)} is inside the input {shown_name(name)}"

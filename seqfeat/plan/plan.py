@@ -45,6 +45,7 @@ class Plan:
         """Check a job. `given` holds rows in memory, which replace the job's input."""
         self.options = options = job.run
         self.cache, self.is_in_memory = cache, given is not None
+        self.has_frames = bool(job.in_memory)
         format_ = PARQUET if options.output is None else output_format(options.output)
         self._is_folder, keeps_columns = format_ is None, (format_ or PARQUET).writes_kept_columns
         if format_ and options.keep and not keeps_columns:
@@ -70,7 +71,7 @@ class Plan:
         in_paths = self.dataset.partition_names if self._is_folder else []
         rows = Rows(self.dataset, features, self.dataset is self.input, in_paths)
         kept = rows.kept(options.keep, options.drop, other_names)
-        self.kept, self.layout = rows.laid_out(kept if keeps_columns else [], self.results)
+        self.kept, self.layout = rows.laid_out(kept if keeps_columns else [], self.results, options.concat)
         self.sides = [self._plan_side(*side) for side in sides]
 
     @property
@@ -137,7 +138,7 @@ class Plan:
         rows, format_ = Rows(side.own_dataset, [side]), output_format(side.name) or PARQUET
         keep, drop = (self.options.keep, self.options.drop) if side.obeys_keep else ((), ())
         kept = rows.kept(keep, drop, self.dataset.names) if format_.writes_kept_columns else []
-        stored, layout = rows.laid_out(kept, side.results)
+        stored, layout = rows.laid_out(kept, side.results, self.options.concat if side.obeys_keep else None)
         return SidePlan(number, side, stored, layout, Scan(side.own_dataset, stored, [], False, side.results))
 
 

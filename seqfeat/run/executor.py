@@ -108,13 +108,13 @@ class Executor:
         on_progress: OnProgress,
     ) -> int:
         """Stream rows to an output, whose kept columns are read under the names `kept`."""
-        names = [column.name for column in layout.results]
+        names = [column.name for column in layout.computed]
 
         def compute_and_download(features: FeatureChain, batch: Batch) -> Batch:
             return features.download(compute(features, batch), names)
 
         def encode(batch: Batch) -> tuple[Any, int]:
-            results = [column.converted(batch.columns[column.name]) for column in layout.results]
+            results = layout.assembled(batch.columns)
             columns = batch.arrow.select(kept).rename_columns(layout.kept_names)
             size = sum(values.nbytes for values in results) + columns.get_total_buffer_size()
             return output.encode(columns, results), size + chunker.scan.shared_bytes(batch.arrow)

@@ -1,7 +1,7 @@
 """These functions run a job: they plan it, claim the output, have the rows computed, and commit."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -20,13 +20,26 @@ from seqfeat.plan.features import ResourceCache
 from seqfeat.plan.plan import Plan
 from seqfeat.run.executor import Executor, OnProgress, arrow_threads
 from seqfeat.run.placement import Placement
-from seqfeat.run.report import Outcome, Report, ReportFile, Stopwatch, describe, describe_decoders
+from seqfeat.run.report import (
+    Outcome,
+    Report,
+    ReportFile,
+    Stopwatch,
+    describe,
+    describe_decoders,
+    describe_features,
+)
 from seqfeat.storage.changes import changed_error, changed_files
 from seqfeat.storage.files import File
 
 
-def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
-    """Run a job and report on it. `started` is the `time.perf_counter()` at which the user began to wait."""
+def run_job(
+    job: JobSpec, on_progress: OnProgress, started: float, spell: Callable[[str], str] = str
+) -> Report:
+    """Run a job and report on it. `started` is the `time.perf_counter()` at which the user began to wait.
+
+    `spell` rewords the report's warnings.
+    """
     options, clock, context = job.run, Stopwatch(), RunContext(job.run.threads)
     threads = context.threads
     outputs.refuse_unsupported(job)
@@ -64,7 +77,7 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
                     each.commit()
         _warn_of_large_pages(*context.largest_page, options.memory)
         report = describe(plan, outcome, clock, time.perf_counter() - started)
-    report.warnings.extend(context.warnings)
+    report.warnings.extend(map(spell, context.warnings))
     report.decoders.extend(describe_decoders(context.decoded_rows))
     if folder:
         report = replace(
@@ -79,17 +92,17 @@ def run_job(job: JobSpec, on_progress: OnProgress, started: float) -> Report:
     return report
 
 
-def transform(job: JobSpec, cache: ResourceCache, rows: Dataset) -> tuple[pa.Table, Report]:
-    """Run a job on rows in memory, and return its output as a table."""
-    clock, threads, started = Stopwatch(), job.run.threads or available_threads(), time.perf_counter()
+def transform(job: JobSpec, cache: ResourceCache, rows: Dataset) -> tuple[pa.Table, Plan, list[str]]:
+    """Run a job on rows in memory. Return its output as a table, its plan, and its warnings."""
+    clock, threads = Stopwatch(), job.run.threads or available_threads()
     with RunContext(threads).active() as context, closing(Placement(job.run, threads, clock)) as placement:
         plan = Plan(job, cache, rows)
         executor = Executor(plan, placement, threads, clock)
         executor.start(plan.output_scan.parts)
         sink = MemorySink(plan.layout, is_on_gpu=executor.features.backend.array_device != "cpu")
         outcome = executor.outcome(executor.write(plan.output_scan.parts, sink, lambda done, total: None))
-        report = describe(plan, outcome, clock, time.perf_counter() - started)
-    return sink.table(), replace(report, warnings=context.warnings)
+        describe_features(plan.counts, outcome.rows)  # for its warnings
+    return sink.table(), plan, context.warnings
 
 
 def _run_here(

@@ -140,7 +140,7 @@ def describe(plan: Plan, outcome: Outcome, clock: Stopwatch, seconds: float) -> 
         ids_per_second=round(ids / seconds),
         stages={stage: round(spent, 4) for stage, spent in clock.seconds.items()},
         features=features,
-        results=list(_describe_results(plan.layout.results)),
+        results=list(_describe_results(plan.layout.computed)),
         warnings=[],
         served_from_host=outcome.is_offloaded or None,
         workers=outcome.workers,

@@ -99,6 +99,7 @@ def test_the_other_kernels_compile(compile_source):
     assert {str(path.relative_to(bundled("kernels"))) for path in bundled("kernels").rglob("*.cu")} == {
         "pool/segments.cu",
         "pool/pool.cu",
+        "keys/hash.cu",
         "keys/key_index.cu",
         "decode/decode.cu",
         "combine.cu",
@@ -106,6 +107,8 @@ def test_the_other_kernels_compile(compile_source):
         "compare/top.cu",
     }
     assert kernels_in(compile_source("keys/key_index.cu", {}, 90)) >= {"insert_keys", "find_keys"}
+    for function in ("mod_uint64", "spark_int", "sklearn_int64", "tf_int64"):
+        assert "hash_ids" in kernels_in(compile_source("keys/hash.cu", tuning.hash_definitions(function), 90))
     for architecture in (75, 90):
         decoding = compile_source("decode/decode.cu", page_table.definitions(1024), architecture)
         assert kernels_in(decoding) >= {"decompress_pages", "expand_pages", "write_pages"}
@@ -118,6 +121,7 @@ def test_the_other_kernels_compile(compile_source):
         "sub float16 float32 float16",
         "div int64 int64 int64",
         "gate float64 float64 float32",
+        "log_ratio float32 float32 float16",
         "cosine float16 float64 float16",
     ]:
         assert {"combine", "products"} <= kernels_in(
@@ -133,6 +137,16 @@ def test_the_comparing_kernel_compiles(compile_source, values):
         assert name in kernels_in(
             compile_source(f"compare/{name}.cu", tuning.comparison_definitions(comparison), 90)
         )
+
+
+@pytest.mark.parametrize(("layout", "row_bytes"), [("int8", 136), ("int8", 19), ("int4", 36), ("int2", 6)])
+def test_the_kernels_compile_for_packed_rows(compile_source, layout, row_bytes):
+    table = EmbeddingTable("t", np.zeros((1, row_bytes), np.uint8), quantized=layout)
+    slot = Segments(np.array([0]), np.array([1]), np.array([0]))
+    pooling = tuning.definitions(PoolLaunch(Reduction(("sum",)), [slot], table))
+    assert kernels_in(compile_source("pool/pool.cu", pooling, 90)) >= KERNELS
+    comparing = tuning.comparison_definitions(Comparison(slot, np.array([0]), table))
+    assert "top" in kernels_in(compile_source("compare/top.cu", comparing, 90))
 
 
 def test_a_gpu_newer_than_nvrtc_gets_ptx(compile_source):

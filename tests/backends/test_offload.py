@@ -96,6 +96,11 @@ def data(tmp_path_factory):
     table = rng.standard_normal((NODES, WIDTH), np.float32)
     table[:, :2] = np.abs(table[:, :2])
     np.save(folder / "table.npy", table)
+    trailers = rng.random((4 * NODES, 2), np.float32).view(np.uint8)
+    np.save(
+        folder / "packed.npy",
+        np.hstack([rng.integers(256, size=(4 * NODES, WIDTH), dtype=np.uint8), trailers]),
+    )
     np.save(folder / "upstream.npy", rng.standard_normal((NODES, WIDTH), np.float32))
     save(folder / "keyed.parquet", {"key": rng.permutation(NODES), "vector": vectors(table)})
     offsets = np.concatenate([[0], np.cumsum(rng.choice([0, 1, 9, 700], 3000, p=[0.1, 0.2, 0.69, 0.01]))])
@@ -125,6 +130,9 @@ JOBS = [
     f"{POOL} --weights weights --last 300 --reduce mean --dtype float16",
     f"{POOL} --cvm keep",
     f"{POOL} --cvm drop",
+    f"{POOL} --cvm show --hash spark --cvm-filter 0.2,1,0.5 --cvm-quantize 16 --empty 3 --dtype float64",
+    "pool rows.parquet -c ids --table packed.npy --quantized int8 --target item --reduce sum,sim_max",
+    "pool rows.parquet -c ids --table packed.npy --quantized int8 --cvm drop",
     f"{POOL} --target item --reduce mean,sim_max,sim_mean",
     "pool rows.parquet -c ids --table keyed.parquet --key key",
     f"{EVENTS} --half-life 1d --target item --reduce sum,mean,sim_max",

@@ -234,3 +234,19 @@ def test_genres_as_categories_from_parquet_and_from_csv(real_data, on_device):
         reference.dense(text["movie_ids_sum"])[:, 1:], reference.dense(found["movie_ids_sum"])
     )
     assert reference.dense(found["movie_ids_sum"]).sum() > 100_836
+
+
+def test_paddlerec_text_to_a_label_and_one_vector(real_data, on_device):
+    folder, values = real_data / "paddlerec-slots", np.random.default_rng(0).random((1009, 11), np.float32)
+    np.save("table.npy", values)
+    flags = ("--format", "value:slot", "--label-slot", 1, "--slots", "2-301", "-c", "[0-9]*", "--concat", "x")
+    out = on_device.pool(
+        folder / "original/demo_10.txt", *flags, "--table", "table.npy", "--hash", "mod", "--cvm", "keep"
+    )
+
+    slots = pq.read_table(folder / "samples.parquet").to_pydict()
+    assert (out.column_names, out["label"].to_pylist()) == (["label", "x"], slots.pop("label"))
+    sums = (reference.pool(rows, lambda sign: values[sign % 1009], 11)["sum"] for rows in slots.values())
+    np.testing.assert_allclose(
+        reference.dense(out["x"]), np.hstack(list(map(reference.cvm_keep, sums))), 1e-5, 1e-5
+    )

@@ -105,6 +105,9 @@ class Pooler:
     def rows(self, ids):
         return self.on_host.rows(np.asarray(ids))
 
+    def rows_on_device(self, ids):
+        return on_device(self.on_host.rows, ids)
+
     def by_row(self):
         return Pooler(self.on_host.by_row())
 
@@ -152,6 +155,9 @@ class SeparateMemory(Gpu):
     def key_finder(self, table):
         find = self.host.key_finder(table)
         return lambda ids: on_device(find, ids)
+
+    def hashed(self, ids, hashing):
+        return on_device(lambda own: self.host.hashed(own, hashing), ids)
 
     def combine(self, operator, left, right, result_type):
         return to_stand_in(self.host.combine(operator, *to_numpy((left, right)), result_type))

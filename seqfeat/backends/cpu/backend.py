@@ -9,11 +9,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from seqfeat.backends.base import Backend
+from seqfeat.backends.cpu.hashing import hashed
 from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.cpu.reduce import CpuPooler
 from seqfeat.backends.grouping import Groups
-from seqfeat.backends.reduction import PRODUCTS, Operand, Pooled, Pooler, Tally, combined_width, work_type
+from seqfeat.backends.ids import Hashing
+from seqfeat.backends.reduction import (
+    LOG_RATIO,
+    PRODUCTS,
+    Operand,
+    Pooled,
+    Pooler,
+    Tally,
+    combined_width,
+    work_type,
+)
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
 from seqfeat.data.table import EmbeddingTable
@@ -83,6 +94,9 @@ class CpuBackend(Backend):
     def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
         return CpuKeyIndex(table).positions
 
+    def hashed(self, ids: Array, hashing: Hashing) -> Array:
+        return hashed(ids, hashing)
+
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         """Combine in blocks that stay in the processor's cache."""
         width = left.values.shape[1]
@@ -126,6 +140,7 @@ _OPERATORS: dict[str, Callable[[Array, Array], Array]] = {
     "mul": np.multiply,
     "div": _divide,
     "equal": np.equal,
+    LOG_RATIO: lambda left, right: np.log1p(left, dtype=np.float64) - np.log1p(right, dtype=np.float64),
     "gate": lambda left, right: np.where(right != 0, left, 0),
 }
 

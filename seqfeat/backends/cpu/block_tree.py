@@ -22,7 +22,8 @@ from seqfeat.backends.cpu.reduce import thread_cuts
 from seqfeat.backends.launch import record
 from seqfeat.backends.reduction import PIECE
 from seqfeat.context import parallel_map, thread_count
-from seqfeat.data.arrays import Array, Positions, allocate, contiguous, type_name
+from seqfeat.data.arrays import Array, Positions, allocate, contiguous
+from seqfeat.data.table import EmbeddingTable
 from seqfeat.jit.loader import address, has_half_instructions
 
 FAN_BITS, FAN = 4, 16
@@ -92,7 +93,7 @@ class BlockTree:
         self,
         reducers: tuple[str, ...],
         offsets: Positions,
-        vectors: Array | None = None,
+        vectors: EmbeddingTable | None = None,
         rows: Positions | None = None,
         weights: Array | None = None,
         decay: tuple[Array, float] | None = None,
@@ -104,8 +105,8 @@ class BlockTree:
         times, rate = decay or (None, 0.0)
         self.config = config = TreeConfig(
             TreeConfig.planes_for(reducers),
-            1 if vectors is None else vectors.shape[1],
-            None if vectors is None else type_name(vectors.dtype),
+            1 if vectors is None else vectors.width,
+            None if vectors is None else vectors.value_type,
             rows is not None,
             None if weights is None else weights.dtype.name,
             decay is not None,
@@ -117,7 +118,14 @@ class BlockTree:
         counts = [self._entries >> bits for bits in range(config.leaf_bits, 63, FAN_BITS)]
         self._nodes = (allocate if config.width == 1 else np.empty)((sum(counts), 3, config.size), np.float64)
         levels = address(self._nodes) + np.cumsum([0, *counts]) * 3 * 8 * config.size
-        arrays = [vectors, np.zeros(config.width), rows, weights, times, levels]
+        arrays = [
+            vectors.values if vectors else None,
+            np.zeros(config.width + 1),
+            rows,
+            weights,
+            times,
+            levels,
+        ]
         self._held = [None if each is None else contiguous(each) for each in arrays]
         self._record = np.array(
             [(*(0 if each is None else address(each) for each in self._held), rate)], TREE

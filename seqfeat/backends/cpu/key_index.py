@@ -18,8 +18,13 @@ class CpuKeyIndex:
         assert table.keys is not None
         self._keys, self._table = table.keys, table
         self._buckets = np.zeros((bucket_count(len(self._keys)), 2), np.int64)
-        if (self._probe(self._keys, insert=True) != UNKNOWN).any():
+        firsts = self._probe(self._keys, insert=True)
+        if len(repeats := np.flatnonzero(firsts != UNKNOWN)) and table.duplicate_keys == "error":
             raise table.repeated_key_error()
+        if len(repeats) and table.duplicate_keys == "last":
+            lasts = np.arange(len(firsts) + 1)  # by a bucket's word, which is its row + 1
+            np.maximum.at(lasts, firsts[repeats] + 1, repeats + 1)
+            self._buckets[:, 1] = lasts[self._buckets[:, 1]]
         self.by_position = replace(table, keys=None, padding_id=None if table.padding_id is None else PADDING)
 
     def positions(self, ids: Array | Texts) -> Positions:

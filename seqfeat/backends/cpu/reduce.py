@@ -14,6 +14,7 @@ from seqfeat.backends.launch import Comparison, PoolLaunch
 from seqfeat.backends.reduction import Compared, Found, Pooled, Reduction, Segments
 from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array, Positions, allocate
+from seqfeat.data.packed import PACKINGS
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.jit import loader
 from seqfeat.jit.loader import address
@@ -47,7 +48,7 @@ class CpuPooler:
         )
         slot_records = call.slot_records(address, address(self._table.values) if self._table else 0)
         launch = call.record(address, slot_records, starts, ends, results, counts)
-        lanes = tile_lanes(call.width, config.sum_type)
+        lanes = tile_lanes(call.width, config.sum_type, config.value_type in PACKINGS)
         kernel = kernels.kernel("pool_segments", "build", config, lanes, has_halves)
         if starts.size:
             runs = list(pairwise(thread_cuts(ends - starts, call.width, self._threads)))
@@ -58,6 +59,8 @@ class CpuPooler:
     def rows(self, ids: Array) -> Positions:
         assert self._table
         return self._index.positions(ids) if self._index else IdRule.of(self._table, ids).positions(ids)
+
+    rows_on_device = rows
 
     def by_row(self) -> "CpuPooler":
         return CpuPooler(self._table and self._table.by_row, self._threads)
@@ -100,9 +103,11 @@ def _stack_bounds(call: PoolLaunch) -> tuple[Positions, Positions]:
     return starts, ends
 
 
-def tile_lanes(width: int, sum_type: str) -> int:
+def tile_lanes(width: int, sum_type: str, is_packed: bool = False) -> int:
     """Return the columns in a tile: a whole narrow row, or an equal share of whole registers."""
-    tiles = math.ceil(width * np.dtype(sum_type).itemsize / TILE_BYTES)
+    # Packed rows wait less on memory, so they gain from the registers of AVX-512.
+    tile_bytes = TILE_BYTES * (2 if is_packed and "+avx512f" in loader.processor()[1] else 1)
+    tiles = math.ceil(width * np.dtype(sum_type).itemsize / tile_bytes)
     return width if tiles == 1 else math.ceil(width / tiles / 8) * 8
 
 

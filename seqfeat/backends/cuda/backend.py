@@ -14,6 +14,7 @@ from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import CudaKeyIndex
 from seqfeat.backends.cuda.reduce import CudaPooler
 from seqfeat.backends.cuda.segments import tally
+from seqfeat.backends.ids import Hashing
 from seqfeat.backends.reduction import PRODUCTS, Operand, Pooled, Tally, combined_width
 from seqfeat.data.arrays import Array
 from seqfeat.data.span import Encoded
@@ -54,6 +55,14 @@ class CudaBackend(CudaDevice):
 
     def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
         return CudaKeyIndex(self, table).positions
+
+    def hashed(self, ids: Array, hashing: Hashing) -> Array:
+        """Launch kernels/keys/hash.cu."""
+        with self.active():
+            (ids,), rows = self.upload([ids]), self.empty(ids.shape, "int64")
+            kernel = self.kernels("keys/hash.cu", tuning.hash_definitions(hashing.function(ids)))("hash_ids")
+            self.launch(kernel, tuning.thread_each(len(ids)), [ids, len(ids), *hashing.arguments(ids), rows])
+            return rows
 
     def combine(self, operator: str, left: Operand, right: Operand, result_type: str) -> Array:
         """Launch kernels/combine.cu."""

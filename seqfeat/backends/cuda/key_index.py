@@ -25,9 +25,9 @@ class CudaKeyIndex:
             keys, any_repeated = gpu.to_device(table.keys), gpu.xp.zeros((1,), np.int64)
             self._buckets = gpu.xp.zeros((buckets * BUCKET_BYTES,), np.uint8)
             self.record = np.array([(address_of(self._buckets), buckets - 1)], _RECORD)
-            arguments = [self.record, keys, count, any_repeated]
+            arguments = [self.record, keys, count, int(table.duplicate_keys == "last"), any_repeated]
             gpu.launch(self._kernels("insert_keys"), tuning.thread_each(count), arguments)
-            if gpu.to_host(any_repeated)[0]:
+            if gpu.to_host(any_repeated)[0] and table.duplicate_keys == "error":
                 raise table.repeated_key_error()
 
     def positions(self, ids: Array) -> Array:

@@ -35,11 +35,14 @@ class CudaPooler:
 
     def rows(self, ids: Array) -> Positions:
         """Find keys on the GPU. Positions need no index, so the host works them out."""
-        assert self._table
         if not self._index:
-            return IdRule.of(self._table, ids).positions(ids)
+            return self.rows_on_device(ids)
         with self._gpu.active():
-            return self._gpu.to_host(self._index.positions(ids))
+            return self._gpu.to_host(self.rows_on_device(ids))
+
+    def rows_on_device(self, ids: Array) -> Array:
+        assert self._table
+        return self._index.positions(ids) if self._index else IdRule.of(self._table, ids).positions(ids)
 
     def by_row(self) -> "CudaPooler":
         twin = copy.copy(self)

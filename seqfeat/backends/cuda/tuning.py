@@ -2,10 +2,10 @@
 
 import math
 
-import numpy as np
-
+from seqfeat.backends.ids import PADDING
 from seqfeat.backends.launch import COMPARISON, LAUNCH, SLOT, Comparison, PoolLaunch
-from seqfeat.backends.reduction import PRODUCTS, work_type
+from seqfeat.backends.reduction import LOG_RATIO, PRODUCTS, work_type
+from seqfeat.data.packed import PACKINGS, bits_of, row_bytes_of
 from seqfeat.frozen import Frozen
 from seqfeat.options.pool import REDUCERS
 
@@ -31,9 +31,24 @@ class Shape(Frozen):
     partial_bytes: int  # at least one thread's accumulator
 
 
+def _pack(value_type: str, width: int, stride: int) -> int:
+    """Return how many values one load takes. It is aligned in all rows, with up to 16 bytes or 8 codes."""
+    if packing := PACKINGS.get(value_type):
+        return math.gcd(packing.bits, packing.trailer_bytes, stride) * 8 // packing.bits
+    return math.gcd(128 // bits_of(value_type), width, stride)
+
+
+def _row_definitions(value_type: str, width: int) -> dict[str, str | int]:
+    """Return the macros of kernels/common/rows.cuh, but for PACK."""
+    if not (packing := PACKINGS.get(value_type)):
+        return {"Value": value_type, "BITS": 0}
+    alignment = math.gcd(packing.trailer_bytes, packing.row_bytes(width))
+    return {"Value": "uint8", "BITS": packing.bits, "Scale": packing.scale_type, "ALIGNMENT": alignment}
+
+
 def shape_of(call: PoolLaunch) -> Shape:
-    """Choose the widest load, up to 16 bytes, that is aligned in every row, and the shape that follows."""
-    pack = math.gcd(16 // call.value_bytes, call.width, call.stride)
+    """Choose the widest load, and the shape that follows from it."""
+    pack = _pack(call.config.value_type, call.width, call.stride)
     columns = max(pack, MIN_COLUMNS if call.width > 2 else 2)
     arrays = len(call.config.reducers) + ("std" in call.config.reducers)
     return Shape(pack, columns, math.ceil(call.width / columns), 8 * (arrays * columns + 11))
@@ -46,7 +61,7 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
     # Accumulators take registers, and so do weights in flight. Wide rows gain more from further warps.
     is_short_of_registers = len(config.reducers) > 1 or (has_weights and shape.lanes >= WARP)
     return {
-        "Value": config.value_type,
+        **_row_definitions(config.value_type, call.width),
         "Sum": config.sum_type,
         "Wide": config.wide_type,
         "Result": config.result_type,
@@ -76,10 +91,10 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
 def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
     """Return the macros that specialise the kernels of kernels/compare/."""
     value_type, weight_type, decayed = comparison.config
-    value_bytes = 2 if value_type == "bfloat16" else np.dtype(value_type or "float32").itemsize
-    pack = math.gcd(16 // value_bytes, comparison.width)
+    stored, width = value_type or "float32", comparison.width
+    pack = _pack(stored, width, row_bytes_of(stored, width) if stored in PACKINGS else width)
     return {
-        "Value": value_type or "float32",
+        **_row_definitions(stored, width),
         "Weight": weight_type or "float32",
         "PACK": pack,
         # The lanes that share an entry read a whole cache line at a time, unless the vectors are shorter.
@@ -92,8 +107,14 @@ def comparison_definitions(comparison: Comparison) -> dict[str, str | int]:
 
 
 def combine_definitions(operator: str, left: str, right: str, result: str) -> dict[str, str]:
-    work = "float64" if operator in PRODUCTS else work_type(left, right, result)
+    work = "float64" if operator in (*PRODUCTS, LOG_RATIO) else work_type(left, right, result)
     return {"OPERATOR": operator.upper(), "Left": left, "Right": right, "Work": work, "Result": result}
+
+
+def hash_definitions(function: str) -> dict[str, str | int]:
+    """Return the macros of kernels/keys/hash.cu, for what `Hashing.function` names."""
+    name = function.removesuffix("_int64").removesuffix("_uint64").upper()
+    return {"FUNCTION": name, "IS_SIGNED": int(not function.endswith("uint64")), "PADDING": PADDING}
 
 
 def team_of(width: int) -> int:
@@ -126,7 +147,7 @@ def rows_per_block(call: PoolLaunch, is_staged: bool) -> int:
 
 def is_worth_staging(call: PoolLaunch, entries: int) -> bool:
     """Return whether each block should copy the table to shared memory."""
-    if call.table is None or not 0 < call.table.values.nbytes <= STAGED_BYTES:
+    if call.table is None or call.table.quantized or not 0 < call.table.values.nbytes <= STAGED_BYTES:
         return False
     rows = min(rows_per_block(call, is_staged=True), call.rows)
     reads_per_block = rows * entries / max(1, call.rows * len(call.slots))

@@ -31,7 +31,7 @@ _TYPE_LENGTH = 60
     params=[
         click.Argument(["paths"], metavar="PATH...", nargs=-1, required=True),
         *flags(InspectOptions),
-        *flags(TableOptions, but=["normalize"]),
+        *flags(TableOptions, but=["normalize", "hash"]),
         console.DEBUG,
     ],
 )

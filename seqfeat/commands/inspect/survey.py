@@ -27,7 +27,7 @@ from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.edges import open_own_format as open_edge_format
 from seqfeat.inputs.parts import ONLY_PART
 from seqfeat.inputs.tables.info import TableInfo
-from seqfeat.inputs.tables.open import open_file, open_own_format, open_table
+from seqfeat.inputs.tables.open import open_file, open_for_lookup, open_own_format
 from seqfeat.inputs.tables.source import ArrayTable, as_matrix
 from seqfeat.ops.lookup import row_finder
 from seqfeat.ops.sequences import entry_type
@@ -54,7 +54,7 @@ def survey(inputs: Sequence[str], options: InspectOptions, table_options: TableO
             return _survey_arrays(path, file, options.column)
         dataset = file.dataset if file else open_edge_format(path)
     if options.table is not None:
-        table = open_table(open_file(options.table, "--table", table_options), table_options)
+        table = open_for_lookup(open_file(options.table, "--table", table_options), table_options)
     return _survey_dataset(dataset or Dataset.open(inputs, text), options.column, table)
 
 

@@ -175,6 +175,16 @@ def refuse_unsplit_categories(categories: pa.Array, place: str, flag: str) -> No
             )
 
 
+def reject_separators(cells: pa.Array) -> pa.Array:
+    """Return cells that are to be hashed, or raise for one that could be a list or a rounded id."""
+    if len(rows := np.flatnonzero(matches(cells, f"[{SEPARATORS}]"))):
+        text = cells[int(rows[0])].as_py()
+        mark = next(each for each in text if each in SEPARATORS)
+        remedy = f"If it is a list, pass --list-separator {mark!r}. If not, pass --list-separator none."
+        raise RowError(rows[0], f"{shown(text)} would be hashed as one id. {remedy}")
+    return reject_rounded_ids(cells)
+
+
 def reject_unsplit_lists(cells: pa.Array, among_keys: Callable[[Sequence[str]], set[str]]) -> pa.Array:
     """Return the cells, or raise for one that looks like a list of keys or like a rounded id.
 

@@ -8,7 +8,7 @@ from seqfeat.options.declare import Options
 from seqfeat.options.text import NO_SEPARATOR
 
 Holds = Literal["rows", "events", "table", "edges", "anything"]
-GIVEN = ("header", "delimiter", "encoding", "format", "list_separator")
+GIVEN = ("header", "delimiter", "encoding", "format", "list_separator", "slots", "label_slot")
 
 
 class TextOptions(Frozen):
@@ -21,6 +21,8 @@ class TextOptions(Frozen):
     encoding: str | None = None
     format: str | None = None  # of lines that are not in columns
     list_separator: str | None = None
+    slots: Sequence[str] | None = None  # each a name, or a range of numbers
+    label_slot: str | None = None
     named: Sequence[str] = ()  # columns that the user has named
     # Decides whether a first line of words over more words is the header, or returns None if it cannot.
     is_header: Callable[[Sequence[str]], bool | None] = lambda cells: True

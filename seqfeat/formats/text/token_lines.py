@@ -1,5 +1,6 @@
 """This module reads the formats of --format, in which each line is any number of tokens."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqfeat.data.arrays import Texts, as_numpy, bare_rows, to_arrow, to_arrow_bool
+from seqfeat.data.arrays import Texts, as_numpy, bare_rows, first_true, to_arrow, to_arrow_bool
 from seqfeat.data.names import natural_order, numbered
 from seqfeat.data.ragged import Ragged, to_arrow_lists
 from seqfeat.data.span import AS_WRITTEN, CsvInfo, Reader
@@ -19,7 +20,7 @@ from seqfeat.formats.text.options import TextOptions
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import MAX_COLUMNS
 
-_ID, _ITEMS = numbered(0), numbered(1)
+_ID, _ITEMS, _LABEL = numbered(0), numbered(1), "label"
 _Tokens = dict[str, tuple[np.ndarray, pa.Array]]  # for each column, its tokens' rows and their text
 
 
@@ -30,6 +31,7 @@ class TokenLinesReader(BlockReader):
         text = TextFile(path, options)
         super().__init__(text, text.start, end_of_last_line, holds_rows=False)
         self._format, self._delimiter = options.format, options.delimiter
+        self._label_slot = options.label_slot
         self.csv = CsvInfo(has_header=True, separated=frozenset())
 
     def examine(self, data: bytes) -> tuple[pa.RecordBatch, dict[str, TypeInference]]:
@@ -42,7 +44,7 @@ class TokenLinesReader(BlockReader):
         fields = [(name, own.type) for name, own in types.items()]
         fields += [(name + AS_WRITTEN, pa.large_string()) for name in types]
         self.schema = pa.schema(
-            (name, each if self._is_id(name) else pa.large_list(each)) for name, each in fields
+            (name, each if self._is_single(name) else pa.large_list(each)) for name, each in fields
         )
 
     def parse(self, data: bytes, columns: Sequence[str]) -> pa.RecordBatch:
@@ -53,7 +55,7 @@ class TokenLinesReader(BlockReader):
             values = self._types[name].cast(tokens) if name in self._types else tokens
             offsets = np.searchsorted(places, np.arange(rows + 1))
             arrays.append(
-                values if self._is_id(name) else to_arrow_lists(offsets, values, np.ones(rows, bool))
+                values if self._is_single(name) else to_arrow_lists(offsets, values, np.ones(rows, bool))
             )
         return pa.RecordBatch.from_arrays(arrays, list(columns)) if columns else bare_rows(rows)
 
@@ -61,8 +63,10 @@ class TokenLinesReader(BlockReader):
         """Read one column from the start, with no cache: thousands of slots would make that too large."""
         return Reader.peek(self, column)
 
-    def _is_id(self, name: str) -> bool:
-        return self._format == "id-list" and name.removesuffix(AS_WRITTEN) == _ID
+    def _is_single(self, name: str) -> bool:
+        """Return whether a column has one value in each line, and not a list."""
+        single = _ID if self._format == "id-list" else None if self._label_slot is None else _LABEL
+        return name.removesuffix(AS_WRITTEN) == single
 
     def _split(self, data: bytes) -> tuple[int, _Tokens]:
         """Return the number of lines that are not blank, and their tokens."""
@@ -76,12 +80,27 @@ class TokenLinesReader(BlockReader):
         texts = pc.ascii_trim_whitespace(tokens.entries)
         is_token = is_written(texts)
         if self._format != "id-list":
-            return len(lines), self._by_slot(rows[is_token], texts.filter(to_arrow_bool(is_token)))
+            slots = self._by_slot(rows[is_token], texts.filter(to_arrow_bool(is_token)))
+            return len(lines), slots if self._label_slot is None else self._with_label(slots, len(lines))
         if not (has_id := is_token[tokens.starts]).all():
             raise RowError(int(has_id.argmin()), "the line has no id before its items.")
         is_token[tokens.starts] = False
         ids = np.arange(len(lines)), texts.take(to_arrow(tokens.starts.copy()))
         return len(lines), {_ID: ids, _ITEMS: (rows[is_token], texts.filter(to_arrow_bool(is_token)))}
+
+    def _with_label(self, slots: _Tokens, lines: int) -> _Tokens:
+        """Rename the slot of the labels, or raise unless it has one value in each line."""
+        own = slots.pop(self._label_slot or "", (np.zeros(0, np.int64), pa.nulls(0, pa.large_string())))
+        counts = np.bincount(own[0], minlength=lines)
+        if (row := first_true(counts != 1)) is not None:
+            raise RowError(
+                row, f"--label-slot {self._label_slot!r} needs one value in each line, and has {counts[row]}."
+            )
+        if _LABEL in slots:
+            raise RowError(
+                slots[_LABEL][0][0], f"a slot is called {_LABEL!r}, as the column of --label-slot is."
+            )
+        return {_LABEL: own, **slots}
 
     def _by_slot(self, rows: np.ndarray, pairs: pa.Array) -> _Tokens:
         """Group the values of pairs by slot. A value may have colons in it, and a slot may not."""
@@ -108,6 +127,20 @@ def _too_many_slots(file: str) -> DataError:
     )
 
 
+def _slots_of(given: Sequence[str]) -> list[str]:
+    """Return the slots that --slots names, with each range written out."""
+    names: list[str] = []
+    for each in given:
+        found = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", each)
+        numbers = range(int(found[1]), int(found[2]) + 1) if found else range(1)
+        if not 0 < len(numbers) <= MAX_COLUMNS - len(names):
+            raise UsageError(
+                f"--slots {each!r} must rise, and all slots together may number {MAX_COLUMNS:,}."
+            )
+        names += map(str, numbers) if found else [each]
+    return names
+
+
 def open_token_lines(paths: Sequence[File], options: TextOptions) -> list[TokenLinesReader]:
     """Open the parts with the slots of them all, in an order that does not depend on the lines."""
     if options.header == "yes":
@@ -119,7 +152,11 @@ def open_token_lines(paths: Sequence[File], options: TextOptions) -> list[TokenL
             types[name] &= own
         if len(types) > MAX_COLUMNS:
             raise _too_many_slots(reader.name)
-    in_order = {name: types[name] for name in sorted(types, key=natural_order)}
+    labels = [] if options.label_slot is None else [_LABEL]
+    names = _slots_of(options.slots) if options.slots else sorted(types, key=natural_order)
+    in_order = {
+        name: types[name] for name in [*labels, *names] if name in labels or name != options.label_slot
+    }
     for reader in readers:
         reader.settle_types(in_order)
     return readers

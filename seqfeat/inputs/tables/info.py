@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow, type_name
+from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow
+from seqfeat.data.packed import packed_type, row_bytes_of
 from seqfeat.data.table import Categories, EmbeddingTable
 from seqfeat.errors import DataError
 from seqfeat.formats.arrow import MemoryReader
@@ -36,6 +38,9 @@ class TableInfo(Frozen, eq=False, kw_only=True):
     vector_name: str | None = None  # where there is one such column, and it has a name
     is_scalar: bool = False  # whether a row holds a plain number
     categories: Categories | None = None
+    hash: str | None = None
+    quantized: str | None = None  # if so, `dtype` is that of the values that the codes stand for
+    was_integers: bool = False  # before its values were made floats
     dataset: Dataset | None = None
     files: Sequence[File] = ()
 
@@ -49,12 +54,15 @@ class TableInfo(Frozen, eq=False, kw_only=True):
             name=table.name,
             length=len(table.values),
             width=table.width,
-            dtype=type_name(table.values.dtype),
+            dtype="float32" if table.quantized else table.value_type,
             read=lambda: table,
             key_name=table.key_name,
             key_type=key_type,
             is_scalar=is_scalar,
             categories=table.categories,
+            hash=table.hash,
+            padding_id=table.padding_id,
+            quantized=table.quantized,
         )
 
     @functools.cached_property
@@ -63,7 +71,27 @@ class TableInfo(Frozen, eq=False, kw_only=True):
 
     @property
     def value_bytes(self) -> int:
-        return self.length * self.width * (2 if self.dtype == "bfloat16" else np.dtype(self.dtype).itemsize)
+        return self.length * row_bytes_of(
+            packed_type(self.quantized) if self.quantized else self.dtype, self.width
+        )
+
+    @property
+    def is_float64(self) -> bool:
+        """Return whether results are float64 by default."""
+        return self.dtype == "float64" and not self.was_integers
+
+    def in_floats(self) -> Self:
+        """Return the table with any integers or booleans as floats that hold them."""
+        if not self.has_integers:
+            return self
+        dtype = "float32" if np.dtype(self.dtype).itemsize <= 2 else "float64"
+
+        def read() -> EmbeddingTable:
+            table = self.__dict__.get("loaded") or self.read()  # which need not be held as well
+            return replace(table, values=table.values.astype(dtype))
+
+        floats = replace(self, dtype=dtype, read=read, was_integers=True)
+        return replace(floats, held_bytes=self.held_bytes + floats.value_bytes)
 
     @property
     def has_text_keys(self) -> bool:
@@ -92,10 +120,16 @@ class TableInfo(Frozen, eq=False, kw_only=True):
         if not (pa.types.is_integer(type_) or is_text(type_)):
             cause = f"{column} holds {type_}, but it must hold ids: whole numbers or strings."
             raise DataError(cause + remedy)
+        if self.hash:
+            if is_text(type_) and self.hash == "mod":
+                raise DataError(
+                    f"{column} holds strings, but --hash mod needs integers. The other hashes take text."
+                )
+            return
         if is_text(type_) and self.key_type is None:
             raise DataError(
                 f"{column} holds strings, but {self.name} is read by row number. "
-                "Name its column of strings with --key."
+                "Name its column of strings with --key, or pass --hash."
             )
         if is_text(type_) != self.has_text_keys and not self.has_untyped_keys:
             have, want = ("integers", "strings") if self.has_text_keys else ("strings", "integers")

@@ -19,7 +19,9 @@ from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.tables.info import TableInfo
+from seqfeat.inputs.tables.quantized import check_scales, packed_width
 from seqfeat.inputs.tables.source import ArrayTable, ColumnarTable, Kind, TableSource, Vectors, as_matrix
+from seqfeat.options.declare import InMemory
 from seqfeat.options.table import NO_KEY, TableOptions
 from seqfeat.options.where import Condition, conditions
 from seqfeat.storage.changes import watch
@@ -51,7 +53,8 @@ def open_inputs(
     names: Sequence[str], text: TextOptions, where: Sequence[Condition], width_if_empty: int | None = 1
 ) -> TableSource:
     """Open inputs of any format as a table's source. Vectors have `width_if_empty` if there are no rows."""
-    file = open_own_format(file_at(names[0]), text) if len(names) == 1 and names[0] != "-" else None
+    is_one_path = len(names) == 1 and names[0] != "-" and not isinstance(names[0], InMemory)
+    file = open_own_format(file_at(names[0]), text) if is_one_path else None
     if file is None:
         return ColumnarTable(Dataset.open(names, text, where, unnamed_index=True).counted(), width_if_empty)
     if not where:
@@ -99,8 +102,10 @@ def open_table(
             choose_key(file, name, length, taken, "--key")
     if key is None and file.dataset and file.dataset.is_filtered:
         raise UsageError(f"leaving out rows of {file.name} would change the others' row numbers. Pass --key.")
-    if options.key[1:] and usable != FOR_LOOKUP:
-        raise UsageError("a graph's nodes can have only one --key, as each end of an edge is one column.")
+    if key is not None and options.hash:
+        raise UsageError(f"--hash is for a positional table, and {file.name} has keys.")
+    if key is None and options.duplicate_keys != "error":
+        raise UsageError(f"--duplicate-keys needs --key, because {file.name} is read by row number.")
     if key is not None and options.start_index:
         raise UsageError(f"--start-index is for a positional table, and {file.name} has keys.")
     keys_only = _without_values(file, key, length)
@@ -120,11 +125,16 @@ def open_table(
     def read() -> EmbeddingTable:
         keys, matrices = vectors.read(key)
         values = _join_matrices(matrices, options.normalize)
-        locate = file.dataset.locate if file.dataset else None
+        if options.quantized:
+            check_scales(values, options.quantized, file.name)
+        table = replace(
+            table_of(file.name, values, keys, key, options),
+            locate=file.dataset.locate if file.dataset else None,
+        )
         if keys is not None and options.key[1:]:
             keys = _join_keys([*(file.read(name, [])[0] for name in options.key[:-1]), keys], file)
-            return EmbeddingTable(file.name, values, keys, " + ".join(options.key), locate=locate)
-        return EmbeddingTable(file.name, values, keys, key, options.start_index, options.padding_id, locate)
+            return replace(table, keys=keys, key_name=" + ".join(options.key), padding_id=None)
+        return table
 
     # A row takes memory as it is stored unless it is mapped, and again if it is joined or normalized.
     row_bytes = 0 if vectors.is_mapped else sum(math.prod(each.shape[1:]) * each.itemsize for each in blanks)
@@ -132,8 +142,10 @@ def open_table(
         row_bytes += blank.shape[1] * blank.itemsize
     return replace(
         keys_only,
-        width=blank.shape[1],
-        dtype=type_name(blank.dtype),
+        width=packed_width(blank, options.quantized, file.name) if options.quantized else blank.shape[1],
+        dtype="float32" if options.quantized else type_name(blank.dtype),
+        hash=options.hash,
+        quantized=options.quantized,
         read=read,
         held_bytes=keys_only.held_bytes + length * row_bytes,
         leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
@@ -142,6 +154,35 @@ def open_table(
         vector_name=vectors.name,
         categories=vectors.categories,
         is_scalar=[blank.ndim for blank in blanks] == [1],
+    )
+
+
+def open_for_lookup(file: TableSource, options: TableOptions, taken: Collection[str] = ()) -> TableInfo:
+    """Open a table to look ids up in. Integers and booleans are its values only if they are named."""
+    is_named = bool(options.vector or options.tensor)
+    # Among all columns, one of integers is more likely the keys than a dimension.
+    is_named &= not ("*" in options.vector and not options.key and len(file.columns) > 1)
+    return open_table(
+        file, options, FOR_GRAPH if is_named or options.quantized else FOR_LOOKUP, taken
+    ).in_floats()
+
+
+def table_of(
+    name: str, values: Array, keys: Array | Texts | None, key: str | None, options: TableOptions
+) -> EmbeddingTable:
+    """Return a table that ids address as the options say."""
+    if options.hash and not len(values):
+        raise DataError(f"{name} has no rows, so --hash has none to choose from.")
+    return EmbeddingTable(
+        name,
+        values,
+        keys,
+        key,
+        options.start_index,
+        options.padding_id,
+        quantized=options.quantized,
+        hash=options.hash,
+        duplicate_keys=options.duplicate_keys,
     )
 
 
@@ -247,6 +288,7 @@ def _choose_vectors(
         chosen = [name for name in others if columns[name].kind not in left_out]
     else:
         likeliest_first = [Kind.VECTORS, Kind.FEATURES, Kind.CELLS, Kind.FLOATS | Kind.NUMERALS]
+        likeliest_first = [Kind.FEATURES, *likeliest_first] if options.quantized else likeliest_first
         likeliest_first += [Kind.INTEGERS] * (len(columns) == 1)
         candidates = (file.names_of_kind(kind & usable, {*taken, key or ""}) for kind in likeliest_first)
         chosen = next(filter(None, candidates), [])
@@ -265,6 +307,11 @@ def _choose_vectors(
             and any(re.search("string|int|bool", columns[name].type) for name in unusable)
         ):
             remedy = " For a column of categories, pass --one-hot COL."
+            if numeric := file.names_of_kind(FOR_GRAPH & ~usable, {*taken, key or ""}):
+                name = "'*'" if numeric == [NAMELESS] else "COL"
+                remedy += (
+                    f" To take integers as values, pass --vector {name}, or for packed bytes --quantized."
+                )
         raise DataError(f"{file.name}: a table needs one vector of {numbers} per row, but {found}.{remedy}")
     return chosen
 

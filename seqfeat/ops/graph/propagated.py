@@ -6,8 +6,8 @@ from dataclasses import replace
 from seqfeat.backends.base import Backend
 from seqfeat.backends.devices import Workload
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.inputs.tables.open import FOR_GRAPH, open_table
-from seqfeat.inputs.tables.source import TableSource
+from seqfeat.errors import UsageError
+from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
@@ -21,11 +21,10 @@ class PropagatedTable(SharedTable):
 
     counts: Counts
 
-    def __init__(self, file: TableSource, table: TableOptions, graphs: Sequence[GraphOptions]) -> None:
-        # Padding is among the ids that are looked up, which after a bipartite graph are not the file's.
-        has_other_ids = any(options.is_bipartite for options in graphs)
-        self._padding_id = table.padding_idx if has_other_ids else table.padding_id
-        info = open_table(file, replace(table, padding_idx=None) if has_other_ids else table, FOR_GRAPH)
+    def __init__(self, info: TableInfo, table: TableOptions, graphs: Sequence[GraphOptions]) -> None:
+        """Propagate the nodes `info`. `table` has the hash and the padding of the ids that are looked up."""
+        has_other_ids = table.hash or any(options.is_bipartite for options in graphs)
+        self._padding_id = table.padding_idx if has_other_ids else info.padding_id
         self._graphs: list[Graph] = []
         for options in graphs:
             in_floats = replace(options, dtype=options.dtype or "float32") if info.has_integers else options
@@ -42,7 +41,9 @@ class PropagatedTable(SharedTable):
         if info.has_text_keys:
             table.check_with_text_keys(info.name)
         self.counts = Counts(graphs[0].op, [graph.sources.nodes.name for graph in self._graphs])
-        super().__init__(info)
+        if table.hash and (info.key_type is not None or not info.length):
+            raise UsageError(f"--hash needs rows that go by their numbers, which {info.name} does not have.")
+        super().__init__(replace(info, hash=table.hash))
 
     def load(self, is_on_gpu: bool) -> None:
         for graph in self._graphs:
@@ -62,4 +63,4 @@ class PropagatedTable(SharedTable):
             values = backend.cast(values[graph.sources.first_receiver :], graph.results[0].column.dtype)
             self.counts.totals[number] = graph.counts.totals[0]
         assert values is not None
-        return replace(self.info.loaded, values=values, padding_id=self._padding_id)
+        return replace(self.info.loaded, values=values, padding_id=self._padding_id, hash=self.info.hash)

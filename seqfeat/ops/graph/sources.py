@@ -47,6 +47,8 @@ class Sources(Frozen):
 
         `normalize` applies to any vectors of the receivers, as it has to those of the nodes.
         """
+        if nodes.leading_keys:
+            raise UsageError("a graph's nodes can have only one --key, as each end of an edge is one column.")
         receivers = nodes
         if options.out_size is not None:
             receivers = numbered_receivers(options.out_size, nodes.width)

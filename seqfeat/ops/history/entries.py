@@ -14,8 +14,9 @@ from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.reduction import work_type
 from seqfeat.data.arrays import Array, Positions, Texts, allocate, offsets_of, take, type_name
 from seqfeat.frozen import Frozen
+from seqfeat.ops.cvm import CvmEdit
 from seqfeat.ops.history.codes import KeyCodes, codes_of_numbers
-from seqfeat.ops.lookup import shown_id
+from seqfeat.ops.lookup import DeviceTable, Ids, shown_id
 
 Made = TypeVar("Made")
 
@@ -30,6 +31,16 @@ class RawEntries(NamedTuple):
     own: pa.Array | None = None  # the values in their own type, where those are listed
 
 
+class Finder(Frozen):
+    """A finder turns a column's ids into a table's rows. Equal finders let features share their entries."""
+
+    table: DeviceTable
+    id_type: pa.DataType
+
+    def __call__(self, ids: Ids) -> Positions:
+        return self.table.rows(ids, self.id_type)
+
+
 class EntryOptions(NamedTuple):
     """These options say how one column's entries are prepared."""
 
@@ -39,6 +50,7 @@ class EntryOptions(NamedTuple):
     result_type: str
     has_decay: bool = False
     counts_distinct: bool = False
+    cvm_edit: CvmEdit | None = None  # for entries that are vectors themselves
     has_versions: bool = False
 
 
@@ -62,6 +74,12 @@ class Ordered(Frozen):
         options: EntryOptions,
         host: CpuBackend,
     ) -> Self:
+        if options.cvm_edit and raw.vectors is not None:
+            masks = [
+                each for each in (raw.is_null, options.cvm_edit.is_left_out(raw.vectors)) if each is not None
+            ]
+            is_null = np.logical_or.reduce(masks) if masks else None
+            raw = raw._replace(vectors=options.cvm_edit.rounded(raw.vectors), is_null=is_null)
         codes = KeyCodes(raw.ids, host) if raw.ids is not None and not options.find else None
         rows, identities = _rows(raw, options.find, codes, host), None
         if options.counts_distinct and raw.ids is None and raw.vectors is not None:

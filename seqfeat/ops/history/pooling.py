@@ -16,6 +16,7 @@ from seqfeat.data.batch import Batch
 from seqfeat.data.ragged import Values
 from seqfeat.errors import UsageError
 from seqfeat.inputs.bound import BoundColumn
+from seqfeat.ops.cvm import CvmEdit
 from seqfeat.ops.feature import MemoryEstimate, StartedFeature
 from seqfeat.ops.history.columns import HistoryColumn
 from seqfeat.ops.history.entries import EntryOptions
@@ -45,7 +46,12 @@ class HistoryPool(Selection):
                     f"--reduce distinct counts ids or numbers, and {column.name!r} holds vectors."
                 )
         self._dtypes = [options.result_type(self._is_float64(column)) for column in columns]
-        self._watches = [each.values and RoundingWatch.of([each.values], options.dtype) for each in columns]
+        self._watches = [
+            RoundingWatch.of_table(table.info, options.dtype)
+            if table
+            else each.values and RoundingWatch.of([each.values], options.dtype)
+            for each in columns
+        ]
         self.results = [
             result
             for column, width, dtype in zip(columns, widths, self._dtypes, strict=True)
@@ -84,7 +90,11 @@ class HistoryPool(Selection):
 
     def start(self, backend: Backend) -> StartedFeature:
         options = self._options
-        rules = bool(options.half_life), "distinct" in options.reduce
+        rules = (
+            bool(options.half_life),
+            "distinct" in options.reduce,
+            None if self._table else CvmEdit.of(options),
+        )
         on = self._start(
             backend, [EntryOptions(None, None, options.unknown, dtype, *rules) for dtype in self._dtypes]
         )
@@ -93,7 +103,7 @@ class HistoryPool(Selection):
 
     def _is_float64(self, column: HistoryColumn) -> bool:
         if self._table:
-            return self._table.info.dtype == "float64"
+            return self._table.info.is_float64
         return bool(column.values and pa.types.is_float64(leaf_type(column.values.type)))
 
     def _compute(self, on: Started, pooler: Pooler, batch: Batch) -> list[Values]:
@@ -131,14 +141,16 @@ class HistoryPool(Selection):
         for ranges in chosen.windows:
             reducer = WindowReducer(options, on, pooler, self._clock, chosen, ranges, width)
             by_window.append(results := reducer.results(self._dtypes[index]))
-            if (watch := self._watches[index]) and (vectors := chosen.entries.vectors) is not None:
-                largest = chosen.entries.once("largest", functools.partial(_largest, vectors))
+            if watch := self._watches[index]:
+                largest = chosen.entries.once("largest", functools.partial(_largest, chosen.entries.vectors))
                 exact = functools.partial(_in_float64, reducer, options.vector_reducers)
                 watch.check([largest], (results[name] for name in options.vector_reducers), exact)
         return [own[name] for name in [*options.reduce, *["count"] * options.count] for own in by_window]
 
 
-def _largest(numbers: Array) -> Array:
+def _largest(numbers: Array | None) -> Array:
+    if numbers is None:
+        return np.zeros(0)
     return np.array([max(numbers.max(initial=0), -numbers.min(initial=0))])
 
 

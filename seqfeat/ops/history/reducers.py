@@ -12,6 +12,8 @@ from seqfeat.backends.cpu.distinct import DistinctCounter
 from seqfeat.backends.reduction import Decay, Pooler, Reduction, Segments
 from seqfeat.context import thread_count
 from seqfeat.data.arrays import Array, Positions
+from seqfeat.data.table import EmbeddingTable
+from seqfeat.ops import cvm
 from seqfeat.ops.history.long_ranges import Matches, RunningSums, finished, scaled_sums
 from seqfeat.ops.history.selection import Chosen, Ranges, Started
 from seqfeat.ops.history.times import Clock
@@ -81,7 +83,15 @@ class WindowReducer:
 
     def vectors(self, dtype: str) -> dict[str, Array]:
         """Return the results of the reducers of vectors, each on the device or on the host."""
-        reduction, starts, ends = reduction_of(self._options, dtype), self._starts, self._ends
+        options, backend, table = self._options, self._on.backend, self._on.table
+        results = self._reduced(reduction_of(options, dtype, table))
+        if cvm.comes_after_pooling(options, table):
+            sums, counts = backend.upload([results["sum"], self._counts])
+            results["sum"] = cvm.transformed(backend, sums, counts, options, dtype)
+        return results
+
+    def _reduced(self, reduction: Reduction) -> dict[str, Array]:
+        starts, ends = self._starts, self._ends
         if not self._is_indexed:
             return self._scanned(reduction, starts, ends)
         in_tree = tree_reducers(self._options, self._width)
@@ -123,7 +133,8 @@ class WindowReducer:
             )
             if is_plain and entries.vectors is not None and (sums := RunningSums.of(entries.vectors)):
                 return sums
-            vectors, gathered = (table.host_values, entries.rows) if table else (entries.vectors, None)
+            own = None if entries.vectors is None else EmbeddingTable("the events", entries.vectors)
+            vectors, gathered = (table.on_host, entries.rows) if table else (own, None)
             return BlockTree(
                 reduction.reducers, entries.offsets, vectors, gathered, entries.weights, self._tree_decay
             )

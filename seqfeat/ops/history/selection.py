@@ -17,7 +17,7 @@ from seqfeat.data.span import Encoded
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.ops.feature import Counts, Feature, MemoryEstimate
 from seqfeat.ops.history.columns import AnyOptions, HistoryColumn
-from seqfeat.ops.history.entries import Entries, EntryOptions, Ordered
+from seqfeat.ops.history.entries import Entries, EntryOptions, Finder, Ordered
 from seqfeat.ops.history.events import EventHistories, Events
 from seqfeat.ops.history.reach import LogReach
 from seqfeat.ops.history.sources import Histories, Source, StoredHistories, Timeline
@@ -115,7 +115,7 @@ class Selection(Feature):
         table, own = self._table.on(backend) if self._table else None, list(options)
         for index, column in enumerate(self._source.columns):
             if table and column.ids:
-                find = self._versions.find if self._table_clock else table.rows
+                find = self._versions.find if self._table_clock else Finder(table, column.ids.column.type)
                 own[index] = own[index]._replace(
                     find=find, table_type=table.dtype, has_versions=bool(self._table_clock)
                 )
@@ -171,6 +171,7 @@ class Selection(Feature):
         for rows in runs(ends - starts, MAX_VERSIONED_ENTRIES) or [slice(0, 0)]:
             offsets, origins = compact(starts[rows], ends[rows])
             found = self._versions.rows(entries.rows[origins], spread(last_visible[rows], offsets))
+            found = on.table.without_left_out(found) if on.table else found
             own = Entries(entries.some(origins, found), on.options[index], on.backend, CpuBackend())
             ranges = [(offsets[1:] - (ends[rows] - each[rows]), offsets[1:]) for each, _ in windows]
             own_targets = None if targets is None else targets[rows]
@@ -188,6 +189,7 @@ class Selection(Feature):
         if not (column := self._source.columns[index].target):
             return None
         targets, find = column.read(batch), on.options[index].find
+        find = Finder(find.table, column.column.type) if isinstance(find, Finder) else find
         is_null = np.zeros(len(targets), np.bool_) if targets.valid is None else ~targets.valid
         if entries.codes:
             rows = entries.codes.find(targets)

@@ -84,8 +84,8 @@ class VersionedTable(SharedTable):
         return self._versions[key]
 
     def memory(self) -> list[MemoryEstimate]:
-        (table,) = super().memory()
-        return [table._replace(on_host=table.on_host + self.info.length * _BYTES_PER_VERSION)]
+        table, *others = super().memory()
+        return [table._replace(on_host=table.on_host + self.info.length * _BYTES_PER_VERSION), *others]
 
     def _table(self, backend: Backend) -> EmbeddingTable:
         return self.info.loaded.by_row

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqfeat.backends.cpu.block_tree import FAN, FAN_BITS, NO_ANCHOR, TREE, TreeConfig
 from seqfeat.backends.cpu.kernels import simd
+from seqfeat.data.packed import PACKINGS, row_bytes_of
 from seqfeat.jit.memory import BYTES, inlined, memmove, pointer, prefetcher, void_pointer
 
 _OWN, _PREFIX, _SUFFIX = range(3)
@@ -15,8 +16,16 @@ _WEIGHT, _SQUARES, _ANCHOR = range(3)
 _PREFETCH_DISTANCE = 8  # in entries
 
 
-def _loader(value_type: str, half_instructions: bool) -> Any:
+def _loader(value_type: str, row_bytes: int, half_instructions: bool) -> Any:
     """Build the function that reads one value of a vector as a float64."""
+    if value_type in PACKINGS:
+        each = 8 // PACKINGS[value_type].bits
+        unpack = simd.row_loader(value_type, simd.Vector("float64", each), half_instructions)
+        return inlined(
+            lambda address, column: simd.lane(
+                unpack(address + column // each, address + row_bytes), column % each
+            )
+        )
     if BYTES[value_type] > 2:
         number = getattr(np, value_type)
         return inlined(lambda address, column: np.float64(pointer(address, number)[column]))
@@ -38,8 +47,8 @@ def _partials(config: TreeConfig, half_instructions: bool) -> Any:
     )
     weighted, has_values, size = bool(config.weight_type), bool(config.value_type), config.size
     weight_type = getattr(np, config.weight_type or "float32")
-    load = _loader(config.value_type or "float32", half_instructions)
-    row_bytes = width * BYTES[config.value_type or "float32"]
+    row_bytes = row_bytes_of(config.value_type or "float32", width)
+    load = _loader(config.value_type or "float32", row_bytes, half_instructions)
     prefetch = prefetcher(min(row_bytes, 256))
 
     @inlined

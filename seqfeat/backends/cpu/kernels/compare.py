@@ -11,7 +11,8 @@ from seqfeat.backends.cpu.kernels.pool_segments import decay
 from seqfeat.backends.cpu.kernels.simd import Vector, total
 from seqfeat.backends.launch import COMPARISON, ComparisonConfig
 from seqfeat.backends.reduction import TOTALS
-from seqfeat.jit.memory import BYTES, SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, void_pointer
+from seqfeat.data.packed import bits_of, row_bytes_of
+from seqfeat.jit.memory import SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, void_pointer
 
 _LANES = 8
 PREFETCH_DISTANCE = 12  # in entries
@@ -23,7 +24,7 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
     has_cosines, weighted, decayed = bool(config.value_type), bool(config.weight_type), config.decayed
     weight_type = getattr(np, config.weight_type or "float32")
     products = multiplier(config.value_type or "float32", width, half_instructions)
-    row_bytes = width * BYTES[config.value_type or "float32"]
+    row_bytes = row_bytes_of(config.value_type or "float32", width)
     prefetch = prefetcher(min(max(1, row_bytes), PREFETCHED_BYTES))
 
     def compare(address: int, first: int, stop: int) -> None:
@@ -72,20 +73,24 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
 
 def multiplier(value_type: str, width: int, half_instructions: bool) -> Any:
     """Build the dot products of a row with another and with itself, in float64 so that none overflows."""
-    size, whole = BYTES[value_type], width - width % _LANES
+    step, end = _LANES * bits_of(value_type) // 8, row_bytes_of(value_type, width)
+    whole_bytes, rest_lanes = width // _LANES * step, width % _LANES
     zeros = simd.maker(Vector("float64", _LANES))
-    load = simd.loader(value_type, Vector("float64", _LANES), half_instructions)
-    load_rest = simd.loader(value_type, Vector("float64", max(1, width - whole)), half_instructions)
+    load = simd.row_loader(value_type, Vector("float64", _LANES), half_instructions)
+    load_rest = simd.row_loader(value_type, Vector("float64", rest_lanes or _LANES), half_instructions)
 
     def products(own: int, theirs: int) -> tuple[float, float]:
         crossed = squared = zeros(0.0)
-        for offset in range(0, whole * size, _LANES * size):
-            values = load(own + offset)
-            crossed, squared = crossed + values * load(theirs + offset), squared + values * values
+        for offset in range(0, whole_bytes, step):
+            values = load(own + offset, own + end)
+            crossed, squared = (
+                crossed + values * load(theirs + offset, theirs + end),
+                squared + values * values,
+            )
         product, square = total(crossed), total(squared)
-        if whole < width:
-            rest = load_rest(own + whole * size)
-            product += total(rest * load_rest(theirs + whole * size))
+        if rest_lanes:
+            rest = load_rest(own + whole_bytes, own + end)
+            product += total(rest * load_rest(theirs + whole_bytes, theirs + end))
             square += total(rest * rest)
         return product, square
 

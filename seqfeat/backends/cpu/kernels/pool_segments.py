@@ -16,6 +16,7 @@ import numpy as np
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
 from seqfeat.backends.launch import LAUNCH, SLOT, KernelConfig
+from seqfeat.data.packed import PACKINGS, bits_of
 from seqfeat.jit.memory import (
     BYTES,
     PREFETCH_DISTANCE,
@@ -91,24 +92,29 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
     LOWEST, HIGHEST = (-(2**63), 2**63 - 1) if config.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, STD = map(config.plane, ("sum", "mean", "sqrt", "std"))
     MAX, MIN, FIRST, LAST = map(config.plane, ("max", "min", "first", "last"))
-    value_bytes, result_bytes = BYTES[config.value_type], BYTES[config.result_type]
+    bits, is_packed, result_bytes = (
+        bits_of(config.value_type),
+        config.value_type in PACKINGS,
+        BYTES[config.result_type],
+    )
     weight_type = getattr(np, config.sum_type)
     narrow = simd.maker(Vector(config.sum_type, lanes))
     wide = simd.maker(Vector(config.wide_type, lanes))
     real = simd.maker(Vector("float64", lanes))
-    load = simd.loader(config.value_type, Vector(config.sum_type, lanes), half_instructions)
+    load = simd.row_loader(config.value_type, Vector(config.sum_type, lanes), half_instructions)
     load_sums = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions)
     sum_bytes = BYTES[config.sum_type]
     combine, blend = _combiner(config, lanes), _blender(config, lanes)
     store, store_one = simd.storer(config.result_type, lanes), simd.storer(config.result_type, 1)
-    prefetch = prefetcher(lanes * value_bytes)
+    prefetch, prefetch_end = prefetcher(lanes * bits // 8), prefetcher(1)
 
     def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:
         starts = pointer(launch.starts, np.int64)
         start, end = starts[segment], pointer(launch.ends, np.int64)[segment]
         ids, weights = pointer(slot.ids, np.int64), pointer(slot.weights, weight_type)
-        row_bytes = launch.stride * value_bytes
-        lowest = slot.values + slot.lowest_row * row_bytes + column * value_bytes
+        row_bytes = launch.stride * max(1, bits // 8)
+        lowest = slot.values + slot.lowest_row * row_bytes + column * bits // 8
+        to_end = row_bytes - column * bits // 8
         # Prefetching runs on into the next segment, wherever that lies.
         gap = starts[min(segment + 1, launch.segments - 1)] - end
         if abs(gap) > PREFETCH_DISTANCE:  # as among events, where the ids themselves are far from the cache
@@ -128,16 +134,20 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
         while piece < end:
             for position in range(piece, min(piece + PIECE, end)):
                 if slot.ids == 0:
-                    vector = load(lowest + position * row_bytes)
+                    vector = load(lowest + position * row_bytes, 0)
                 else:
                     ahead = position + reach
                     ahead = min(ahead + (gap if ahead >= end else 0), slot.entry_count - 1)
-                    prefetch(lowest + (ids[ahead] - slot.lowest_id) * row_bytes)
+                    soon = lowest + (ids[ahead] - slot.lowest_id) * row_bytes
+                    prefetch(soon)
+                    if is_packed:
+                        prefetch_end(soon + to_end - 1)
                     if slot.has_padding and ids[position] == slot.padding_id:
                         continue
                     row = np.uint64(ids[position]) - np.uint64(slot.lowest_id)
                     if row < np.uint64(slot.id_count):
-                        vector = load(lowest + np.int64(row) * row_bytes)
+                        address = lowest + np.int64(row) * row_bytes
+                        vector = load(address, address + to_end)
                     else:
                         unknown += 1
                         if not launch.unknown_as_zero:

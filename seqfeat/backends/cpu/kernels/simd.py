@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from seqfeat.data.packed import PACKINGS, Packing
+
 _ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": ir.IntType(64)}
 _WORD = ir.IntType(32)
 _Operation = Callable[[Any, Any, Any], Any]
@@ -179,26 +181,70 @@ def storer(result_type: str, lanes: int) -> Any:
 
 def loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
     """Return an intrinsic that loads values of `value_type` from an address, as a `target`."""
-    widened = Vector(value_type if value_type in _ELEMENTS else "float32", target.lanes)
-    stored = ir.VectorType(_ELEMENTS.get(value_type, ir.IntType(16)), target.lanes)
 
     @intrinsic
     def load(_: Any, address: Any) -> Any:
         def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            value = builder.load(builder.inttoptr(arguments[0], stored.as_pointer()), align=1)
-            value = _with_lanes(builder, value, target.llvm.count)
-            if value_type == "bfloat16":
-                value = _from_bfloat16(builder, value, widened)
-            elif value_type == "float16" and half_instructions:
-                halves = builder.bitcast(value, ir.VectorType(ir.HalfType(), target.llvm.count))
-                value = builder.fpext(halves, widened.llvm)
-            elif value_type == "float16":
-                value = _from_float16(builder, value, widened)
-            return _resize(builder, value, widened, target)
+            return _load(builder, arguments[0], value_type, target, half_instructions)
 
         return target(types.int64), generate
 
     return load
+
+
+def row_loader(value_type: str, target: Vector, half_instructions: bool) -> Any:
+    """Return an intrinsic that loads some of a table's row. It also takes the address where the row ends."""
+
+    @intrinsic
+    def load(_: Any, address: Any, end: Any) -> Any:
+        def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            if value_type in PACKINGS:
+                return _unpack(
+                    builder, arguments[0], arguments[1], PACKINGS[value_type], target, half_instructions
+                )
+            return _load(builder, arguments[0], value_type, target, half_instructions)
+
+        return target(types.int64, types.int64), generate
+
+    return load
+
+
+def _load(builder: Any, address: Any, value_type: str, target: Vector, half_instructions: bool) -> Any:
+    """Load floats or int64s, and convert them to `target`."""
+    widened = Vector(value_type if value_type in _ELEMENTS else "float32", target.lanes)
+    stored = ir.VectorType(_ELEMENTS.get(value_type, ir.IntType(16)), target.lanes)
+    value = builder.load(builder.inttoptr(address, stored.as_pointer()), align=1)
+    value = _with_lanes(builder, value, target.llvm.count)
+    if value_type == "bfloat16":
+        value = _from_bfloat16(builder, value, widened)
+    elif value_type == "float16" and half_instructions:
+        halves = builder.bitcast(value, ir.VectorType(ir.HalfType(), target.llvm.count))
+        value = builder.fpext(halves, widened.llvm)
+    elif value_type == "float16":
+        value = _from_float16(builder, value, widened)
+    return _resize(builder, value, widened, target)
+
+
+def _unpack(
+    builder: Any, address: Any, end: Any, packing: Packing, target: Vector, half_instructions: bool
+) -> Any:
+    """Load codes that begin at a byte, and apply the scale and the bias that lie before the row's `end`."""
+    floats, each, count = Vector("float32", target.lanes), 8 // packing.bits, target.llvm.count
+    stored, words = ir.VectorType(ir.IntType(8), target.lanes // each), ir.VectorType(_WORD, count)
+    codes = builder.load(builder.inttoptr(address, stored.as_pointer()), align=1)
+    places = words([min(lane // each, stored.count) for lane in range(count)])
+    codes = builder.zext(builder.shuffle_vector(codes, stored(ir.Undefined), places), words)
+    if each > 1:
+        codes = builder.lshr(codes, words([lane % each * packing.bits for lane in range(count)]))
+        codes = builder.and_(codes, words([(1 << packing.bits) - 1] * count))
+    trailer = builder.sub(end, end.type(packing.trailer_bytes))
+    pair = _load(builder, trailer, packing.scale_type, Vector("float32", 2), half_instructions)
+    scale, bias = (builder.shuffle_vector(pair, pair, words([lane] * count)) for lane in (0, 1))
+    type_ = ir.FunctionType(floats.llvm, [floats.llvm] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, type_, f"llvm.fmuladd.v{count}f32")
+    return _resize(
+        builder, builder.call(fused, [builder.sitofp(codes, floats.llvm), scale, bias]), floats, target
+    )
 
 
 def _from_bfloat16(builder: Any, bits: Any, floats: Vector) -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 
 from seqfeat.backends.cpu.kernels.compare import PREFETCH_DISTANCE, PREFETCHED_BYTES, multiplier
 from seqfeat.backends.launch import COMPARISON
-from seqfeat.jit.memory import BYTES, inlined, pointer, prefetcher, void_pointer
+from seqfeat.data.packed import row_bytes_of
+from seqfeat.jit.memory import inlined, pointer, prefetcher, void_pointer
 
 
 @inlined
@@ -45,7 +46,7 @@ def _sift(cosines: Any, places: Any, node: int, count: int, by_place: bool) -> N
 
 def build(value_type: str, width: int, half_instructions: bool) -> Any:
     """Build the kernel for one type and width."""
-    products, row_bytes = multiplier(value_type, width, half_instructions), width * BYTES[value_type]
+    products, row_bytes = multiplier(value_type, width, half_instructions), row_bytes_of(value_type, width)
     prefetch = prefetcher(min(row_bytes, 2 * PREFETCHED_BYTES))
 
     def top(address: int, first: int, stop: int) -> None:
