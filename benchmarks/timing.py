@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -99,9 +100,10 @@ def race(
         times[name].first_run = timed(contenders[name], output, cache / name)[0]
     output.rename(expected)
     os.sync()
-    for run in range(runs):  # in turns, so that a slow minute falls on all alike
-        for name, command in contenders.items():
-            seconds, peak = timed(command, output, cache / name)
+    # In turns, so that a slow minute falls on all alike. The order changes, as a run can slow the next.
+    for run in range(runs):
+        for name in random.Random(run).sample(list(contenders), len(contenders)):
+            seconds, peak = timed(contenders[name], output, cache / name)
             times[name].add(seconds, peak)
             if run == 0:
                 check(name, output, expected)
