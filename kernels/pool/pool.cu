@@ -13,7 +13,7 @@
 #include "pool/results.cuh"
 
 // Without a stated number of blocks, ptxas saves registers by waiting for each row before it loads the next.
-#define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 1) void
+#define KERNEL(blocks) extern "C" __global__ __launch_bounds__(BLOCK_THREADS, blocks) void
 
 static_assert(sizeof(Slot) == SLOT_BYTES && sizeof(Launch) == LAUNCH_BYTES, "the launcher's records differ");
 static_assert(sizeof(OnePiece) <= PARTIAL_BYTES, "the launcher allots too little for each piece");
@@ -52,12 +52,12 @@ __device__ inline void pool_block(const Launch& launch, const KeyIndex& index, c
     }
 }
 
-KERNEL pool_segments(const Launch launch, const KeyIndex index, i64 block_rows) {
+KERNEL(MIN_BLOCKS) pool_segments(const Launch launch, const KeyIndex index, i64 block_rows) {
     pool_block<false>(launch, index, static_cast<const Value*>(launch.slots[blockIdx.z].values), block_rows);
 }
 
 // The same for a table of `size` values that fits in shared memory, where each block first copies it.
-KERNEL pool_segments_staged(const Launch launch, const KeyIndex index, i64 block_rows, i64 size) {
+KERNEL(MIN_BLOCKS) pool_segments_staged(const Launch launch, const KeyIndex index, i64 block_rows, i64 size) {
     extern __shared__ uint4 shared[];
     const Value* table = static_cast<const Value*>(launch.slots[blockIdx.z].values);
     auto* staged = reinterpret_cast<Pack<Value, PACK>*>(shared);
@@ -66,7 +66,7 @@ KERNEL pool_segments_staged(const Launch launch, const KeyIndex index, i64 block
     pool_block<true>(launch, index, reinterpret_cast<const Value*>(shared), block_rows);
 }
 
-KERNEL pool_pieces(
+KERNEL(MIN_BLOCKS) pool_pieces(
     const Launch launch, const KeyIndex index, const Piece* pieces, i64 count, OnePiece* partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;
@@ -78,7 +78,7 @@ KERNEL pool_pieces(
     );
 }
 
-KERNEL join_pieces(
+KERNEL(1) join_pieces(
     const Launch launch, const LongSegment* segments, i64 count, const OnePiece* partials
 ) {
     if (my_item() >= count || my_lane() >= lanes(launch)) return;

@@ -16,6 +16,7 @@ ROWS_PER_BLOCK = 64  # enough to sort into warps of even length, and few enough 
 MAX_ROUNDS = 8  # rows that each thread takes in turn
 STAGED_BYTES = 12 << 10  # a larger table is read faster through the L1 cache
 STAGED_READS_PER_ROW = 4  # how often a block must use each row, on average, to repay copying the table
+QUANTIZED_BLOCKS = 6  # on one multiprocessor
 SLOW_JOIN_PIECES = 32  # from which long segments run beside the short ones
 
 Grid = tuple[int, int, int]
@@ -54,6 +55,16 @@ def shape_of(call: PoolLaunch) -> Shape:
     return Shape(pack, columns, math.ceil(call.width / columns), 8 * (arrays * columns + 11))
 
 
+def _min_blocks(call: PoolLaunch) -> int:
+    """Return how many blocks must fit on one multiprocessor, which limits each thread's registers."""
+    config, table = call.config, call.table
+    if table is None or not table.quantized or table.keys is not None:
+        return 1
+    # Quantised rows are so short that only more warps hide their latency. Anything but a plain sum would spill.
+    is_plain = not (config.weighted or config.decayed) and config.sum_type == "float32"
+    return QUANTIZED_BLOCKS if is_plain and config.reducers in (("sum",), ("mean",), ("sqrt",)) else 1
+
+
 def definitions(call: PoolLaunch) -> dict[str, str | int]:
     """Return the macros that specialise kernels/pool/pool.cu for a launch."""
     config, shape = call.config, shape_of(call)
@@ -81,6 +92,7 @@ def definitions(call: PoolLaunch) -> dict[str, str | int]:
         "JOINS_IN_FLIGHT": max(1, 16 // len(config.reducers) ** 2),
         "MAX_ROWS_PER_BLOCK": BLOCK_THREADS * MAX_ROUNDS,
         "BLOCK_THREADS": BLOCK_THREADS,
+        "MIN_BLOCKS": _min_blocks(call),
         "PIECE": config.piece,
         "PARTIAL_BYTES": shape.partial_bytes,
         "SLOT_BYTES": SLOT.itemsize,
