@@ -62,7 +62,7 @@ def call(
                     _as_array(column, (backend.to_device if is_cupy(arrays[0]) else backend.to_host)(values))
                 )
     describe_features([feature.counts], len(batch))
-    features.warn_of_overflow()
+    features.watch.warn()
     return shaped
 
 

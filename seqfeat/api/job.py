@@ -141,7 +141,7 @@ def _with_frames(value: Any, key: str, converted: dict[int, Any]) -> Any:
     if hasattr(type(value), "_for_lookup"):
         return in_memory(f"the Table given as {key}", value)
     if not (hasattr(value, "__arrow_c_stream__") or hasattr(value, "collect")):
-        return value
+        return list(value) if getattr(value, "ndim", 0) == 1 else value  # such as some of a frame's columns
     from seqfeat.api.frames import as_arrow_table
 
     if id(value) not in converted:

@@ -110,6 +110,7 @@ class Table:
         vector: str | Sequence[str] = (),
         one_hot: str | None = None,
         table_where: str | Sequence[str] = (),
+        table_list_separator: str | None = None,
         normalize: Literal["l1", "l2"] | None = None,
         start_index: int = 0,
         padding_idx: int | None = None,

@@ -29,6 +29,7 @@ class Result(Frozen):
     column: ResultColumn
     source: str  # what it is made from, for messages
     size_estimate: SizeEstimate | None = None  # if it holds lists
+    logarithms: int = 0  # how many of its first values are logarithms of counters, and so must be finite
 
     @property
     def as_input(self) -> BoundColumn:

@@ -79,6 +79,7 @@ def results_of(
                 categories=places.get(kind),
             ),
             name,
+            logarithms=len(cvm.logarithms(options)) if kind == "sum" and np.isfinite(options.empty) else 0,
         )
         for suffix, kind in options.suffixes
     ]

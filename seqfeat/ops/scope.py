@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 
 import pyarrow as pa
 
-from seqfeat.data.names import NoColumnError, match, only
+from seqfeat.data.names import NoColumnError, in_own_case, match, only
 from seqfeat.errors import UsageError
+from seqfeat.formats.text.options import LABEL
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_numbers, paths_by_name
 from seqfeat.inputs.dataset import Dataset
@@ -27,6 +28,8 @@ class Scope:
             paths = self._input_paths(pattern)
             names = {**paths, **self.computed} if self._may_mean_results(pattern, paths) else paths
             taken = set() if pattern in names else {column.name for column in chosen}
+            if self.dataset.options.label_slot is not None and in_own_case(pattern, names) != LABEL:
+                names.pop(LABEL, None)  # A glob would leak it into the features.
             with self.dataset.with_header_hint():
                 found = match(pattern, names, flag, self._called)
             chosen += [self._column(name, paths, flag) for name in found if name not in taken]

@@ -46,7 +46,7 @@ class PoolOptions(TimeOptions, FeatureOptions):
         choices=tuple(_COUNTERS),
     )
     cvm_offset: int | None = option(
-        "How many counters --cvm drop or pcoc has.  [default: 2, or 7]", "K", min_value=0
+        "How many counters the vectors begin with. --cvm pcoc assumes 7.  [default: 2]", "K", min_value=0
     )
     cvm_filter: tuple[float, ...] = option(
         "Leave out an entry if A * (shows - clicks) + B * clicks < T.", "A,B,T", (), splits_at_commas=True

@@ -5,19 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from seqfeat.backends.base import Backend, move
-from seqfeat.context import note_decoders, warn
-from seqfeat.data.arrays import Array
+from seqfeat.context import note_decoders
 from seqfeat.data.batch import Batch
-from seqfeat.data.layout import ArrowColumn
-from seqfeat.data.ragged import numbers_of
-from seqfeat.errors import RowError, listed
+from seqfeat.errors import RowError
 from seqfeat.ops.feature import Aggregator
 from seqfeat.plan.features import PlannedFeature
 from seqfeat.plan.passes import Pass
+from seqfeat.run.result_watch import ResultWatch
 
 
 class FeatureChain:
@@ -27,13 +24,7 @@ class FeatureChain:
         self.backend = backend
         self._features = [(each, each.feature.start(backend)) for each in planned]
         outputs = [each for step in planned for each in (step.feature, step.feature.side_output) if each]
-        results = (result for each in outputs for result in each.results)
-        self._halves = {
-            each.column.name: each.source
-            for each in results
-            if each.column.dtype == "float16" and not isinstance(each.column, ArrowColumn)
-        }
-        self._overflowed: set[str] = set()
+        self.watch = ResultWatch([result for each in outputs for result in each.results])
         self._lock = threading.Lock()
 
     def aggregator(self, number: int) -> Aggregator:
@@ -91,20 +82,9 @@ class FeatureChain:
         return replace(batch.with_columns(zip(names, results, strict=True)), device="cpu")
 
     def finish(self, batch: Batch) -> None:
-        """Add a batch that is done to the report's counts, and note any float16 result that overflowed."""
-        for name, source in self._halves.items():
-            if name in batch.columns and _has_infinity(numbers_of(batch.columns[name])):
-                self._overflowed.add(source)
+        """Add a batch that is done to the report's counts, and note any of its results that went wrong."""
+        self.watch.check(batch)
         note_decoders({(None, name, decoder): len(batch) for name, decoder in batch.decoders})
         with self._lock:
             for totals, counted in batch.counted:
                 totals += counted
-
-    def warn_of_overflow(self) -> None:
-        if self._overflowed:
-            sources = listed(sorted(self._overflowed))
-            warn(f"some results for {sources} are infinite. float16 ends at 65504; try --dtype float32.")
-
-
-def _has_infinity(halves: Array) -> bool:
-    return bool((halves.view(np.uint16) & 0x7FFF == 0x7C00).any())

@@ -94,7 +94,7 @@ class Executor:
 
     def outcome(self, rows: int) -> Outcome:
         backend = self.features.backend
-        self.features.warn_of_overflow()
+        self.features.watch.warn()
         is_offloaded = backend.device != backend.array_device
         return Outcome(rows, backend.device, backend.model, self._budget.threads, is_offloaded)
 

@@ -181,7 +181,9 @@ def describe_features(all_counts: Sequence[Counts], rows: int) -> list[FeatureRe
     versions = " With --table-time, a key is unknown before its first version."
     mostly_unknown = [feature for feature in features if feature.unknown_ids > feature.ids / 2]
     if columns := dict.fromkeys(feature.column for feature in mostly_unknown if not feature.counts_edges):
-        remedy = "Check --table, --key and --start-index. Words must match in case and punctuation too."
+        remedy = (
+            "Check --table, --key, --start-index and --hash. Words must match in case and punctuation too."
+        )
         remedy += versions * any(counts.has_versions for counts in all_counts)
         warn(f"most ids in {listed(columns)} are not in the table. {remedy}")
     if any(feature.counts_edges for feature in mostly_unknown):
@@ -189,6 +191,8 @@ def describe_features(all_counts: Sequence[Counts], rows: int) -> list[FeatureRe
     for counts in all_counts:
         if counts.skipped_events is not None and rows and not counts.totals[:, 0].any():
             warn(f"every history of {listed(counts.names)} is empty. Check the keys, times and units.")
+        elif counts.op == "pool" and rows and not counts.totals[:, 0].any():
+            warn(f"nothing was pooled from {listed(counts.names)}: every row is empty, or all was left out.")
         if (counts.unknown_targets or 0) > rows / 2:
             remedy = f"Check --target and --key.{versions * counts.has_versions}"
             warn(f"most targets are null, or are not in the table. {remedy}")

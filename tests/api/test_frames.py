@@ -118,13 +118,10 @@ def test_a_pandas_index_as_keys():
     ],
 )
 def test_a_timedelta_is_a_duration(window, name):
-    found = seqfeat.pool(
-        [[1.0]], times=[DAYS[:1]], time=DAYS[1:2], window=window, half_life=window, reduce=["sum"]
-    )
-    assert found == seqfeat.pool(
-        [[1.0]], times=[DAYS[:1]], time=DAYS[1:2], window=name, half_life=name, reduce=["sum"]
-    )
-    assert list(found) == [f"sum_{name}"]
+    now = pd.Timestamp(DAYS[-1])
+    history = {"times": [[now - pd.Timedelta(window) * 2, now - pd.Timedelta(window)]], "time": [now]}
+    found = seqfeat.pool([[8.0, 1.0]], **history, window=window, half_life=window, reduce=["sum"])
+    assert {key: each.to_pylist() for key, each in found.items()} == {f"sum_{name}": [0.5]}
 
 
 @pytest.mark.parametrize(
@@ -159,7 +156,7 @@ def test_messages_spell_options_as_the_caller_did(on_cpu):
         seqfeat.Job({"threads": 0, "features": [{"op": "pool", "column": "x"}]})
     with pytest.raises(seqfeat.DataError, match=r"give dim 2\."):
         seqfeat.arith([[1.0, 2.0]], np.ones((1, 2)), "add")
-    with pytest.warns(seqfeat.SeqfeatWarning, match="Check table, key and start_index") as caught:
+    with pytest.warns(seqfeat.SeqfeatWarning, match="Check table, key, start_index") as caught:
         seqfeat.pool([[9]], np.ones((1, 2)))
     assert caught[0].filename == __file__
 
@@ -167,3 +164,18 @@ def test_messages_spell_options_as_the_caller_did(on_cpu):
 def test_the_callers_own_text_is_not_respelt():
     with pytest.raises(seqfeat.UsageError, match=r"^column 'a --last b' matches no column"):
         seqfeat.Job({"features": [{"op": "pool", "column": "a --last b"}]}).transform(pa.table({"x": [1]}))
+
+
+def test_a_frames_categories_are_split_or_refused():
+    items = pd.DataFrame({"id": [1, 2, 3], "genres": ["war", "comedy", "comedy|war"]})
+    with pytest.raises(seqfeat.DataError, match=r"pass table_list_separator '\|'"):
+        seqfeat.Table.from_frame(items, key="id", one_hot="genres")
+    for separator, categories in [("|", ("comedy", "war")), ("none", ("comedy", "comedy|war", "war"))]:
+        table = seqfeat.Table.from_frame(items, key="id", one_hot="genres", table_list_separator=separator)
+        assert table.categories == categories
+
+
+def test_a_job_takes_a_slice_of_a_frames_columns():
+    items = pd.DataFrame({"id": [7], "year": [1999], "votes": [4]})
+    feature = {"op": "pool", "column": "id", "table": items, "key": "id", "vector": items.columns[1:]}
+    assert seqfeat.Job({"features": [feature]}).transform(items)["id_sum"].to_pylist() == [[1999, 4]]

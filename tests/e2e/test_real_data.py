@@ -239,7 +239,7 @@ def test_genres_as_categories_from_parquet_and_from_csv(real_data, on_device):
 def test_paddlerec_text_to_a_label_and_one_vector(real_data, on_device):
     folder, values = real_data / "paddlerec-slots", np.random.default_rng(0).random((1009, 11), np.float32)
     np.save("table.npy", values)
-    flags = ("--format", "value:slot", "--label-slot", 1, "--slots", "2-301", "-c", "[0-9]*", "--concat", "x")
+    flags = ("--format", "value:slot", "--label-slot", 1, "--slots", "2-301", "-c", "*", "--concat", "x")
     out = on_device.pool(
         folder / "original/demo_10.txt", *flags, "--table", "table.npy", "--hash", "mod", "--cvm", "keep"
     )

@@ -235,6 +235,5 @@ def test_times_from_python_lose_nothing():
             total(mixed, [NOON])
     with pytest.raises(seqfeat.UsageError, match="holds periods"):
         total(times, pandas.Series([pandas.Period("2025-03")]))
-    for name in ("window", "gap"):
-        with pytest.raises(seqfeat.UsageError, match="not a duration such as"):
-            total(times, [NOON], **{name: pandas.Timedelta("2D")})
+    later, span = [times[1] + pandas.Timedelta(1, "ns")], pandas.Timedelta(500, "ns")
+    assert (total(times, later, window=span), total(times, later, gap=span)) == ([10], [1])

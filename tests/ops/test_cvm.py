@@ -1,7 +1,10 @@
 """PaddleBox's variants of CVM, its filter and its quantiser follow their formulas."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import seqfeat
@@ -124,3 +127,27 @@ def test_an_edit_does_not_reach_other_features(device):
 )
 def test_wrong_flags(on_cpu, flags, cause):
     assert cause in on_cpu.refuses(2, {"x": [[[1.0, 2.0, 3.0]]]}, "-c", "x", *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "warning"),
+    [
+        (-3.0, "--cvm keep", "logarithms of --cvm for 'x' are NaN or infinite"),
+        (-1.0, "--cvm show --concat all", "logarithms of --cvm for 'x' are NaN or infinite"),
+        (3.0, "--cvm keep --cvm-filter 0.2,1,96", "nothing was pooled from 'x'"),
+        (3.0, "--cvm keep --empty nan", None),
+        (-3.0, "--cvm drop", None),
+    ],
+)
+def test_results_that_look_like_a_mistake(on_device, first, flags, warning):
+    on_device.pool({"x": [[[first, 2.0, 3.0]], []]}, "-c", "x", *flags.split())
+    assert warning in on_device.stderr if warning else "Warning" not in on_device.stderr
+
+
+def test_a_glob_leaves_the_label_out_of_the_features(on_cpu):
+    Path("rows.txt").write_text("1:click 5:a 6:b\n0:click 7:b\n")
+    flags = ("--label-slot", "click", "-c", "*")
+    on_cpu.ok("rows.txt", "-o", "found.parquet", "--format", "value:slot", *flags)
+    assert pq.read_table("found.parquet").to_pydict() == {"label": [1, 0], "a_sum": [5, 0], "b_sum": [6, 7]}
+    assert on_cpu.run("pool", "rows.txt", "-o", "swapped.parquet", "--format", "slot:value", *flags) == 1
+    assert "in the same order as the file" in on_cpu.stderr

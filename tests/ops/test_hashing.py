@@ -176,3 +176,8 @@ def test_mistakes(on_cpu, table, rows, flags, status, cause):
 def test_a_table_with_no_rows():
     with pytest.raises(seqfeat.DataError, match="has no rows, so hash has none"):
         seqfeat.Table(ROW_NUMBERS[:0], hash="mod")
+
+
+def test_a_table_that_was_saved_as_one_row():
+    with pytest.warns(seqfeat.SeqfeatWarning, match="transpose it"):
+        seqfeat.Table(np.ones((1, 8)), hash="sklearn")

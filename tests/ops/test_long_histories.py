@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import seqfeat
 from seqfeat.backends.cpu.block_tree import BlockTree
+from seqfeat.data.table import EmbeddingTable
 from tests.support import reference
 from tests.support.files import save
 from tests.support.history import DAY, EVENTS, HOUR, summed
@@ -100,7 +101,7 @@ def test_every_indexed_reducer(device, seed, count, width, window, last, half_li
 def test_a_tree_takes_each_entry_of_a_range_once(lengths, width, seed):
     rng, offsets = np.random.default_rng(seed), np.cumsum([0, *lengths]) * (1 if width == 1 else 70)
     values = rng.integers(-(2**30), 2**30, (offsets[-1], width))
-    tree = BlockTree(("sum",), offsets, values.astype(np.float64))
+    tree = BlockTree(("sum",), offsets, EmbeddingTable("values", values.astype(np.float64)))
     groups = rng.integers(len(lengths), size=300)
     starts, ends = np.sort(rng.integers(offsets[groups], offsets[groups + 1] + 1, (2, 300)), axis=0)
     starts = np.where(np.arange(300) < 30, offsets[groups], starts)

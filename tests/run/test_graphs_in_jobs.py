@@ -92,7 +92,7 @@ def test_a_list_of_graphs(cli):
         wanted = np.tensordot([1, 2, 0.5], hops(matrix, SUMS, 2, teleport), 1) * (np.arange(300) > 0)[:, None]
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
-    assert "graph.1: with --hops 3, --combine needs 4" in refused(
+    assert "graph.1: with hops 3, combine needs 4" in refused(
         cli, 2, file, "--set", "tables.far.graph.1.hops=3"
     )
     assert "has no graph '2'" in refused(cli, 2, file, "--set", "tables.far.graph.2.hops=3")

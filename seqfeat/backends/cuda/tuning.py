@@ -60,7 +60,7 @@ def _min_blocks(call: PoolLaunch) -> int:
     config, table = call.config, call.table
     if table is None or not table.quantized or table.keys is not None:
         return 1
-    # Quantised rows are so short that only more warps hide their latency. Anything but a plain sum would spill.
+    # Quantised rows are so short that only more warps hide their latency. Other reductions would spill.
     is_plain = not (config.weighted or config.decayed) and config.sum_type == "float32"
     return QUANTIZED_BLOCKS if is_plain and config.reducers in (("sum",), ("mean",), ("sqrt",)) else 1
 

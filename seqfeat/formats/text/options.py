@@ -9,6 +9,7 @@ from seqfeat.options.text import NO_SEPARATOR
 
 Holds = Literal["rows", "events", "table", "edges", "anything"]
 GIVEN = ("header", "delimiter", "encoding", "format", "list_separator", "slots", "label_slot")
+LABEL = "label"  # the column of --label-slot
 
 
 class TextOptions(Frozen):

@@ -16,12 +16,13 @@ from seqfeat.errors import DataError, RowError, UsageError, shown
 from seqfeat.formats.text.delimited import TypeInference, infer_type
 from seqfeat.formats.text.file import BlockReader, TextFile, end_of_last_line, run_first_pass
 from seqfeat.formats.text.numerals import is_written, matches
-from seqfeat.formats.text.options import TextOptions
+from seqfeat.formats.text.options import LABEL, TextOptions
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import MAX_COLUMNS
 
-_ID, _ITEMS, _LABEL = numbered(0), numbered(1), "label"
+_ID, _ITEMS = numbered(0), numbered(1)
 _Tokens = dict[str, tuple[np.ndarray, pa.Array]]  # for each column, its tokens' rows and their text
+_CHECK_THE_ORDER = "Check that --format has the slot and the value in the same order as the file."
 
 
 class TokenLinesReader(BlockReader):
@@ -65,7 +66,7 @@ class TokenLinesReader(BlockReader):
 
     def _is_single(self, name: str) -> bool:
         """Return whether a column has one value in each line, and not a list."""
-        single = _ID if self._format == "id-list" else None if self._label_slot is None else _LABEL
+        single = _ID if self._format == "id-list" else None if self._label_slot is None else LABEL
         return name.removesuffix(AS_WRITTEN) == single
 
     def _split(self, data: bytes) -> tuple[int, _Tokens]:
@@ -93,14 +94,13 @@ class TokenLinesReader(BlockReader):
         own = slots.pop(self._label_slot or "", (np.zeros(0, np.int64), pa.nulls(0, pa.large_string())))
         counts = np.bincount(own[0], minlength=lines)
         if (row := first_true(counts != 1)) is not None:
+            cause = f"--label-slot {self._label_slot!r} needs one value in each line, and has {counts[row]}."
+            raise RowError(row, cause if counts[row] else f"{cause} {_CHECK_THE_ORDER}")
+        if LABEL in slots:
             raise RowError(
-                row, f"--label-slot {self._label_slot!r} needs one value in each line, and has {counts[row]}."
+                slots[LABEL][0][0], f"a slot is called {LABEL!r}, as the column of --label-slot is."
             )
-        if _LABEL in slots:
-            raise RowError(
-                slots[_LABEL][0][0], f"a slot is called {_LABEL!r}, as the column of --label-slot is."
-            )
-        return {_LABEL: own, **slots}
+        return {LABEL: own, **slots}
 
     def _by_slot(self, rows: np.ndarray, pairs: pa.Array) -> _Tokens:
         """Group the values of pairs by slot. A value may have colons in it, and a slot may not."""
@@ -122,9 +122,7 @@ class TokenLinesReader(BlockReader):
 
 def _too_many_slots(file: str) -> DataError:
     cause = f"{file} has more slots than the limit of {MAX_COLUMNS:,}"
-    return DataError(
-        f"{cause}. Check that --format has the slot and the value in the same order as the file."
-    )
+    return DataError(f"{cause}. {_CHECK_THE_ORDER}")
 
 
 def _slots_of(given: Sequence[str]) -> list[str]:
@@ -152,7 +150,7 @@ def open_token_lines(paths: Sequence[File], options: TextOptions) -> list[TokenL
             types[name] &= own
         if len(types) > MAX_COLUMNS:
             raise _too_many_slots(reader.name)
-    labels = [] if options.label_slot is None else [_LABEL]
+    labels = [] if options.label_slot is None else [LABEL]
     names = _slots_of(options.slots) if options.slots else sorted(types, key=natural_order)
     in_order = {
         name: types[name] for name in [*labels, *names] if name in labels or name != options.label_slot

@@ -36,12 +36,7 @@ def one_hot_vectors(file: TableSource, pattern: str) -> Vectors:
     if not len(categories):
         raise DataError(f"{place}: it holds no category, so --one-hot would give vectors of no values.")
     categories = categories.unique().sort()
-    if (
-        file.dataset
-        and is_text(column.type)
-        and file.dataset.is_untyped(name)
-        and not file.dataset.options.list_separator
-    ):
+    if file.dataset and is_text(column.type) and not file.dataset.options.list_separator:
         from seqfeat.formats.text.lists import refuse_unsplit_categories
 
         refuse_unsplit_categories(categories, place, file.dataset.options.flag("list-separator") or "")

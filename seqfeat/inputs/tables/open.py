@@ -173,6 +173,8 @@ def table_of(
     """Return a table that ids address as the options say."""
     if options.hash and not len(values):
         raise DataError(f"{name} has no rows, so --hash has none to choose from.")
+    if options.hash and len(values) == 1 and values.shape[1] > 1:
+        warn(f"{name} has one row, so --hash gives it to every id. If its columns are buckets, transpose it.")
     return EmbeddingTable(
         name,
         values,
