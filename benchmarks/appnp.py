@@ -1,13 +1,10 @@
 """Times ten hops of APPNP as whole processes, against PyG and against ten hops with no teleport."""
 
 import sys
-import tempfile
 from pathlib import Path
 
-import click
-
-from benchmarks.timing import check_equal, has_gpu, print_table, race
-from benchmarks.workloads import EDGES, NODES, make_graph
+from benchmarks.graph import against_pyg
+from benchmarks.timing import check_equal
 
 HOPS, TELEPORT = 10, 0.1
 
@@ -30,16 +27,7 @@ def check_appnp(name: str, output: Path, expected: Path) -> None:
         check_equal(name, output, expected)
 
 
-@click.command(help=__doc__)
-@click.option("--shrink", default=1, help="Divide the nodes and edges by this.")
-@click.option("--runs", default=3, show_default=True)
-@click.option("--data", type=Path, help="Keep the workload in this folder, for the next time.")
-def main(shrink: int, runs: int, data: Path | None) -> None:
-    gpu, nodes, edges = has_gpu(), NODES // shrink, EDGES // shrink
-    with tempfile.TemporaryDirectory(prefix="seqfeat-appnp-") as scratch:
-        output, graph = Path(scratch, "output"), make_graph(data or Path(scratch), nodes, edges)
-        times = race(commands(graph, output, gpu), output, runs, check_appnp)
-    print_table(f"appnp, {nodes:,} nodes, {edges:,} edges, {HOPS} hops", times, gpu, ("PyG",))
+main = against_pyg(__doc__, "appnp", HOPS, commands, check_appnp)
 
 
 if __name__ == "__main__":

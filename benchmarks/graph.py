@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -18,18 +19,30 @@ def commands(data: Path, output: Path, gpu: bool) -> dict[str, list[str]]:
     return {name: [sys.executable, "-m", *map(str, words)] for name, words in found.items()}
 
 
-@click.command(help=__doc__)
-@click.option("--shrink", default=1, help="Divide the nodes and edges by this.")
-@click.option("--runs", default=3, show_default=True)
-@click.option("--data", type=Path, help="Keep the workload in this folder, for the next time.")
-def main(shrink: int, runs: int, data: Path | None) -> None:
-    gpu, nodes, edges = has_gpu(), NODES // shrink, EDGES // shrink
-    with tempfile.TemporaryDirectory(prefix="seqfeat-graph-") as scratch:
-        output = Path(scratch, "output")
-        times = race(
-            commands(make_graph(data or Path(scratch), nodes, edges), output, gpu), output, runs, check_equal
-        )
-    print_table(f"graph, {nodes:,} nodes, {edges:,} edges, {HOPS} hops", times, gpu, ("PyG",))
+def against_pyg(
+    help: str | None,
+    name: str,
+    hops: int,
+    contenders: Callable[[Path, Path, bool], dict[str, list[str]]],
+    check: Callable[[str, Path, Path], None],
+) -> click.Command:
+    """Return the command of a benchmark that races its contenders over the generated graph."""
+
+    @click.command(help=help)
+    @click.option("--shrink", default=1, help="Divide the nodes and edges by this.")
+    @click.option("--runs", default=3, show_default=True)
+    @click.option("--data", type=Path, help="Keep the workload in this folder, for the next time.")
+    def main(shrink: int, runs: int, data: Path | None) -> None:
+        gpu, nodes, edges = has_gpu(), NODES // shrink, EDGES // shrink
+        with tempfile.TemporaryDirectory(prefix=f"seqfeat-{name}-") as scratch:
+            output, graph = Path(scratch, "output"), make_graph(data or Path(scratch), nodes, edges)
+            times = race(contenders(graph, output, gpu), output, runs, check)
+        print_table(f"{name}, {nodes:,} nodes, {edges:,} edges, {hops} hops", times, gpu, ("PyG",))
+
+    return main
+
+
+main = against_pyg(__doc__, "graph", HOPS, commands, check_equal)
 
 
 if __name__ == "__main__":

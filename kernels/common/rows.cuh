@@ -1,7 +1,8 @@
 // Reads a table's row, PACK values at a time. The launcher defines Value, PACK and BITS, which is 0 for plain numbers.
 //
 // A quantised row is bytes:   | codes of BITS bits, from the low bits up | scale | bias |
-// The launcher then also defines Scale, their type, and ALIGNMENT, which divides the bytes of a row and of the two.
+// The launcher then also defines Scale, which is the type of the scale and the bias, and ALIGNMENT, which is the
+// number of bytes that their address is a multiple of in every row.
 #pragma once
 #include "common/numbers.cuh"
 

@@ -9,21 +9,27 @@ from seqfeat.data.arrays import is_list
 from seqfeat.errors import DataError, UsageError
 
 
-def library_of(frame: Any) -> str:
-    """Return the library that a frame's class, or a base of it, comes from."""
-    libraries = [kind.__module__.partition(".")[0] for kind in type(frame).__mro__]
-    return next((each for each in libraries if each in ("pandas", "polars", "pyarrow")), libraries[0])
+def _library_of(frame: Any) -> str | None:
+    """Return which of pandas, Polars and pyarrow a frame's class, or a base of it, comes from."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(frame).__mro__)
+    return next((each for each in libraries if each in ("pandas", "polars", "pyarrow")), None)
+
+
+def check_same_type(frame: Any) -> None:
+    """Raise unless a result can be given back as the kind of frame that `frame` is."""
+    if _library_of(frame) is None:
+        raise UsageError(f"same_type is for pandas, Polars and Arrow, and not for {type(frame).__name__}.")
 
 
 def as_arrow_table(frame: Any, taker: str) -> pa.Table:
-    """Return an Arrow batch or table, or a data frame, as an Arrow table. Messages call its use `taker`."""
+    """Return a frame or a batch as an Arrow table. `taker` is the function or key that it was given to."""
     if not hasattr(frame, "__arrow_c_stream__"):
         remedy = " Call its .collect() first." if hasattr(frame, "collect") else ""
         raise UsageError(
             f"{taker} takes an Arrow batch or table, or a data frame, not {type(frame).__name__}.{remedy}"
         )
     try:
-        if library_of(frame) != "pandas" or not hasattr(frame, "columns"):
+        if _library_of(frame) != "pandas" or not hasattr(frame, "columns"):
             return frame if isinstance(frame, pa.Table) else pa.table(frame)
         # Left to itself, pyarrow keeps an index or not by its values, which differ from batch to batch.
         return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
@@ -56,7 +62,7 @@ def as_arrow_like(frame: Any, table: pa.Table) -> pa.RecordBatch | pa.Table:
 
 def as_type_of(frame: Any, table: pa.Table, has_same_rows: bool) -> Any:
     """Return a table as the kind of frame that `frame` is. With the same rows, it gets the same index."""
-    library = library_of(frame)
+    library = _library_of(frame)
     if library == "polars":
         return sys.modules[library].from_arrow(table)
     if library != "pandas":

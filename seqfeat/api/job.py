@@ -111,10 +111,8 @@ class Job:
 
         for name in self._spec.side_outputs:
             raise UsageError(f"transform gives one table, and {name} would be a second. Use run.")
-        if same_type and frames.library_of(batch) not in ("pandas", "polars", "pyarrow"):
-            raise UsageError(
-                f"same_type is for pandas, Polars and Arrow, and not for {type(batch).__name__}."
-            )
+        if same_type:
+            frames.check_same_type(batch)
         spec = replace(self._spec, run=replace(self._spec.run, input=(), output=None, report=None))
         self._opened = self._opened or ResourceCache()
         with spelt(self._spell):

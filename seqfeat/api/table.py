@@ -67,9 +67,7 @@ class Table:
         found = None if keys is None else _checked_keys(keys, len(matrix), options)
         if options.quantized:
             packed_width(matrix, options.quantized, "the table")
-            check_scales(
-                cast(Any, matrix).get() if is_cupy(matrix) else matrix, options.quantized, "the table"
-            )
+            check_scales(matrix, options.quantized, "the table")
         table = table_of("the table", matrix, found, options.id_key, options)
         self.__setstate__((table, (table.width,) if options.quantized else tensors.shape[1:]))
 

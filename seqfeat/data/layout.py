@@ -31,6 +31,11 @@ class ResultColumn(Frozen):
     categories: Categories | None = None  # that the places of a vector stand for
 
     @property
+    def is_dense(self) -> bool:
+        """Return whether the results are one matrix of numbers, with a row for each row."""
+        return not (self.is_list or isinstance(self, ArrowColumn))
+
+    @property
     def values_per_row(self) -> int:
         return self.width or 1
 

@@ -7,7 +7,6 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 CACHE_LINE = 64
 MIXER = 0x5851F42D4C957F2D  # an odd number; the top bits of a product with it make a quick hash
 PREFETCH_DISTANCE = 32  # in ids

@@ -1,4 +1,4 @@
-"""This module has the variants of CVM that the kernels do not, and the edits that come before the sum.
+"""This module filters and quantises entries before the sum, and applies the rarer CVM variants after it.
 
 The formulas are those of PaddleBox's fused sequence pooling.
 """
@@ -38,7 +38,7 @@ def replaced_columns(options: PoolOptions) -> int:
 
 
 def comes_after_pooling(options: PoolOptions, table: DeviceTable | None) -> bool:
-    """Return whether `transformed` must apply --cvm. The kernels have keep, and drop for plain rows."""
+    """Return whether `transformed` must apply --cvm. If not, the pooling kernel applies it."""
     return options.cvm in ("show", "conv", "pcoc") or (
         options.cvm == "drop" and bool(table and table.quantized)
     )
@@ -62,7 +62,7 @@ class CvmEdit(NamedTuple):
     """This is what --cvm-filter and --cvm-quantize do to each entry. In a table, it is done once to a row."""
 
     filter: tuple[float, ...]
-    steps: float | None  # in 1
+    steps: float | None  # the Q of --cvm-quantize, which rounds to multiples of 1 / Q
     counters: int
 
     @classmethod

@@ -94,16 +94,14 @@ class DeviceTable:
         """Put the table on the device. The ids of rows that are left out count as padding."""
         self._table, self._backend = table, backend
         self._index = _text_index(table) if isinstance(table.keys, Texts) else None
-        self.quantized, self.dtype = (
-            table.quantized,
-            np.dtype(np.float32) if table.quantized else table.values.dtype,
-        )
+        self.quantized = table.quantized
+        self.dtype = np.dtype(np.float32) if table.quantized else table.values.dtype
         self._as_integers = _Numerals(table)
         self._finder = backend.pooler(
             self._index.by_position if self._index else table.by_row if table.hash else table
         )
         self.pooler = self._finder if is_left_out is None else self._finder.by_row()
-        # Two more places stand for PADDING and UNKNOWN, which count from the end.
+        # PADDING and UNKNOWN are negative, so as indices they reach the two places added at the end.
         self._left_out = None if is_left_out is None else np.append(is_left_out, [False, False])
         self._left_out_on_device = None if self._left_out is None else backend.to_device(self._left_out)
 

@@ -199,10 +199,8 @@ class Pool(Feature):
         if self._weights:
             weights = parallel_weights(self._weights.read(batch), ragged, (self._weights.name, column.name))
         starts, ends = ragged.starts_of_last(self._options.last), ragged.ends
-        entries, valid = (
-            table.entries(ragged.entries, column.column.type) if table else ragged.entries,
-            ragged.valid,
-        )
+        entries = table.entries(ragged.entries, column.column.type) if table else ragged.entries
+        valid = ragged.valid
         if not table and (edit := cvm.CvmEdit.of(self._options)):
             if (is_left_out := edit.is_left_out(entries)) is not None:
                 valid = ~is_left_out if valid is None else valid & ~is_left_out

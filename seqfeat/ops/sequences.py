@@ -44,7 +44,7 @@ def id_sequences(column: BoundColumn, table: TableInfo, scope: Scope, remedy: st
 
 
 def _hashed_as(column: BoundColumn, table: TableInfo, scope: Scope) -> KeyKind:
-    """Return whether ids are hashed as strings. No keys say so, and therefore their own column does."""
+    """Return whether ids are hashed as strings. A hashed table has no keys, so the column decides."""
     are_integers = bool(column.reader and scope.dataset.has_integers_with_na(column.reader.stored))
     reader = column.reader and column.reader.is_untyped and as_lists(scope.dataset, column.reader)
     if reader and reader.parses_lists:

@@ -54,6 +54,11 @@ class TableSpec(Frozen):
     options: TableOptions
     graphs: "tuple[GraphOptions, ...]" = ()
 
+    @property
+    def is_addressed_by_nodes(self) -> bool:
+        """Return whether the ids that are looked up are the nodes' own, and not hashed or the receivers'."""
+        return not (self.options.hash or any(graph.is_bipartite for graph in self.graphs))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         graph = state.pop("graph", None)  # which is all that a `Job` pickled by 0.4.0 has
         self.__dict__.update({"graphs": (graph,) if graph else (), **state})

@@ -34,14 +34,14 @@ class RunOptions(Options):
     encoding: str | None = encoding_option("an INPUT in text")
     format: str | None = format_option()
     slots: tuple[str, ...] = option(
-        "With a --format of slots: exactly these are the columns, even if no line has one.",
+        "With a --format of slots: the slots that become columns, even those that no line has.",
         "A,B,FIRST-LAST",
         (),
         splits_at_commas=True,
         takes_numbers=True,
     )
     label_slot: str | None = option(
-        "With a --format of slots: this one holds one value, and is the column 'label'.",
+        "With a --format of slots: the slot that holds each line's label. It becomes the column 'label'.",
         "SLOT",
         takes_numbers=True,
     )

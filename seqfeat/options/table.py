@@ -30,9 +30,7 @@ class TableOptions(Options):
     table_time: str | None = option(
         "The column that dates each key's versions. A row uses the newest from before its cutoff.", "COL"
     )
-    hash: str | None = option(
-        "Any id's row is its hash, as that library computes it, modulo the rows.", choices=HASHES
-    )
+    hash: str | None = option("Find each id's row by hashing it, as the named library does.", choices=HASHES)
     quantized: str | None = option(
         "The table's rows are bytes, as PyTorch packs them.", choices=("int8", "int4", "int2")
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from seqfeat.data.arrays import is_list, is_text
-from seqfeat.data.layout import ArrowColumn, Concatenation, Layout, ResultColumn
+from seqfeat.data.layout import Concatenation, Layout, ResultColumn
 from seqfeat.data.names import match_all
 from seqfeat.errors import UsageError
 from seqfeat.inputs.dataset import Dataset
@@ -77,14 +77,12 @@ def _concatenated(results: Sequence[ResultColumn], name: str | None) -> tuple[Re
     """Return the results with those that are dense numbers as one column, if --concat gives its `name`."""
     if name is None:
         return tuple(results)
-    dense = [each for each in results if not (each.is_list or isinstance(each, ArrowColumn))]
+    dense = [each for each in results if each.is_dense]
     if not dense:
         raise UsageError(
             "--concat joins dense results, and there is none. In embed and history, use --last N --pad."
         )
-    return Concatenation.of(name, dense), *(
-        each for each in results if each.is_list or isinstance(each, ArrowColumn)
-    )
+    return Concatenation.of(name, dense), *(each for each in results if not each.is_dense)
 
 
 def _is_consumed(field: pa.Field, parent: tuple[str, ...], consumed: set[tuple[str, ...]]) -> bool:

@@ -155,7 +155,7 @@ def _open_shared_table(spec: TableSpec, cache: ResourceCache) -> SharedTable:
         if spec.graphs:
             from seqfeat.ops.graph.propagated import PropagatedTable
 
-            table = PropagatedTable(table.info, spec.options, spec.graphs)
+            table = PropagatedTable(table.info, spec)
         elif (column := spec.options.table_time) is not None:
             from seqfeat.ops.history.versions import VersionedTable
 
@@ -171,10 +171,9 @@ def _open_table(spec: TableSpec) -> TableInfo:
     if not spec.graphs:
         return open_for_lookup(file, options, taken=list(filter(None, [options.table_time])))
     # The hash and the padding are for the ids that are looked up, which need not be the nodes' own.
-    has_other_ids = options.hash or any(graph.is_bipartite for graph in spec.graphs)
-    return open_table(
-        file, replace(options, hash=None, padding_idx=None) if has_other_ids else options, FOR_GRAPH
-    )
+    if not spec.is_addressed_by_nodes:
+        options = replace(options, hash=None, padding_idx=None)
+    return open_table(file, options, FOR_GRAPH)
 
 
 def _given_table(spec: TableSpec) -> SharedTable | None:

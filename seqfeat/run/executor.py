@@ -124,11 +124,8 @@ class Executor:
     def _aggregate(self, pass_: Pass, scan: Scan, on_progress: OnProgress) -> None:
         """Stream the whole input into a feature's aggregator, which takes the place of an output."""
         assert pass_.aggregating is not None
-        aggregator, backend, budget = (
-            self.features.aggregator(pass_.aggregating),
-            self.features.backend,
-            self._budget,
-        )
+        aggregator = self.features.aggregator(pass_.aggregating)
+        backend, budget = self.features.backend, self._budget
 
         def merge(part: int, prepared: Any, is_behind: bool) -> None:
             with backend.active():
@@ -136,10 +133,8 @@ class Executor:
 
         if isinstance(backend, Gpu):
             budget = budget.within(backend.free_bytes() // 8)  # what is prepared waits its turn on the GPU
-        chunker, compute = (
-            Chunker(scan, scan.parts, budget, self._request),
-            partial(FeatureChain.compute, pass_=pass_),
-        )
+        chunker = Chunker(scan, scan.parts, budget, self._request)
+        compute = partial(FeatureChain.compute, pass_=pass_)
         self._stream(
             chunker, compute, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True
         )

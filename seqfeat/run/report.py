@@ -189,9 +189,10 @@ def describe_features(all_counts: Sequence[Counts], rows: int) -> list[FeatureRe
     if any(feature.counts_edges for feature in mostly_unknown):
         warn("most edges name no node, and were left out. Check --src, --dst and --key.")
     for counts in all_counts:
-        if counts.skipped_events is not None and rows and not counts.totals[:, 0].any():
+        has_no_ids = rows > 0 and not counts.totals[:, 0].any()
+        if has_no_ids and counts.skipped_events is not None:
             warn(f"every history of {listed(counts.names)} is empty. Check the keys, times and units.")
-        elif counts.op == "pool" and rows and not counts.totals[:, 0].any():
+        elif has_no_ids and counts.op == "pool":
             warn(f"nothing was pooled from {listed(counts.names)}: every row is empty, or all was left out.")
         if (counts.unknown_targets or 0) > rows / 2:
             remedy = f"Check --target and --key.{versions * counts.has_versions}"

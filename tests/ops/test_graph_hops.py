@@ -178,36 +178,24 @@ class TestConditions:
 
 
 class TestBothWays:
+    USERS_AND_ITEMS = (
+        "--key",
+        "user",
+        "--receivers",
+        "items.parquet",
+        "--receiver-key",
+        "item",
+        "--undirected",
+    )
+
     @pytest.mark.parametrize("has_vectors", [True, False])
     @pytest.mark.parametrize("edits", [{}, {"dedupe": True, "self_loops": True}], ids=str)
     def test_both_outputs(self, cli, has_vectors, edits):
         users, src, dst, _ = random_graph(2, receivers=20)
         items = np.float32(np.arange(40).reshape(20, 2) + 1)
         save("items.parquet", {"item": np.arange(20)[::-1], "w": vectors(items), "price": np.ones(20)})
-        flags = [
-            "--key",
-            "user",
-            "--receivers",
-            "items.parquet",
-            "--receiver-key",
-            "item",
-            "--normalize",
-            "l2",
-            "--count",
-        ]
-        flags += [
-            "--undirected",
-            "--norm",
-            "sym",
-            "--hops",
-            3,
-            "--teleport",
-            0.25,
-            "--combine",
-            "mean",
-            "--sender-output",
-            "users/",
-        ]
+        flags = [*self.USERS_AND_ITEMS, "--normalize", "l2", "--count", "--norm", "sym", "--hops", 3]
+        flags += ["--teleport", 0.25, "--combine", "mean", "--sender-output", "users/"]
         flags += ["--receiver-vector", "w"] * has_vectors + ["--" + name.replace("_", "-") for name in edits]
         nodes = {"user": np.arange(30), "v": vectors(users), "age": np.ones(30)}
         out = graph(cli, nodes, {"src": src, "dst": 19 - dst}, *flags, "--memory", "1KB")
@@ -230,17 +218,7 @@ class TestBothWays:
     def test_keep_and_drop_name_columns_of_either_output(self, on_cpu):
         save("items.parquet", {"item": ["a"], "price": [1.5], "both": [1.5]})
         nodes = {"user": ["a"], "v": vectors(X[:1]), "age": [1.5], "both": [1.5]}
-        flags = (
-            "--key",
-            "user",
-            "--receivers",
-            "items.parquet",
-            "--receiver-key",
-            "item",
-            "--undirected",
-            "--sender-output",
-            "s.parquet",
-        )
+        flags = (*self.USERS_AND_ITEMS, "--sender-output", "s.parquet")
         edges = {"src": ["a"], "dst": ["a"]}
         for chosen, items, users in (
             ("--keep=age", [], ["age"]),

@@ -119,3 +119,15 @@ def test_python_needs_to_be_told():
         seqfeat.pool(IDS, seqfeat.Table(TABLES["int8_11"]))
     with pytest.raises(seqfeat.UsageError, match="a graph needs plain vectors"):
         seqfeat.graph(both("int8_11")[0], [0], [1])
+
+
+@pytest.mark.gpu
+def test_scales_are_checked_in_a_table_on_the_gpu():
+    import cupy
+
+    rows = np.hstack([np.ones((3000, 4), np.uint8), np.tile(np.float32([2, 1]), (3000, 1)).view(np.uint8)])
+    table = seqfeat.Table(cupy.asarray(rows), quantized="int8")
+    assert seqfeat.pool(cupy.array([[0, 2999]]), table).tolist() == [[6, 6, 6, 6]]
+    rows[8, 4:] = np.float32([-2, 1]).view(np.uint8)
+    with pytest.raises(seqfeat.DataError, match="row 8: its scale is negative"):
+        seqfeat.Table(cupy.asarray(rows), quantized="int8")

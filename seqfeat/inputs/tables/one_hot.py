@@ -44,10 +44,8 @@ def one_hot_vectors(file: TableSource, pattern: str) -> Vectors:
     check_fits(f"{place}, with {len(categories):,} categories,", 4 * len(rows) * len(categories))
 
     def read(key: str | None) -> tuple[Array | Texts | None, list[Array]]:
-        places, matrix = (
-            pc.index_in(rows.entries, categories),
-            np.zeros((len(rows), len(categories)), np.float32),
-        )
+        places = pc.index_in(rows.entries, categories)
+        matrix = np.zeros((len(rows), len(categories)), np.float32)
         is_valid = valid_mask(places)
         matrix[spread(np.arange(len(rows)), rows.offsets)[is_valid], as_numpy(places)[is_valid]] = 1
         return file.read(key, [])[0] if key else None, [matrix]

@@ -1,8 +1,10 @@
 """These functions check that a matrix has the layout that --quantized names."""
 
+from typing import Any, cast
+
 import numpy as np
 
-from seqfeat.data.arrays import Array, first_true, type_name
+from seqfeat.data.arrays import Array, first_true, is_on_host, type_name
 from seqfeat.data.packed import PACKINGS, Packing, packed_type
 from seqfeat.errors import DataError
 
@@ -26,6 +28,7 @@ def check_scales(rows: Array, quantized: str, table: str) -> None:
     """Raise unless a sample of the rows end in a scale and a bias. In another layout, those are codes."""
     step = 1 + len(rows) // _CHECKED_ROWS
     sample, own, row_bytes = rows[::step], PACKINGS[packed_type(quantized)], rows.shape[1]
+    sample = sample if is_on_host(sample) else cast(Any, sample).get()
     if (row := _first_misfit(sample, own)) is None:
         return
     fits = [

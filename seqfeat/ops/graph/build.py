@@ -7,7 +7,6 @@ import numpy as np
 
 from seqfeat.context import warn
 from seqfeat.data.arrays import Array, Texts
-from seqfeat.data.layout import ArrowColumn
 from seqfeat.data.names import match
 from seqfeat.errors import UsageError, listed
 from seqfeat.formats.registry import NAMELESS
@@ -68,7 +67,7 @@ def _nodes_of_result(result: Result, table: TableOptions, file: TableSource) -> 
         raise UsageError(
             f"--vector {column.name!r} is an input column and an earlier result. Rename the result."
         )
-    if column.is_list or isinstance(column, ArrowColumn):
+    if not column.is_dense:
         raise UsageError(
             f"a graph needs one vector for each node, and {column.name!r} holds sequences. Pool it first."
         )

@@ -32,10 +32,8 @@ def differentiate(
     teleported = of_values = None
     for hop in range(options.hops, 0, -1):
         if share is not None:
-            teleported, of_hop = (
-                _added(backend, teleported, of_hop, share),
-                _added(backend, None, of_hop, 1 - share),
-            )
+            teleported = _added(backend, teleported, of_hop, share)
+            of_hop = _added(backend, None, of_hop, 1 - share)
         step = _HopGradient(
             graph, inputs.pop() if options.needs_hops else start, of_hop, options.reduce, forward
         )

@@ -1,6 +1,5 @@
 """A `PropagatedTable` is a table whose vectors have travelled over one graph, or over several in turn."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from seqfeat.backends.base import Backend
@@ -12,8 +11,7 @@ from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.graph.features import Graph
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.ops.lookup import SharedTable
-from seqfeat.options.graph import GraphOptions
-from seqfeat.options.table import TableOptions
+from seqfeat.options.job import TableSpec
 
 
 class PropagatedTable(SharedTable):
@@ -21,10 +19,10 @@ class PropagatedTable(SharedTable):
 
     counts: Counts
 
-    def __init__(self, info: TableInfo, table: TableOptions, graphs: Sequence[GraphOptions]) -> None:
-        """Propagate the nodes `info`. `table` has the hash and the padding of the ids that are looked up."""
-        has_other_ids = table.hash or any(options.is_bipartite for options in graphs)
-        self._padding_id = table.padding_idx if has_other_ids else info.padding_id
+    def __init__(self, info: TableInfo, spec: TableSpec) -> None:
+        """Check the graphs of `spec` against the nodes `info`, each against the receivers of the last."""
+        table, graphs = spec.options, spec.graphs
+        self._padding_id = info.padding_id if spec.is_addressed_by_nodes else table.padding_idx
         self._graphs: list[Graph] = []
         for options in graphs:
             in_floats = replace(options, dtype=options.dtype or "float32") if info.has_integers else options

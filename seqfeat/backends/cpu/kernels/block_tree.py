@@ -8,8 +8,8 @@ import numpy as np
 
 from seqfeat.backends.cpu.block_tree import FAN, FAN_BITS, NO_ANCHOR, TREE, TreeConfig
 from seqfeat.backends.cpu.kernels import simd
-from seqfeat.data.packed import PACKINGS, row_bytes_of
-from seqfeat.jit.memory import BYTES, inlined, memmove, pointer, prefetcher, void_pointer
+from seqfeat.data.packed import PACKINGS, bits_of, row_bytes_of
+from seqfeat.jit.memory import inlined, memmove, pointer, prefetcher, void_pointer
 
 _OWN, _PREFIX, _SUFFIX = range(3)
 _WEIGHT, _SQUARES, _ANCHOR = range(3)
@@ -26,7 +26,7 @@ def _loader(value_type: str, row_bytes: int, half_instructions: bool) -> Any:
                 unpack(address + column // each, address + row_bytes), column % each
             )
         )
-    if BYTES[value_type] > 2:
+    if bits_of(value_type) > 16:
         number = getattr(np, value_type)
         return inlined(lambda address, column: np.float64(pointer(address, number)[column]))
     load = simd.loader(value_type, simd.Vector("float64", 1), half_instructions)

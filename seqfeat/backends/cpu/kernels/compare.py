@@ -83,10 +83,8 @@ def multiplier(value_type: str, width: int, half_instructions: bool) -> Any:
         crossed = squared = zeros(0.0)
         for offset in range(0, whole_bytes, step):
             values = load(own + offset, own + end)
-            crossed, squared = (
-                crossed + values * load(theirs + offset, theirs + end),
-                squared + values * values,
-            )
+            crossed = crossed + values * load(theirs + offset, theirs + end)
+            squared = squared + values * values
         product, square = total(crossed), total(squared)
         if rest_lanes:
             rest = load_rest(own + whole_bytes, own + end)

@@ -18,7 +18,6 @@ from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
 from seqfeat.backends.launch import LAUNCH, SLOT, KernelConfig
 from seqfeat.data.packed import PACKINGS, bits_of
 from seqfeat.jit.memory import (
-    BYTES,
     PREFETCH_DISTANCE,
     SEGMENTS_AHEAD,
     inlined,
@@ -53,7 +52,7 @@ def _combiner(config: KernelConfig, lanes: int) -> Any:
     """Build the function that applies the config's operator to an entry's vector and weight."""
     if config.operator is None:
         return inlined(lambda vector, weights, position, width, column: vector)
-    apply, size = _OPERATORS[config.operator], BYTES[config.sum_type]
+    apply, size = _OPERATORS[config.operator], bits_of(config.sum_type) // 8
     weight_type = getattr(np, config.sum_type)
     load = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions=False)
 
@@ -92,18 +91,15 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
     LOWEST, HIGHEST = (-(2**63), 2**63 - 1) if config.sum_type == "int64" else (-np.inf, np.inf)
     SUM, MEAN, SQRT, STD = map(config.plane, ("sum", "mean", "sqrt", "std"))
     MAX, MIN, FIRST, LAST = map(config.plane, ("max", "min", "first", "last"))
-    bits, is_packed, result_bytes = (
-        bits_of(config.value_type),
-        config.value_type in PACKINGS,
-        BYTES[config.result_type],
-    )
+    bits, is_packed = bits_of(config.value_type), config.value_type in PACKINGS
+    result_bytes = bits_of(config.result_type) // 8
     weight_type = getattr(np, config.sum_type)
     narrow = simd.maker(Vector(config.sum_type, lanes))
     wide = simd.maker(Vector(config.wide_type, lanes))
     real = simd.maker(Vector("float64", lanes))
     load = simd.row_loader(config.value_type, Vector(config.sum_type, lanes), half_instructions)
     load_sums = simd.loader(config.sum_type, Vector(config.sum_type, lanes), half_instructions)
-    sum_bytes = BYTES[config.sum_type]
+    sum_bytes = bits_of(config.sum_type) // 8
     combine, blend = _combiner(config, lanes), _blender(config, lanes)
     store, store_one = simd.storer(config.result_type, lanes), simd.storer(config.result_type, 1)
     prefetch, prefetch_end = prefetcher(lanes * bits // 8), prefetcher(1)
