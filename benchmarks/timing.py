@@ -132,6 +132,16 @@ def check_equal(name: str, output: Path, expected: Path, tolerance: float = 1e-4
         list(threads.map(check, *zip(*blocks, strict=True)))
 
 
+def check_same_bits(output: Path, expected: Path) -> None:
+    """Compare two folders of seqfeat's, a file at a time. They hold no NaN, which would equal nothing."""
+    names = [sorted(each.name for each in folder.glob("*.parquet")) for folder in (output, expected)]
+    if not names[0] or names[0] != names[1]:
+        raise click.ClickException(f"{output} and {expected} have different files")
+    for name in names[0]:
+        if not pq.read_table(output / name).equals(pq.read_table(expected / name)):
+            raise click.ClickException(f"{name} differs between {output} and {expected}")
+
+
 def _all_rows(folder: Path) -> pa.Table:
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         return pa.concat_tables(threads.map(pq.read_table, sorted(folder.glob("*.parquet"))))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from seqfeat.errors import SeqfeatError, SeqfeatWarning
-from seqfeat.machine import available_threads
+from seqfeat.machine import available_memory, available_threads
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -22,13 +22,15 @@ DecodedColumn = tuple[str | None, str, str]
 
 _current: contextvars.ContextVar["RunContext | None"] = contextvars.ContextVar("seqfeat", default=None)
 _spelling: contextvars.ContextVar[Callable[[str], str]] = contextvars.ContextVar("spelling", default=str)
+# Inside `DiskArrays.active`, the bytes from which an array may be put in a file.
+smallest_on_disk: contextvars.ContextVar[int | None] = contextvars.ContextVar("on_disk", default=None)
 
 
 class RunContext:
     """Each run has its own context, so runs on different threads do not see each other's warnings."""
 
-    def __init__(self, threads: int | None = None) -> None:
-        self.threads = threads or available_threads()
+    def __init__(self, threads: int | None = None, memory: int | None = None) -> None:
+        self.threads, self.memory = threads or available_threads(), memory
         self.decoded_rows: Counter[DecodedColumn] = Counter()
         self.watched: dict[Any, str] = {}  # the state of each file that it reads, when it was opened
         self.largest_page = 0, ""  # the bytes and the file of the largest Parquet page that was measured
@@ -106,11 +108,21 @@ def thread_count() -> int:
     return context.threads if context else available_threads()
 
 
+def room_for_parsed_rows() -> int:
+    """Return how many bytes of a file's rows a reader may keep, to spare decoding them a second time."""
+    context = _current.get()
+    return ((context and context.memory) or available_memory()) // 8
+
+
 def thread_pool(threads: int | None = None) -> "ThreadPoolExecutor":
     """Return a new pool whose threads belong to the current run. A kept pool would hang after a fork."""
     from concurrent.futures import ThreadPoolExecutor  # here, as it would slow `--help`
 
-    return ThreadPoolExecutor(threads or thread_count(), initializer=_current.set, initargs=(_current.get(),))
+    def inherit(context: contextvars.Context) -> None:
+        for variable, value in context.items():
+            variable.set(value)
+
+    return ThreadPoolExecutor(threads or thread_count(), "", inherit, (contextvars.copy_context(),))
 
 
 def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

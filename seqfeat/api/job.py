@@ -83,7 +83,10 @@ class Job:
         from seqfeat.plan.features import ResourceCache
         from seqfeat.plan.plan import Plan
 
-        with spelt(self._spell), RunContext(self._spec.run.threads).active() as context:
+        with (
+            spelt(self._spell),
+            RunContext(self._spec.run.threads, self._spec.run.memory).active() as context,
+        ):
             outputs.refuse_unsupported(self._spec)
             plan = Plan(self._spec, ResourceCache())
             has_file, shards = self._spec.run.output not in (None, "-"), self._spec.run.shard_position[1]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from seqfeat.errors import SeqfeatWarning, counted, listed
+from seqfeat.errors import SeqfeatWarning, counted, listed, shown_size
 
 if TYPE_CHECKING:
     from seqfeat.api.job import Job
-    from seqfeat.run.report import FeatureReport, Report
+    from seqfeat.run.report import FeatureReport, Report, SpillReport
 
 MAX_FEATURES_SHOWN = 12
 _DECODERS = {
@@ -109,6 +109,7 @@ def _summary_lines(report: "Report") -> Iterator[str]:
     yield f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}"
     if report.served_from_host:
         yield "  the data is too large for the GPU's memory, and was served from the host"
+    yield from map(_spill_line, report.spilled or ())
     yield from _decoder_lines(report)
     yield "  thread-seconds: " + ", ".join(f"{stage} {spent:.2f}" for stage, spent in report.stages.items())
     names_ops = len({feature.op for feature in report.features}) > 1
@@ -121,6 +122,20 @@ def _summary_lines(report: "Report") -> Iterator[str]:
         each.categories: each.name for each in report.results if each.categories
     }.items():
         yield printable(f"  {name}: {len(categories):,} categories, in the order {listed(categories)}")
+
+
+def _spill_line(spilled: "SpillReport") -> str:
+    how = (
+        "as mapped files" if spilled.partitions is None else f"in {counted(spilled.partitions, 'partition')}"
+    )
+    resumed = (
+        f"; {spilled.tasks_skipped:,} of {spilled.tasks:,} tasks were finished already"
+        if spilled.tasks_skipped
+        else ""
+    )
+    return printable(
+        f"  spilled {spilled.name} to {spilled.folder}: {shown_size(spilled.bytes)} {how}{resumed}"
+    )
 
 
 def _decoder_lines(report: "Report") -> Iterator[str]:

@@ -7,7 +7,7 @@ more than a small job, and `to_numpy` rounds large ids as soon as one is null.
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from seqfeat.context import smallest_on_disk
 from seqfeat.errors import DataError
 from seqfeat.frozen import Frozen
 
@@ -158,6 +159,23 @@ def as_texts(array: pa.Array) -> Texts:
     return Texts(offsets.astype(np.int64, copy=False), np.frombuffer(array.buffers()[2] or b"", np.uint8))
 
 
+def slice_ids(ids: Array | Texts, step: slice) -> Array | Texts:
+    return Texts(ids.offsets[step.start : step.stop + 1], ids.data) if isinstance(ids, Texts) else ids[step]
+
+
+def joined_texts(arrays: Sequence[pa.Array]) -> Texts:
+    """Lay arrays of strings end to end. Unlike Arrow's concatenation, the result can spill to disk."""
+    sizes = [len(text_bytes(array)[1]) for array in arrays]
+    offsets, data = allocate((sum(map(len, arrays)) + 1,), np.int64), allocate((sum(sizes),), np.uint8)
+    offsets[0] = row = 0
+    for array in arrays:
+        (own_offsets, own_data), first = text_bytes(array), offsets[row]
+        np.add(own_offsets[1:], first, out=offsets[row + 1 : row + 1 + len(array)])
+        data[first : first + len(own_data)] = own_data
+        row += len(array)
+    return Texts(offsets, data)
+
+
 def text_bytes(array: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
     """Return offsets from 0, and only the bytes that belong to an array of strings."""
     own = as_texts(array)
@@ -297,6 +315,8 @@ def to_arrow(values: Array) -> pa.Array:
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Allocate from Arrow's pool, which reuses large blocks where malloc would fault in new pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size >= (smallest_on_disk.get() or math.inf):
+        return np.empty(shape, dtype)
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
 
 

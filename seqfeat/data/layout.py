@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Array, allocate, leaf_type, numpy_type, to_arrow, type_label
+from seqfeat.data.arrays import Array, allocate, as_numpy, leaf_type, numpy_type, to_arrow, type_label
 from seqfeat.data.ragged import Ragged, Values, numbers_of
 from seqfeat.data.schemas import common_field, stored_type
 from seqfeat.data.table import Categories
@@ -78,6 +78,16 @@ class ResultColumn(Frozen):
             raise RowError(int(values.lengths.argmax()), f"{self.name!r} is too long for an Arrow list.")
         return pa.ListArray.from_arrays(to_arrow(values.offsets.astype(np.int32)), array, type=type_)
 
+    def from_arrow(self, array: pa.Array) -> Values:
+        """Undo `to_arrow`."""
+        lists = Ragged.of_lists(array) if self.is_list else None
+        vectors = array if lists is None else lists.entries
+        numbers = as_numpy(vectors if self.width is None else vectors.flatten())
+        matrix: Array = numbers.reshape(len(vectors), self.values_per_row)
+        if lists is None:
+            return matrix
+        return Ragged(lists.offsets, matrix)
+
 
 class ArrowColumn(ResultColumn):
     """These results are lists of entries of any type. Their values are an Arrow array, on the host."""
@@ -108,6 +118,9 @@ class ArrowColumn(ResultColumn):
 
     def to_arrow(self, values: Values) -> pa.Array:
         return values
+
+    def from_arrow(self, array: pa.Array) -> Any:
+        return array
 
 
 class Concatenation(ResultColumn):

@@ -23,8 +23,8 @@ _END_OF_STREAM = ARROW_STREAM_MAGIC + bytes(4)
 class IpcFileReader(Reader):
     """This reader opens an Arrow file or a saved stream. A local one is memory-mapped, not copied."""
 
-    def __init__(self, path: File, is_stream: bool) -> None:
-        self.name, self._path, self._is_stream = str(path), path, is_stream
+    def __init__(self, path: File, is_stream: bool, name: str | None = None) -> None:
+        self.name, self._path, self._is_stream = name or str(path), path, is_stream
         self._size = path.stat().st_size
         self.schema = self._open().schema
 
@@ -43,7 +43,7 @@ class IpcFileReader(Reader):
         file = (
             self._path.arrow_file()
             if isinstance(self._path, Remote)
-            else pa.memory_map(os.fsencode(self.name))
+            else pa.memory_map(os.fsencode(self._path))
         )
         if not self._is_stream:
             return pa.ipc.open_file(file)

@@ -24,8 +24,9 @@ class SizeEstimate(NamedTuple):
     column: "BoundColumn"
     growth: float = 1
     per_row: float = float("inf")
-    # Where the column's own values say too little: what to count in their place, in some fetched rows.
-    measure: Callable[[Encoded], int] | None = None
+    # Where the column's own values say too little: what to count in their place, in some fetched rows that
+    # start at a position.
+    measure: Callable[[Encoded, int], int] | None = None
 
     def values(self, input_values: int, rows: int) -> float:
         grown = input_values * self.growth

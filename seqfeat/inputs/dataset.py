@@ -23,6 +23,7 @@ from seqfeat.errors import DataError, UsageError, listed
 from seqfeat.formats.arrow import MemoryReader, PipeReader
 from seqfeat.formats.registry import ARROW_STREAM
 from seqfeat.formats.text.options import TextOptions
+from seqfeat.inputs.counting import counted_reader
 from seqfeat.inputs.parts import ONLY_PART, OpenedParts, Part, find_parts, open_parts, prune_parts
 from seqfeat.options.declare import InMemory
 from seqfeat.options.where import Condition
@@ -102,8 +103,13 @@ class Dataset:
 
     def counted(self) -> Self:
         """Return the dataset with its number of rows known. Arrow input is loaded or mapped for that."""
-        opened = self._opened._replace(readers=[_counted(reader) for reader in self._readers])
+        opened = self._opened._replace(readers=[counted_reader(reader) for reader in self._readers])
         return type(self)(self.name, opened, self.files, self.options)
+
+    def replace_readers(self, change: Callable[[Reader], Reader]) -> None:
+        """Read the same rows in another way from now on. Spans that were listed earlier are outdated."""
+        self._readers[:] = map(change, self._readers)
+        self.__dict__.pop("_span_offsets", None)
 
     @property
     def row_groups(self) -> int | None:
@@ -298,16 +304,6 @@ def _without_columns(span: Span) -> Span:
 
 def _place(file: str, first_row: int, row: int) -> Place:
     return file, first_row + row
-
-
-def _counted(reader: Reader) -> Reader:
-    """Return `reader` if it knows its number of rows, or else a reader of those rows in memory."""
-    if all(span.rows is not None for span in reader.spans([])):
-        return reader
-    with reading(reader.name):
-        spans = reader.spans(reader.schema.names)
-        batches = [batch for span in spans for batch in span.read(threaded=True)]
-    return MemoryReader.of(reader.name, reader.schema, batches)
 
 
 def _refuse_repeated_names(reader: Reader) -> None:

@@ -22,7 +22,7 @@ from seqfeat.frozen import Frozen
 from seqfeat.inputs.bound import BoundColumn, SequenceColumn
 from seqfeat.inputs.columns.reader import ColumnReader, as_ids, as_lists, as_numbers
 from seqfeat.inputs.dataset import Dataset, filtered
-from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
+from seqfeat.inputs.load import IdColumn, NumberColumn, RowReader, filled, load_columns, stored_names
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.options.declare import InMemory
 from seqfeat.options.graph import EdgeOptions
@@ -77,6 +77,7 @@ class EdgeSource(Frozen, eq=False, kw_only=True):
     stored_columns: Sequence[str] = ()  # that are read from those
     for_gpu: EdgeColumns | None = None  # where a GPU can decode them in place of `read`
     dataset: Dataset | None = None  # with a row for each edge, unless they are arrays
+    by_rows: RowReader[Edges] | None = None  # reads some rows of that
 
     @functools.cached_property
     def loaded(self) -> Edges:
@@ -108,11 +109,14 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
     _warn_if_endpoints_are_unclear(dataset, options)
     _warn_of_declared_symmetry(dataset, options)
 
+    src, dst = (IdColumn(dataset, reader, if_null=None) for reader in readers)
+
     def read() -> Edges:
-        src, dst = (IdColumn(dataset, reader, if_null=None) for reader in readers)
         load_columns(dataset, [src, dst, *values])
-        matrix = values[0].matrix if values else None
-        return Edges(Endpoints(src.ids(), src.nulls), Endpoints(dst.ids(), dst.nulls), matrix)
+        return _as_edges(src, dst, values)
+
+    def read_rows(some: pa.Table) -> Edges:
+        return _as_edges(filled(src, some), filled(dst, some), [filled(each, some) for each in values])
 
     return EdgeSource(
         name=dataset.name,
@@ -127,7 +131,13 @@ def open_edges(options: EdgeOptions, senders: TableInfo, receivers: TableInfo) -
         stored_columns=[*ends, *(column.reader.name for column in values)],
         for_gpu=_for_gpu(dataset, readers, values[0] if values else None) if dataset is rows else None,
         dataset=dataset,
+        by_rows=RowReader(stored_names([src, dst, *values]), read_rows),
     )
+
+
+def _as_edges(src: IdColumn, dst: IdColumn, values: Sequence[NumberColumn]) -> Edges:
+    matrix = values[0].matrix if values else None
+    return Edges(Endpoints(src.ids(), src.nulls), Endpoints(dst.ids(), dst.nulls), matrix)
 
 
 def _with_a_row_for_each_edge(dataset: Dataset, ends: Sequence[str], values: Sequence[str]) -> Dataset:

@@ -13,7 +13,7 @@ from seqfeat.context import thread_pool, warn
 from seqfeat.data.arrays import Array
 from seqfeat.data.mask import Mask
 from seqfeat.data.names import in_own_case
-from seqfeat.data.span import BATCH_BYTES, BatchLimit, Encoded, GpuRequest, Place, Span, as_encoded
+from seqfeat.data.span import BATCH_BYTES, BatchLimit, Encoded, GpuRequest, Place, Reader, Span, as_encoded
 from seqfeat.errors import RowError
 from seqfeat.inputs.dataset import Dataset
 from seqfeat.inputs.predicates import Predicate, bind_condition
@@ -57,6 +57,10 @@ class FilteredDataset(Dataset):
 
     def counted(self) -> Self:
         return type(self)(self._all.counted(), self._conditions)
+
+    def replace_readers(self, change: Callable[[Reader], Reader]) -> None:
+        super().replace_readers(change)  # the unfiltered dataset shares the list
+        self.__dict__.pop("_picks", None)
 
     def spans(self, names: Sequence[str]) -> list[list[Span]]:
         """Return each wanted part's spans, with only the rows that meet the conditions."""

@@ -25,20 +25,20 @@ _DEBUG_SETTINGS = ("NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA
 
 
 class Kernel:
-    """A `Kernel` is machine code that takes int64s and returns nothing. A call releases the GIL."""
+    """A `Kernel` is machine code that takes int64s. A call from Python releases the GIL."""
 
     def __init__(self, binary: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()
-        self._entry = self._engine.get_function_address(_ENTRY)
+        self.entry = self._engine.get_function_address(_ENTRY)
 
     def __call__(self, *arguments: int) -> None:
-        _function(ctypes.CFUNCTYPE, len(arguments), self._entry)(*arguments)
+        _function(ctypes.CFUNCTYPE, len(arguments), self.entry)(*arguments)
 
     def call_holding_gil(self, *arguments: int) -> None:
         """Call the kernel without releasing the GIL, which takes longer to regain than a short call takes."""
-        _function(ctypes.PYFUNCTYPE, len(arguments), self._entry)(*arguments)
+        _function(ctypes.PYFUNCTYPE, len(arguments), self.entry)(*arguments)
 
 
 _loaded: LoadedKernels[Kernel] = LoadedKernels()
@@ -106,7 +106,8 @@ def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
     import numba
 
     function = getattr(importlib.import_module(module), builder)(*variant)
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    result = numba.int64 if function.__annotations__.get("return") is int else numba.void
+    signature = result(*[numba.int64] * function.__code__.co_argcount)
     compiled = numba.cfunc(signature, error_model="numpy")(function)
     code = llvm.parse_assembly(compiled.inspect_llvm())
     code.get_function(compiled.native_name).name = _ENTRY

@@ -86,6 +86,17 @@ def count_ones(_: Any, word: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+@intrinsic
+def call(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+    """Call the C function at an address with six int64s. It ignores those that it does not take."""
+
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        type_ = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 6)
+        return builder.call(builder.inttoptr(arguments[0], type_.as_pointer()), arguments[1:])
+
+    return types.int64(*[types.int64] * 7), generate
+
+
 def prefetcher(size: int) -> Any:
     """Return an intrinsic that prefetches the `size` bytes at an address. No address can make it fault."""
 

@@ -27,7 +27,7 @@ from seqfeat.options.embed import EmbedGradOptions
 class EmbedGrad(Feature):
     """This feature reads the whole input, and then writes one row for each row of the table."""
 
-    aggregates = True
+    aggregates = can_be_partitioned = True
 
     def __init__(self, options: EmbedGradOptions, scope: Scope, shared: SharedTable) -> None:
         self.options = options
@@ -54,27 +54,28 @@ class EmbedGrad(Feature):
         return StartedFeature(sums.finished_rows, aggregator=sums)
 
 
+def add_in_order(backend: Backend, sums: Array, groups: Groups, gradients: Array) -> None:
+    """Add each group's gradients to its row of `sums`, one by one, so that no bit depends on the chunks."""
+    slot = replace(groups.segments(), carried=sums.take(groups.keys, axis=0))
+    pooler = backend.pooler(EmbeddingTable("gradients", gradients))
+    sums[groups.keys] = pooler.pool(Reduction(("sum",), "float64"), [slot]).results["sum"][0]
+
+
 class _Sums:
-    """This aggregator adds to one float64 sum per row in input order, so no bit depends on the chunks."""
+    """This aggregator adds to one float64 sum per row, in input order."""
 
     def __init__(self, feature: EmbedGrad, backend: Backend) -> None:
-        self._feature, self._backend = feature, backend
-        self._find = row_finder(feature.table.loaded, backend, feature.ids.column.type)
+        self._feature, self._backend, self._occurrences = feature, backend, Occurrences(feature, backend)
         self._sums = backend.xp.zeros((feature.table.length, feature.table.width), np.float64)
 
     def prepare(self, batch: Batch) -> tuple[tuple[Groups, Array], int]:
         """Group a batch's occurrences by the table's row, and return the groups with their gradients."""
-        ids = self._feature.ids.read(batch)
-        places = Places.of(ids, self._feature.options)
-        gradients, rows = self._gradients(batch, places), self._table_rows(ids, places, batch)
+        rows, gradients = self._occurrences.of(batch)
         groups = self._backend.group_by(rows, len(self._sums), skip_empty=True)
         return (groups, gradients), gradients.nbytes + groups.order.nbytes
 
     def merge(self, prepared: tuple[Groups, Array]) -> None:
-        groups, gradients = prepared
-        slot = replace(groups.segments(), carried=self._sums.take(groups.keys, axis=0))
-        pooler = self._backend.alone.pooler(EmbeddingTable("gradients", gradients))
-        self._sums[groups.keys] = pooler.pool(Reduction(("sum",), "float64"), [slot]).results["sum"][0]
+        add_in_order(self._backend.alone, self._sums, *prepared)
 
     def finish(self) -> None:
         """Do nothing, because the sums are the result."""
@@ -82,6 +83,21 @@ class _Sums:
     def finished_rows(self, batch: Batch) -> list[Values]:
         sums = self._sums[batch.position : batch.position + len(batch)]
         return [self._backend.cast(sums, self._feature.results[0].column.dtype)]
+
+
+class Occurrences:
+    """This class finds the table's row and the gradient of each place in embed's result."""
+
+    def __init__(self, feature: EmbedGrad, backend: Backend) -> None:
+        self._feature, self._backend = feature, backend
+        self._find = row_finder(feature.table.addressed, backend, feature.ids.column.type)
+
+    def of(self, batch: Batch) -> tuple[Array, Array]:
+        """Return the rows, which are negative where a place has none, and the gradients."""
+        ids = self._feature.ids.read(batch)
+        places = Places.of(ids, self._feature.options)
+        gradients = self._gradients(batch, places)
+        return self._table_rows(ids, places, batch), gradients
 
     def _gradients(self, batch: Batch, places: Places) -> Array:
         """Return a gradient for each place, and raise unless every row has the shape of embed's result."""

@@ -46,8 +46,15 @@ class Counts:
         self.feature: str | None = None  # its name in a job, or else its place there
         self.has_versions = False  # in its table
         self.numbers = np.zeros(3 * len(names) + 2, np.int64)
-        self.totals = self.numbers[:-2].reshape(len(names), 3)
-        self.skipped = self.numbers[-2:]  # events and targets, which the columns share
+
+    @property
+    def totals(self) -> Array:
+        return self.numbers[:-2].reshape(len(self.names), 3)
+
+    @property
+    def skipped(self) -> Array:
+        """Return the counts of skipped events and targets, which the columns share."""
+        return self.numbers[-2:]
 
     @property
     def skipped_events(self) -> int | None:
@@ -70,6 +77,7 @@ class MemoryEstimate(NamedTuple):
     name: str
     on_host: int
     on_device: int = 0  # which may be the host too
+    as_opened: int = 0  # of those on the host: what the file's format had to read while the job was planned
 
 
 class Aggregator(Protocol):
@@ -106,6 +114,8 @@ class Feature:
     vectors: Sequence[str] = ()  # columns that it loads whole, which by default are not kept
     reach: "LogReach | None" = None  # of the log of events that it reads
     aggregates = False  # whether it starts with an `Aggregator`
+    can_be_partitioned = False  # whether `seqfeat.spill` can compute it without holding its log or graph
+    is_partitioned = False  # whether its results are computed ahead, and read from the spill folder
     side_output: "SideOutput | None" = None
 
     @property

@@ -66,7 +66,8 @@ def memory_of(table: TableInfo) -> MemoryEstimate:
     """Estimate the memory of a table and its key index."""
     index = 0 if table.key_type is None else BUCKET_BYTES * bucket_count(table.length)
     on_host = index if table.has_text_keys else 0
-    return MemoryEstimate(table.name, table.held_bytes + on_host, index - on_host)
+    as_opened = table.dataset.held_bytes if table.dataset else 0
+    return MemoryEstimate(table.name, table.held_bytes + on_host, index - on_host, as_opened)
 
 
 def shown_id(ids: Ids, position: int) -> str:
@@ -159,6 +160,7 @@ class SharedTable:
     """A shared table is read once and sent to a device once, however many features look ids up in it."""
 
     counts: Counts | None = None
+    can_be_partitioned = False
 
     def __init__(self, info: TableInfo) -> None:
         self.info = info

@@ -23,7 +23,7 @@ class Operation(NamedTuple):
     name: str
     options: str  # its options class, as "module:name"
     builder: str  # the function or class that makes its `Feature`, as "module:name"
-    shardable: bool  # whether each output row needs only its own input row, as --shard and --cluster require
+    shardable: bool  # whether each output row needs only its own input row, as --shard requires
     summary: str
     details: str
     examples: list[str]  # each is what follows `seqfeat NAME`

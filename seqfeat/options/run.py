@@ -66,12 +66,17 @@ class RunOptions(Options):
     )
     threads: int | None = _control("[default: the cores available]", "N", min_value=1, max_value=1024)
     memory: int | None = _control(
-        "The budget for rows, tables and graphs, such as 512MB.  [default: within the container's limit]",
+        "The budget, such as 512MB. What exceeds it goes to disk.  [default: within the container's limit]",
         "SIZE",
         is_size=True,
     )
     gpu_memory: int | None = _control(
         "The GPU's budget. The rest stays on the host.  [default: its free memory]", "SIZE", is_size=True
+    )
+    spill: str | None = _control(
+        "The folder for what exceeds --memory.  [default: $TMPDIR, or with --cluster inside the output]",
+        "DIR",
+        is_path=True,
     )
     shard: str | None = _control("Compute only shard I of N, counted from 0. The output is a folder.", "I/N")
     cluster: str | None = _control("Run on a Dask cluster. The output is a folder.", "ADDRESS|local")
@@ -101,6 +106,8 @@ class RunOptions(Options):
                 raise UsageError(f"--shard {self.shard!r} is not {wanted}.")
             if self.cluster is not None:
                 raise UsageError("--shard and --cluster both divide the job among processes. Give only one.")
+        if self.spill == "":
+            raise UsageError("--spill is empty. Give a folder.")
         if self.cluster == "":
             raise UsageError("--cluster is empty. Give 'local', or a scheduler's address.")
         if self.workers is not None and self.cluster is None:

@@ -7,6 +7,7 @@ from typing import Self
 from seqfeat.errors import SeqfeatError, shown_size
 from seqfeat.frozen import Frozen
 from seqfeat.machine import available_memory
+from seqfeat.ops.feature import MemoryEstimate
 
 CHUNK_BYTES = 32 << 20  # input plus output
 CHUNK_BYTES_PER_COLUMN = 256 << 10  # each column of each chunk costs some Python and some footer
@@ -16,7 +17,9 @@ CHUNK_BYTES_PER_THREAD, LARGE_CHUNK_BYTES = 6 << 20, 96 << 20
 # pinned, which bounds them all together. If memory is short, fewer chunks are faster than small ones.
 GPU_CHUNK_BYTES, GPU_BYTES_IN_FLIGHT, SMALL_GPU_CHUNK_BYTES = 320 << 20, 5 << 30, 40 << 20
 CHUNKS_PER_THREAD = 4  # room for a decoder's temporaries, and for results that wait their turn
-NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused
+NEGLIGIBLE_BYTES = 16 << 20  # beside the interpreter's, so never refused or spilled
+MIN_FOR_PARTITIONS = 64 << 20  # with less, the pieces would be too small to be worth a read
+_USABLE = 0.8  # of the machine's or the container's memory, for what is held
 
 
 class Budget(Frozen):
@@ -30,6 +33,8 @@ class Budget(Frozen):
     limit: int  # for everything
     held: int  # by what does not stream
     is_given: bool
+    on_disk: int = 0  # about how much of what is held must go to mapped files
+    room_for_arrays: int = 0  # in memory, if any go to files
 
     @classmethod
     def of(
@@ -37,14 +42,18 @@ class Budget(Frozen):
         threads: int,
         memory: int | None,
         columns: int,
-        held: Sequence[tuple[str, int]] = (),
+        needs: Sequence[MemoryEstimate] = (),
         decoder_bytes: int = 0,
         available: int | None = None,
         job_bytes: int = 0,
         is_on_gpu: bool = False,
+        is_partitioned: bool = False,
     ) -> Self:
-        """Make the budget. `held` names tables and the like, and `available` is this process's memory."""
-        limit, all_held = memory or available or available_memory(), sum(size for _, size in held)
+        """Make the budget. `needs` are tables and the like, and `available` is this process's memory."""
+        limit, wanted = memory or available or available_memory(), sum(need.on_host for need in needs)
+        as_opened, all_held = sum(need.as_opened for need in needs), wanted
+        if not fits(wanted * (1 + is_partitioned), memory, available):  # partitions need the other half
+            all_held = min(wanted, max(as_opened, limit // (4 if is_partitioned else 2)))
         room = max(limit - all_held, min(limit, NEGLIGIBLE_BYTES)) // (1 if memory else 2)
         workers = _gpu_workers(threads, room) if is_on_gpu else threads
         chunks = workers * CHUNKS_PER_THREAD
@@ -60,12 +69,30 @@ class Budget(Frozen):
         chunk_bytes = max(1, min(ideal, room // chunks))
         if is_on_gpu:  # where each result that waits keeps another buffer pinned
             room = min(room, max(3 * chunk_bytes * workers // 2, CHUNK_BYTES * chunks))
-        budget = cls(threads, workers, room, chunk_bytes, decoders, limit, all_held, bool(memory))
+        spilled = wanted - all_held, all_held - as_opened
+        budget = cls(threads, workers, room, chunk_bytes, decoders, limit, all_held, bool(memory), *spilled)
         if not budget.has_room_for(0):
-            biggest = sorted(held, key=lambda each: -each[1])[:3]
-            shown = (f"{name} ({shown_size(size)})" for name, size in biggest if size > all_held / 20)
-            raise SeqfeatError(f"{' and '.join(shown)} must be held in memory. {budget.shortfall(0)}")
+            biggest = sorted(needs, key=lambda need: -need.as_opened)[:3]
+            shown = (
+                f"{each.name} ({shown_size(each.as_opened)})"
+                for each in biggest
+                if each.as_opened > all_held / 20
+            )
+            remedy = f"{budget.shortfall(0)} Parquet can be spilled to disk instead."
+            raise SeqfeatError(f"{' and '.join(shown)} must be held in memory, in that format. {remedy}")
         return budget
+
+    @property
+    def for_partitions(self) -> int:
+        """Return the memory for partitioned work. With no --memory, half is left for the file cache."""
+        return max(MIN_FOR_PARTITIONS, (self.limit - self.held) // (1 if self.is_given else 2))
+
+    def for_stream(self, share: float, job_bytes: int, decoder_bytes: int) -> Self:
+        """Return the budget of rows that stream through a `share` of the memory for partitioned work."""
+        own = self.of(
+            self.threads, int(share * self.for_partitions), 1, (), decoder_bytes, job_bytes=job_bytes
+        )
+        return replace(own, limit=self.limit, held=self.held, is_given=self.is_given)
 
     def within(self, memory: int) -> Self:
         """Return a budget whose chunks in flight, with their work space, take at most `memory` on a GPU."""
@@ -82,6 +109,11 @@ class Budget(Frozen):
         if self.is_given:
             return f"That needs --memory {needed} or more, not {shown_size(self.limit)}."
         return f"That needs {needed}, and only {shown_size(self.limit)} may be used here."
+
+
+def fits(size: int, memory: int | None, available: int | None = None) -> bool:
+    """Return whether `size` bytes may be held within --memory, or else within what is available."""
+    return size <= max(NEGLIGIBLE_BYTES, memory or _USABLE * (available or available_memory()))
 
 
 def _gpu_workers(threads: int, memory: int) -> int:

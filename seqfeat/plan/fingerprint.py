@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from seqfeat import __version__
 from seqfeat.inputs.parts import ONLY_PART, Part, find_parts
 from seqfeat.options.declare import InMemory, Options, declared
 from seqfeat.options.job import JobSpec
@@ -54,6 +55,12 @@ def sources(plan: Plan, parts: Sequence[Part], with_whole_logs: bool = False) ->
     # The schema counts because a new part can widen a column, and then all parts must be written again.
     schema = [(field.name, str(field.type), field.nullable) for field in plan.layout.schema]
     return [digest(part.relative, own, schema) for part, own in zip(parts, stamps, strict=True)]
+
+
+def spill_digest(job: JobSpec, plan: Plan, pending: object) -> str:
+    """Digest all that a spill folder's files depend on. `pending` says which rows they are for."""
+    parts = plan.dataset.output_parts
+    return digest(__version__, sorted(job_settings(job).items()), sources(plan, parts, True), pending)
 
 
 def _digest_reaching(plan: Plan, parts: Sequence[Part], reach: "LogReach") -> list[str]:

@@ -39,8 +39,10 @@ def refuse_unsupported(job: JobSpec) -> None:
     for frame in job.in_memory:
         raise UsageError(f"{flag} needs files, but {frame} is in memory.")
     for options in (feature.options for feature in job.features):
-        if sharding and not OPERATIONS[options.op].shardable:
-            raise UsageError(f"{options.op} needs all rows at once, so it cannot run with {flag}.")
+        if run.shard is not None and not OPERATIONS[options.op].shardable:
+            raise UsageError(
+                f"{options.op} needs all rows at once, so it cannot run with --shard. Use --cluster."
+            )
     for name in job.side_outputs:
         raise UsageError(f"{flag} works with only one output, and --{name.replace('_', '-')} adds a second.")
 

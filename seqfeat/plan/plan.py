@@ -1,7 +1,7 @@
 """A `Plan` is a job with everything checked that can be checked before any work starts."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -15,13 +15,13 @@ from seqfeat.inputs.dataset import Dataset, filtered
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import open_inputs, text_options
 from seqfeat.inputs.tables.source import ColumnarTable, TableSource
-from seqfeat.ops.feature import Counts, Feature, SideOutput
+from seqfeat.ops.feature import Counts, Feature, MemoryEstimate, SideOutput
 from seqfeat.ops.lookup import SharedTable
 from seqfeat.options.job import JobSpec
 from seqfeat.options.run import RunOptions
 from seqfeat.options.where import conditions
 from seqfeat.output.output import output_format
-from seqfeat.plan.budget import NEGLIGIBLE_BYTES, Budget
+from seqfeat.plan.budget import NEGLIGIBLE_BYTES, Budget, fits
 from seqfeat.plan.columns import Rows
 from seqfeat.plan.features import ResourceCache, plan_features
 from seqfeat.plan.passes import Pass, plan_passes
@@ -45,7 +45,7 @@ class Plan:
         """Check a job. `given` holds rows in memory, which replace the job's input."""
         self.options = options = job.run
         self.cache, self.is_in_memory = cache, given is not None
-        self.has_frames = bool(job.in_memory)
+        self.has_frames, self.is_partitioned = bool(job.in_memory), False
         format_ = PARQUET if options.output is None else output_format(options.output)
         self._is_folder, keeps_columns = format_ is None, (format_ or PARQUET).writes_kept_columns
         if format_ and options.keep and not keeps_columns:
@@ -117,21 +117,64 @@ class Plan:
     def budget(
         self, threads: int, is_on_gpu: bool, available: int | None = None, gpu_memory: int | None = None
     ) -> Budget:
-        """Divide the memory, and raise if what must be held is too large. A limited GPU may offload to it."""
-        options = self.options
-        holders: list[Feature | SharedTable] = [] if self.is_in_memory else [*self.tables, *self.features]
-        is_off_host = is_on_gpu and options.gpu_memory is None
-        # Features that share events or a table name the same need.
-        needs = dict.fromkeys(need for each in holders for need in each.memory())
-        held = [(need.name, need.on_host + (0 if is_off_host else need.on_device)) for need in needs]
+        """Divide the memory. Raise if what has to be held, and cannot be spilled, is too large."""
+        if self.is_partitioned:  # and so its arrays are on the host
+            is_on_gpu, gpu_memory = False, None
+        needs = self.needs(self._holders, gpu_memory)
         scans = [self.output_scan, *self.input_scans]
         decoder = max((span.overhead for each in scans for part in each.parts for span in part), default=0)
         size = max(scan.size(chain.from_iterable(scan.parts)) for scan in scans)
-        columns = len(self.layout.schema)
-        budget = Budget.of(threads, options.memory, columns, held, decoder, available, size, is_on_gpu)
-        tables = sum(table.info.value_bytes for table in self.tables)
-        room = (gpu_memory or 0) - tables - sum(need.on_device for need in needs)
+        columns, memory = len(self.layout.schema), self.options.memory
+        budget = Budget.of(
+            threads, memory, columns, needs, decoder, available, size, is_on_gpu, self.is_partitioned
+        )
+        room = (gpu_memory or 0) - self._bytes_on_gpu
         return budget.within(room) if room > NEGLIGIBLE_BYTES else budget
+
+    def needs(self, holders: Sequence[Feature | SharedTable], gpu_memory: int | None) -> list[MemoryEstimate]:
+        """Return what some tables and features take on the host. A limited GPU may offload to it."""
+        is_off_host = gpu_memory and self.options.gpu_memory is None and self._bytes_on_gpu < gpu_memory
+        # Features that share events or a table name the same need.
+        needs = dict.fromkeys(need for each in holders for need in each.memory())
+        return [
+            need if is_off_host else need._replace(on_host=need.on_host + need.on_device) for need in needs
+        ]
+
+    def needs_partitions(self, gpu_memory: int | None) -> bool:
+        """Return whether what is held does not fit, and logs, graphs or gradients are much of it."""
+        memory, divisible = self.options.memory, [each for each in self._holders if each.can_be_partitioned]
+        whole, own = (
+            sum(need.on_host for need in self.needs(each, gpu_memory)) for each in (self._holders, divisible)
+        )
+        return bool(divisible) and not fits(whole, memory) and not fits(4 * own, memory)
+
+    @property
+    def can_be_partitioned(self) -> bool:
+        return any(each.can_be_partitioned for each in self._holders)
+
+    def replace_features(self, stand_ins: Mapping[Feature, Feature]) -> None:
+        """Make this a partitioned plan, in which some features read their results from the spill folder."""
+        self.planned = [
+            replace(each, feature=stand_ins.get(each.feature, each.feature)) for each in self.planned
+        ]
+        self.features = [each.feature for each in self.planned]
+        self.is_partitioned = self.cache.is_offloaded = True
+        for name in ("input_scans", "output_scan"):
+            self.__dict__.pop(name, None)
+
+    def pass_of(self, feature: Feature) -> tuple[Pass, Scan]:
+        """Return the pass that feeds an aggregating feature, and its scan."""
+        number = [each.aggregating for each in self.passes].index(self.features.index(feature))
+        return self.passes[number], self.input_scans[number]
+
+    @property
+    def _holders(self) -> list[Feature | SharedTable]:
+        return [] if self.is_in_memory else [*self.tables, *self.features]
+
+    @property
+    def _bytes_on_gpu(self) -> int:
+        needs = dict.fromkeys(need for each in self._holders for need in each.memory())
+        return sum(table.info.value_bytes for table in self.tables) + sum(need.on_device for need in needs)
 
     def _plan_side(self, number: int, side: SideOutput) -> SidePlan:
         """Lay out a feature's second output. It is one part, so it keeps any partitions as columns."""

@@ -62,9 +62,9 @@ class Scan:
     def _sharing(self) -> set[str]:
         return {name for name in self._columns if may_share_strings(self._dataset.field(name).type)}
 
-    def result_bytes(self, encoded: Encoded) -> int:
-        """Estimate the bytes of the results of some fetched rows."""
-        count = functools.cache(lambda measure: measure(encoded))  # as results often share one
+    def result_bytes(self, encoded: Encoded, position: int) -> int:
+        """Estimate the bytes of the results of some fetched rows, of which the first is at `position`."""
+        count = functools.cache(lambda measure: measure(encoded, position))  # as results often share one
         lists = (
             _bytes_of(
                 each, count(size.measure) if size.measure else size.column.count_values(encoded), encoded.rows

@@ -25,6 +25,9 @@ class Fetched(NamedTuple):
     def decoded(self, threads: int) -> "Fetched":
         return self._replace(encoded=Encoded.of(self.encoded.to_arrow(threads)))
 
+    def result_bytes(self, scan: Scan) -> int:
+        return scan.result_bytes(self.encoded, scan.position_of(self.span) + self.first_row)
+
 
 @dataclass
 class Chunk:
@@ -124,7 +127,7 @@ class Chunker:
         """Cut rows that are too large: Arrow batches come in any size, and rows differ in length."""
         (span, first_row, encoded), budget = fetched, self.budget
         rows, size = encoded.rows, max(own_bytes, encoded.rows * self.scan.min_row_bytes)
-        size += self.scan.shared_bytes(encoded.arrow) + self.scan.result_bytes(encoded)
+        size += self.scan.shared_bytes(encoded.arrow) + fetched.result_bytes(self.scan)
         if encoded.pages and size > 2 * budget.chunk_bytes:
             fetched = fetched.decoded(threads=1)
             yield from self._within_limit(fetched, _own_bytes(fetched.encoded.arrow, own_bytes))

@@ -1,10 +1,11 @@
-"""This module divides a job's output files among the workers of a Dask cluster."""
+"""This module divides a job's partitions and output files among the workers of a Dask cluster."""
 
 import contextlib
 import functools
 import importlib.util
 import logging
 import os
+import platform
 import queue
 import sys
 from collections import defaultdict
@@ -25,8 +26,11 @@ from seqfeat.plan.plan import Plan
 from seqfeat.plan.scan import rows_in
 from seqfeat.plan.shards import weight
 from seqfeat.run import dask_worker as worker
-from seqfeat.run.executor import OnProgress
+from seqfeat.run.parcel import Parcel
 from seqfeat.run.report import Outcome, Stopwatch
+from seqfeat.run.spilling import Spilling
+from seqfeat.run.stream import OnProgress
+from seqfeat.spill.steps import Sizes, Task
 
 SECONDS_TO_CONNECT = 30
 SECONDS_FOR_WORKERS = 300
@@ -51,33 +55,67 @@ class Cluster:
         self._stack, self._threads = contextlib.ExitStack(), job.run.threads
         self._client: Any = None
         self._memory: int | None = None
+        self._futures: list[Any] = []
+        self._outcomes: dict[str, Outcome] = {}  # the latest of each worker
         self.size = self._plan_local() if job.run.cluster == "local" else self._connect()
 
     def close(self) -> None:
         self._stack.close()
 
-    def run(self, output_files: Sequence[OutputFile], on_progress: OnProgress) -> Outcome:
-        """Have the workers write `output_files`, and return what they did."""
+    def run(self, spilling: Spilling, output_files: Sequence[OutputFile], on_progress: OnProgress) -> Outcome:
+        """Have the workers compute any partitions, and then write `output_files`. Return what they did."""
+        plan, token = self._plan, os.urandom(8).hex()
+        with self._clock.stage("plan"):
+            if plan.can_be_partitioned:
+                spilling.partition()
+                spilling.prepare(None)
+            store = spilling.store()
+            parcel = Parcel.pack(store, (plan, spilling.work))
+        self._client = self._client or self._start_local()
+        surveys = self._survey()
+        ranks = _ranks(surveys)
+        self._ticket = worker.JobTicket(token, self._job.run, parcel, ranks, self._threads, self._memory)
+
+        def share_states() -> None:
+            self._ticket = self._ticket._replace(
+                states=Parcel.pack(store, [each.state for each in spilling.work])
+            )
+
+        total, rows = rows_in(span for spans in spans_of(plan, output_files) for span in spans), 0
+        try:
+            if spilling.work:
+                spilling.compute(
+                    self._sizes(surveys),
+                    lambda tasks: (each.done for each in self._results(tasks)),
+                    share_states,
+                )
+            on_progress(rows, total)
+            for result in self._results(list(self._bundle(output_files))):
+                result.done.add_to(plan.counts)
+                on_progress(rows := rows + result.outcome.rows, total)
+        finally:
+            with contextlib.suppress(Exception):  # the cluster may be gone
+                self._client.cancel(self._futures)
+                self._client.run(worker.end, token, on_error="ignore")
+        return self._outcome(rows)
+
+    def _results(self, tasks: Sequence[Task | Sequence[OutputFile]]) -> Iterator[worker.TaskResult]:
+        """Submit tasks, and yield each result as it comes. Dask gives a dead worker's tasks to another."""
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
 
-        client = self._client or self._start_local()
-        token = os.urandom(8).hex()
-        ranks, schema = self._rank_workers(client), self._plan.layout.schema
-        ticket = worker.JobTicket(token, self._job, ranks, self._threads, self._memory, schema)
-        total = rows_in(span for spans in spans_of(self._plan, output_files) for span in spans)
-        results: list[worker.TaskResult] = []
-        futures, rows = [], 0
-        on_progress(rows, total)
+        self._futures = []
         try:
-            for number, bundle in enumerate(self._bundle(output_files)):
-                task = functools.partial(worker.do, ticket, bundle)
-                futures.append(client.submit(task, key=f"seqfeat-{token}-{number}", priority=-number))
-            for future in _as_completed(client, futures):
+            for number, task in enumerate(tasks):
+                key, call = f"seqfeat-{os.urandom(8).hex()}", functools.partial(worker.do, self._ticket, task)
+                self._futures.append(self._client.submit(call, key=key, priority=-number))
+            for future in _as_completed(self._client, self._futures):
                 if isinstance(result := future.result(), SeqfeatError):
                     raise result
-                results.append(result)
-                on_progress(rows := rows + result.outcome.rows, total)
+                self._clock.add(result.stages)
+                note_decoders(result.decoded_rows)
+                self._outcomes[result.worker] = result.outcome
+                yield result
         except KilledWorker as error:
             cause = f"{error.allowed_failures + 1} workers died on the same rows"
             raise SeqfeatError(
@@ -86,11 +124,15 @@ class Cluster:
         except FutureCancelledError as error:
             cause = f"the Dask scheduler was lost, or cancelled the job ({error.reason})"
             raise SeqfeatError(f"{cause}. Once it is back, --resume goes on.") from error
-        finally:
-            with contextlib.suppress(Exception):  # the cluster may be gone
-                client.cancel(futures)
-                client.run(worker.end, token, on_error="ignore")
-        return self._merge_results(results)
+
+    def _sizes(self, surveys: Sequence[worker.Survey]) -> Sizes:
+        """Return the sizes to cut partitions by, which are those of the smallest worker."""
+        threads = self._threads or min((each.threads for each in surveys), default=1)
+        available = self._memory or min((each.memory for each in surveys), default=None)
+        on_gpu = self._job.run.gpu_memory or min(
+            filter(None, (each.gpu_memory for each in surveys)), default=None
+        )
+        return Sizes(self._plan.budget(threads, False, available).for_partitions, threads, self.size, on_gpu)
 
     def _plan_local(self) -> int:
         """Choose the device, threads and memory of local workers, and return how many to start."""
@@ -144,20 +186,25 @@ class Cluster:
             raise SeqfeatError(f"{address} still has fewer than {wanted} workers {waited}.") from error
         return max(wanted, len(client.nthreads()))
 
-    def _rank_workers(self, client: Any) -> dict[Any, int]:
-        """Check each worker's version, and return its rank among the workers that see the same GPUs."""
+    def _survey(self) -> list[worker.Survey]:
+        """Check that each worker can unpack the plan, and return what they say of themselves."""
+        uses_gpu, surveys = self._job.run.device != "cpu", []
 
         def survey(dask_worker: Any) -> Any:  # pickled by value, so it also runs where seqfeat is missing
-            return importlib.import_module("seqfeat.run.dask_worker").survey(dask_worker)
+            return importlib.import_module("seqfeat.run.dask_worker").survey(dask_worker, uses_gpu)
 
-        alike = defaultdict(list)
-        for address, found in sorted(client.run(survey, on_error="return").items()):
+        for address, found in sorted(self._client.run(survey, on_error="return").items()):
             if isinstance(found, OSError):  # it has just died
                 continue
-            if isinstance(found, BaseException) or found.version != __version__:
-                raise SeqfeatError(f"the worker at {address} lacks seqfeat {__version__}. Install it there.")
-            alike[found.gpus].append(found.name)
-        return {name: rank for names in alike.values() for rank, name in enumerate(names)}
+            python = platform.python_version_tuple()[:2]
+            if isinstance(found, BaseException) or (found.version, tuple(found.python)) != (
+                __version__,
+                python,
+            ):
+                wanted = f"seqfeat {__version__} on Python {'.'.join(python)}"
+                raise SeqfeatError(f"the worker at {address} lacks {wanted}. Install it there.")
+            surveys.append(found)
+        return surveys
 
     def _bundle(self, output_files: Sequence[OutputFile]) -> Iterator[list[OutputFile]]:
         """Group small output files into tasks, so that scheduling does not outweigh the work."""
@@ -172,26 +219,27 @@ class Cluster:
         if bundle:
             yield bundle
 
-    def _merge_results(self, results: Sequence[worker.TaskResult]) -> Outcome:
-        """Add the workers' counts, times and warnings to this run's, and return their combined outcome."""
-        for index, counts in enumerate(self._plan.counts):
-            added = sum(result.counts[index] for result in results)
-            counts.numbers[:] = results[0].counts_at_start[index] + added
-        for result in results:
-            self._clock.add(result.stages)
-            warn(*result.warnings)
-            note_decoders(result.decoded_rows)
-        outcomes = list({result.worker: result.outcome for result in results}.values())
+    def _outcome(self, rows: int) -> Outcome:
+        """Combine the workers' outcomes."""
+        outcomes = list(self._outcomes.values())
         if len(models := sorted({each.model for each in outcomes})) > 1:
             warn(f"the workers ran on {listed(models)}, whose results can differ in rounding.")
         return Outcome(
-            rows=sum(result.outcome.rows for result in results),
+            rows=rows,
             device=", ".join(sorted({each.device for each in outcomes})),
             model=", ".join(models),
             threads=sum(each.threads for each in outcomes),
             is_offloaded=any(each.is_offloaded for each in outcomes),
             workers=len(outcomes),
         )
+
+
+def _ranks(surveys: Sequence[worker.Survey]) -> dict[Any, int]:
+    """Return each worker's rank among those that see the same GPUs, by its name."""
+    alike = defaultdict(list)
+    for each in surveys:
+        alike[each.gpus].append(each.name)
+    return {name: rank for names in alike.values() for rank, name in enumerate(names)}
 
 
 def _as_completed(client: Any, futures: Sequence[Any]) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from seqfeat.plan import outputs
 from seqfeat.plan.budget import NEGLIGIBLE_BYTES
 from seqfeat.plan.features import ResourceCache
 from seqfeat.plan.plan import Plan
-from seqfeat.run.executor import Executor, OnProgress, arrow_threads
+from seqfeat.run.executor import Executor, arrow_threads
 from seqfeat.run.placement import Placement
 from seqfeat.run.report import (
     Outcome,
@@ -29,6 +29,8 @@ from seqfeat.run.report import (
     describe_decoders,
     describe_features,
 )
+from seqfeat.run.spilling import Spilling
+from seqfeat.run.stream import OnProgress
 from seqfeat.storage.changes import changed_error, changed_files
 from seqfeat.storage.files import File
 
@@ -40,7 +42,7 @@ def run_job(
 
     `spell` rewords the report's warnings.
     """
-    options, clock, context = job.run, Stopwatch(), RunContext(job.run.threads)
+    options, clock, context = job.run, Stopwatch(), RunContext(job.run.threads, job.run.memory)
     threads = context.threads
     outputs.refuse_unsupported(job)
     with ExitStack() as stack:
@@ -59,24 +61,27 @@ def run_job(
             output = outputs.main_output(job, plan, cluster.size if cluster else options.shard_position[1])
             sides = outputs.side_outputs(job, plan)
             report_file = ReportFile(options, plan.input_files) if options.report else None
+            spilling = Spilling(job, plan)
         folder = output.sink if isinstance(output.sink, FolderSink) else None
         with _mention_kept_parts(folder), ExitStack() as claims:
             with clock.stage("plan"):
                 for each in (output, *sides):
                     claims.enter_context(each)
-            with _refusing_changes(context, plan, folder):
+            spilling.pending = folder.pending if folder else None
+            with spilling.folder, _refusing_changes(context, plan, folder):
                 if folder and not folder.pending and (options.resume or options.shard or cluster):
                     outcome = Outcome(rows=0, device="none", model="", threads=threads)
                 elif cluster and folder:
-                    outcome = cluster.run(folder.pending, on_progress)
+                    outcome = cluster.run(spilling, folder.pending, on_progress)
                 else:
-                    executor = Executor(plan, placement, threads, clock)
+                    executor = _prepare_here(plan, placement, spilling, clock, context)
                     outcome = _run_here(executor, plan, output, sides, on_progress)
             with clock.stage("write"):
                 for each in (*sides, output):
                     each.commit()
         _warn_of_large_pages(*context.largest_page, options.memory)
         report = describe(plan, outcome, clock, time.perf_counter() - started)
+    report = replace(report, spilled=spilling.reports())
     report.warnings.extend(map(spell, context.warnings))
     report.decoders.extend(describe_decoders(context.decoded_rows))
     if folder:
@@ -103,6 +108,26 @@ def transform(job: JobSpec, cache: ResourceCache, rows: Dataset) -> tuple[pa.Tab
         outcome = executor.outcome(executor.write(plan.output_scan.parts, sink, lambda done, total: None))
         describe_features(plan.counts, outcome.rows)  # for its warnings
     return sink.table(), plan, context.warnings
+
+
+def _prepare_here(
+    plan: Plan, placement: Placement, spilling: Spilling, clock: Stopwatch, context: RunContext
+) -> Executor:
+    """Return the plan's executor, after computing in partitions any logs or graphs that do not fit."""
+    with clock.stage("plan"):
+        placement.choose(plan)
+        if plan.needs_partitions(gpu_memory := placement.gpu_memory()):
+            spilling.partition()
+    executor = Executor(plan, placement, context.threads, clock)
+    spilling.prepare(executor)
+    if spilling.work:
+        from seqfeat.run.tasks import TaskRunner
+        from seqfeat.spill.steps import Sizes
+
+        runner = TaskRunner(plan, spilling.work, executor, placement, clock, spilling.folder.for_arrays())
+        sizes = Sizes(executor.budget.for_partitions, context.threads, gpu_memory=gpu_memory)
+        spilling.compute(sizes, lambda tasks: (runner.do(task, context) for task in tasks), runner.release)
+    return executor
 
 
 def _run_here(

@@ -61,6 +61,18 @@ class DecoderReport(Frozen):
     edges: str | None = None  # the edge list that has the column, if the input does not
 
 
+class SpillReport(Frozen):
+    """A `SpillReport` describes something that went to disk: a log, a graph, a gradient or tables."""
+
+    name: str
+    folder: str
+    bytes: int  # that this run wrote
+    # These are None for what was held whole in mapped files, and the JSON then leaves them out.
+    partitions: int | None = None
+    tasks: int | None = None
+    tasks_skipped: int | None = None  # because an earlier run had finished them
+
+
 class Report(Frozen):
     """A `Report` describes a finished run. Its field names are public, as the keys of the JSON report."""
 
@@ -85,6 +97,7 @@ class Report(Frozen):
     awaited_shards: list[int] | None = None
     workers: int | None = None
     decoders: list[DecoderReport] = field(default_factory=list)
+    spilled: list[SpillReport] | None = None
 
 
 class Outcome(Frozen):
@@ -224,7 +237,7 @@ class ReportFile:
     def write(self, report: Report) -> None:
         """Write the report, without the fields that do not apply."""
         fields = _without_nulls(asdict(report))
-        for name in ("features", "decoders"):
+        for name in fields.keys() & {"features", "decoders", "spilled"}:
             fields[name] = list(map(_without_nulls, fields[name]))
         for result in fields["results"]:
             if result["categories"] is None:

@@ -1,7 +1,9 @@
 """These functions treat files on a disk and files in an object store alike."""
 
+import mmap
 import os
 import re
+import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -19,6 +21,7 @@ from seqfeat.storage.remote import Remote, split_settings
 File = Path | Remote
 _REQUESTS_AT_ONCE = 32
 _SAMPLED_BYTES = 16 << 10
+_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def is_uri(name: str) -> bool:
@@ -88,10 +91,15 @@ def arrow_file(file: File) -> pa.NativeFile:
 
 def mapped(file: File) -> Array:
     """Memory-map a file's bytes. A remote file is first downloaded to a temporary file."""
-    if isinstance(file, Path):
-        return np.asarray(np.memmap(file, np.uint8, "r"))
-    with file.downloaded() as copy:
-        return np.asarray(np.memmap(copy, np.uint8, "r"))
+    with file.open("rb") if isinstance(file, Path) else file.downloaded() as local:
+        _maps.add(pages := mmap.mmap(local.fileno(), 0, access=mmap.ACCESS_READ))
+    return np.frombuffer(pages, np.uint8)
+
+
+def release_mapped_pages() -> None:
+    """Take what has been read of the mapped files out of the resident memory. It can be read again."""
+    for pages in list(_maps):
+        pages.madvise(mmap.MADV_DONTNEED)
 
 
 def size_and_time(file: File) -> str:

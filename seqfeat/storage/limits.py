@@ -1,5 +1,6 @@
 """These limits bound what a file may declare. Each is checked before that much is allocated."""
 
+from seqfeat.context import smallest_on_disk
 from seqfeat.errors import DataError, shown_size
 from seqfeat.machine import available_memory
 
@@ -19,8 +20,8 @@ def check_width(place: str, width: int) -> None:
 
 
 def check_fits(place: str, size: int) -> None:
-    """Raise if `size` bytes are more than the available memory. `place` says what needs them."""
-    if size > _ALWAYS_FITS and size > available_memory():
+    """Raise if `size` bytes are more than the available memory, and cannot spill. `place` needs them."""
+    if size > _ALWAYS_FITS and not smallest_on_disk.get() and size > available_memory():
         raise DataError(
             f"{place} needs {shown_size(size)} of memory, more than this machine or container has. "
             "If it should not be that large, the file is damaged."

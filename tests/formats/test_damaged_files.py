@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seqfeat.bundled import bundled
@@ -133,6 +133,8 @@ WORDS = st.text(st.sampled_from([*"ab7 ,;\t|\"'\n\\#[]é", "\U0001f600"]), max_s
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from([5, 1 << 20]),
 )
+@example([(0, '\\"\n', 0.0)], ",", "\n", 5)
+@example([(-100, '\\"\n', 0.0)], ",", "\n", 5)
 def test_what_csv_writes_reads_back(tmp_path_factory, rows, delimiter, line_end, block_bytes):
     rows = [(number, f"k{word}", real) for number, word, real in rows]
     writer = csv.writer(

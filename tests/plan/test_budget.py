@@ -1,4 +1,4 @@
-"""What cannot fit within `--memory` is refused before it is loaded."""
+"""What does not fit within `--memory` is spilled, or else refused with the budget that would do."""
 
 import re
 
@@ -32,11 +32,20 @@ def large(on_cpu):
         ("graph table.npy --edges edges.parquet", "edges.parquet"),
     ],
 )
-def test_what_must_be_held_is_refused_with_the_budget_that_would_do(on_cpu, large, job, named):
+def test_what_does_not_fit_is_spilled(on_cpu, large, job, named):
     command, rows, *flags = job.split()
-    message = on_cpu.refuses(1, rows, *flags, "--memory", "8MB", command=command)
-    assert named in message
-    on_cpu.output(command, rows, *flags, "--memory", re.search(r"--memory (\d+MB)", message)[1])
+    on_cpu.output(command, rows, *flags, "--memory", "8MB")
+    assert named in on_cpu.report["spilled"][0]["name"]
+    on_cpu.output(command, rows, *flags, "--memory", "1GB")
+    assert "spilled" not in on_cpu.report
+
+
+def test_a_format_that_is_read_whole_is_refused_with_the_budget_that_would_do(on_cpu, large):
+    np.savez("edges.npz", edge_index=np.zeros((1_200_000, 2), np.int64))
+    flags = "table.npy", "--edges", "edges.npz", "--memory"
+    message = on_cpu.refuses(1, *flags, "8MB", command="graph")
+    assert "the edges of edges.npz" in message
+    on_cpu.output("graph", *flags, re.search(r"--memory (\d+MB)", message)[1])
 
 
 def test_a_mapped_table_is_not_counted(on_cpu, large):
@@ -45,7 +54,8 @@ def test_a_mapped_table_is_not_counted(on_cpu, large):
 
 def test_the_default_is_within_the_container(on_cpu, large, monkeypatch):
     monkeypatch.setattr(budget, "available_memory", lambda: 17 * MB)
-    assert "only 17" in on_cpu.refuses(1, large, "-c", "x", "--table", "table.parquet")
+    on_cpu.pool(large, "-c", "x", "--table", "table.parquet")
+    assert on_cpu.report["spilled"][0]["name"] == "table.parquet"
     assert budget.Budget.of(threads=64, memory=None, columns=1).memory <= 17 * MB / 2
 
 

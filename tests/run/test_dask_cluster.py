@@ -13,8 +13,11 @@ import pyarrow as pa
 import pytest
 
 import seqfeat
+from seqfeat import driver
+from seqfeat.backends import devices
 from seqfeat.run import dask_client as cluster_module
-from tests.support import partitioned_job
+from seqfeat.run import dask_worker
+from tests.support import partitioned_job, spilling
 from tests.support.files import corrupt, save, write
 from tests.support.partitioned_job import (
     FLAGS,
@@ -28,6 +31,7 @@ from tests.support.partitioned_job import (
     seen,
     start,
 )
+from tests.support.separate_memory import SeparateMemory
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -230,3 +234,159 @@ def test_workers_that_dask_has_paused_for_their_memory(on_cpu, client, monkeypat
         client.run(pause_at, 0.8)
     assert "Dask has paused every worker" in on_cpu.stderr
     assert run(on_cpu, "out", "--resume", *on(client))["complete"]
+
+
+@pytest.mark.parametrize("job", spilling.JOBS)
+def test_partitions_on_a_cluster(on_cpu, client, job):
+    spilling.save_inputs()
+    client.wait_for_workers(2)
+    report = spilling.assert_as_in_memory(on_cpu, job, *on(client))
+    assert (report["workers"], left_overs("out")) == (2, [])
+    assert min(each["partitions"] for each in report["spilled"]) >= 4
+
+
+def test_workers_do_not_plan_and_hold_no_whole_log_or_graph(on_cpu, client):
+    def watch():
+        from seqfeat.ops.graph.edges import EdgeList
+        from seqfeat.ops.history.events import SortedEvents
+        from seqfeat.plan.plan import Plan
+
+        def note(owner, name, measure):
+            def noted(self, *arguments, original=getattr(owner, name)):  # noqa: B008
+                Plan.seen.append((owner.__name__, measure(self, *arguments)))
+                return original(self, *arguments)
+
+            setattr(owner, name, noted)
+
+        Plan.seen = []
+        note(Plan, "__init__", lambda *_: 0)
+        note(SortedEvents, "__init__", lambda self, dataset, *_: dataset.count())
+        note(EdgeList, "complete", lambda self, nodes: len(self))
+
+    def watched():
+        from seqfeat.plan.plan import Plan
+
+        return Plan.seen
+
+    spilling.save_inputs()
+    client.run(watch)
+    spilling.run(on_cpu, "job file", "out", *on(client))
+    noted = [each for own in client.run(watched).values() for each in own]
+    assert {name for name, _ in noted} == {"SortedEvents", "EdgeList"}
+    assert max(size for _, size in noted) < 0.7 * spilling.EDGES  # one key has half of as many events
+
+
+def at_task(method, number, then):
+    """Has a worker call `then` when it has done that many tasks of a method, before it reports the last."""
+    from seqfeat.run.tasks import TaskRunner
+
+    done = []
+
+    def do(runner, task, context, original=TaskRunner.do):
+        result = original(runner, task, context)
+        done.extend([task] * (task.method == method))
+        if len(done) == number:
+            TaskRunner.do = original
+            then()
+        return result
+
+    TaskRunner.do = do
+
+
+@pytest.mark.parametrize(("job", "method"), [("log", "_compute_partition"), ("graph", "_gather")])
+def test_a_worker_is_killed_among_the_partitions(on_cpu, client, job, method):
+    def die(marker=Path("died").absolute()):  # noqa: B008
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    spilling.save_inputs()
+    client.wait_for_workers(2)
+    client.run(at_task, method, 1, die, workers=list(client.nthreads())[:1])
+    spilling.assert_as_in_memory(on_cpu, job, *on(client))
+    assert (Path("died").exists(), left_overs("out")) == (True, [])
+
+
+@pytest.mark.parametrize(("job", "method"), [("log", "_compute_partition"), ("graph", "_gather")])
+def test_resume_goes_on_from_the_finished_partitions_and_hops(on_cpu, client, monkeypatch, job, method):
+    """The first run stops after half of the log's partitions, or in the second of three hops."""
+    methods = []
+
+    def results(cluster, tasks, original=cluster_module.Cluster._results):
+        methods.append(getattr(tasks[0], "method", None) if tasks else None)
+        is_last = is_first_run and methods.count(method) == (2 if job == "graph" else 1)
+        yield from original(cluster, tasks[: len(tasks) // 2] if is_last else tasks)
+        if is_last:
+            raise KeyboardInterrupt
+
+    spilling.save_inputs()
+    expected, is_first_run = spilling.run(on_cpu, job, "whole"), True
+    monkeypatch.setattr(cluster_module.Cluster, "_results", results)
+    assert on_cpu.run(*spilling.JOBS[job].split(), "-o", "out", "--device", "cpu", *on(client)) == 130
+    is_first_run, methods = False, []
+    report = spilling.run(on_cpu, job, "out", "--resume", *on(client))
+    assert list(filter(None, methods)) == [method] * (2 if job == "graph" else 1)
+    assert 0 < report["spilled"][0]["tasks_skipped"] < report["spilled"][0]["tasks"]
+    assert (spilling.bits("out"), report["features"]) == (spilling.bits("whole"), expected["features"])
+    assert left_overs("out") == []
+
+
+def test_a_plan_that_was_changed_in_the_shared_folder_is_not_unpickled(on_cpu, client, monkeypatch):
+    def survey(cluster, original=cluster_module.Cluster._survey):
+        (plan,) = Path("out/_seqfeat").glob("*/_????????????????")
+        plan.write_bytes(plan.read_bytes()[::-1])
+        return original(cluster)
+
+    monkeypatch.setattr(cluster_module.Cluster, "_survey", survey)
+    assert "has changed since the run wrote it" in on_cpu.refuses(1, "in", *FLAGS, *on(client), output="out")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "device", "expected"),
+    [
+        (3, 3, "cuda", ["cuda:0", "cuda:1", "cuda:2"]),
+        (2, 3, "cuda", ["cuda:0", "cuda:0", "cuda:1"]),
+        (3, 2, "cuda:2", ["cuda:2", "cuda:2"]),
+    ],
+)
+def test_workers_share_out_stand_in_gpus(on_cpu, monkeypatch, gpus, workers, device, expected):
+    started = []
+
+    def start_stand_in(name, memory):
+        started.append(name)
+        gpu = SeparateMemory()
+        gpu.device = name
+        return gpu
+
+    spilling.save_inputs()
+    spilling.run(on_cpu, "graph", "whole")
+    monkeypatch.setattr(driver, "gpu_count", lambda: gpus)
+    monkeypatch.setattr(devices, "require_cuda", start_stand_in)
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with distributed.LocalCluster(
+        n_workers=workers, threads_per_worker=1, processes=False, protocol="tcp", **settings
+    ) as cluster:
+        flags = "--cluster", cluster.scheduler_address, "--workers", workers, "--device", device
+        report = spilling.run(on_cpu, "graph", "out", *flags)
+    assert (sorted(started), report["device"]) == (expected, ", ".join(sorted(set(expected))))
+    assert spilling.bits("out") == spilling.bits("whole")
+
+
+def test_each_machine_counts_its_own_gpus_from_zero():
+    places = [("a", None), ("b", None), ("a", None), ("a", "3"), ("b", None)]
+    surveys = [dask_worker.Survey(name, "", (), gpus, 1, 1, None) for name, gpus in enumerate(places)]
+    assert cluster_module._ranks(surveys) == {0: 0, 1: 0, 2: 1, 3: 0, 4: 1}
+
+
+@pytest.mark.parametrize(("device", "size"), [("cuda", 4), ("cuda:1", 1)])
+def test_a_local_cluster_has_a_worker_for_each_gpu(on_cpu, monkeypatch, device, size):
+    def start_local(cluster):
+        raise seqfeat.SeqfeatError(f"would start {cluster.size}")
+
+    monkeypatch.setattr(driver, "gpu_count", lambda: 4)
+    monkeypatch.setattr(cluster_module.Cluster, "_start_local", start_local)
+    flags = "--cluster", "local", "--device", device
+    assert f"would start {size}" in on_cpu.refuses(1, "in", *FLAGS, *flags, output="out")

@@ -20,7 +20,7 @@ from seqfeat.output import lease
 from seqfeat.run.executor import Executor
 from seqfeat.storage import remote
 from seqfeat.storage.files import file_at
-from tests.support import partitioned_job
+from tests.support import partitioned_job, spilling
 from tests.support.decoders import using_decoder
 from tests.support.files import ROOT, corrupt, save, write
 from tests.support.lakes import Delta, Iceberg, clicks
@@ -293,3 +293,14 @@ def test_a_file_too_large_to_upload_is_refused_before_it_is_computed(on_cpu, buc
     assert run(on_cpu, f"{bucket.uri}/out")["warnings"] == []
     message = on_cpu.refuses(2, "in", *FLAGS, "--compression", "zstd", output=f"{bucket.uri}/zstd.parquet")
     assert "limit for one upload" in message
+
+
+@pytest.mark.parametrize("job", ["log", "graph"])
+def test_partitions_in_a_store(on_cpu, s3, monkeypatch, job):
+    """A cluster whose output is in a store exchanges its partitions there."""
+    spilling.save_inputs()
+    spilling.shrink_limits(monkeypatch)
+    spilling.run(on_cpu, job, "whole")
+    report = spilling.run(on_cpu, job, "out", "--memory", "250KB", "--spill", f"{s3.uri}/spill")
+    assert (report["spilled"][0]["folder"], s3.keys()) == (f"{s3.uri}/spill", [])
+    assert spilling.bits("out") == spilling.bits("whole")

@@ -36,7 +36,7 @@ class CpuKeyIndex:
         is_text = isinstance(self._keys, Texts)
         if isinstance(ids, Texts) != is_text:
             raise TypeError("ids and keys must both be strings or both be integers")
-        words = _hashes(ids) if isinstance(ids, Texts) else np.ascontiguousarray(ids).view(np.int64)
+        words = text_hashes(ids) if isinstance(ids, Texts) else np.ascontiguousarray(ids).view(np.int64)
         rows = allocate((len(ids),), np.int64)
         index = (address(self._buckets), len(self._buckets) - 1, *_text_addresses(self._keys))
         probe = kernel("keys", "build_prober", is_text, insert)
@@ -48,7 +48,7 @@ def _text_addresses(ids: Array | Texts) -> tuple[int, int]:
     return (address(ids.offsets), address(ids.data)) if isinstance(ids, Texts) else (0, 0)
 
 
-def _hashes(ids: Texts) -> Array:
+def text_hashes(ids: Texts) -> Array:
     hashes = allocate((len(ids),), np.int64)
     kernel("keys", "build_text_hasher")(*_text_addresses(ids), len(ids), address(hashes))
     return hashes

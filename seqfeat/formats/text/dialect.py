@@ -22,6 +22,7 @@ QUOTINGS = {
     "none": rb"(?!)",
 }
 TRAILING_COMMENT = rb"(?<=[0-9])[ \t]++#(?: [^\r\n]*+|(?=[\r\n]))"  # after a row of numbers
+_MAX_CUT_RECORD = 1 << 20
 _LINE_END = rb"(?:\r*\n|\r(?=[^\r\n]))"
 
 
@@ -74,11 +75,18 @@ class Dialect(Frozen):
         record = rb"(?>%b)(?:[%b](?>%b))*+%b" % (self._cell, self._marks, self._cell, _LINE_END)
         return record if self.comments is None else rb"(?:%b.*\n|%b)" % (self.comments, record)
 
-    def end_of_last_record(self, data: bytes) -> int:
+    def end_of_last_record(self, data: bytes, is_last: bool) -> int:
         """Return where the valid records end. Arrow would read on past a quote that is never closed."""
         if self.quoting == "none" or b'"' not in data:
             return end_of_last_line(data)
-        return max(dialect._valid_length(data) for dialect in self._variants(data))
+        own, *others = (dialect._valid_length(data) for dialect in self._variants(data))
+        # A record that the block's end has merely cut short is no sign of another dialect.
+        return own if others and not is_last and self._may_go_on(data[own:]) else max([own, *others])
+
+    def _may_go_on(self, rest: bytes) -> bool:
+        """Return whether some text is the start of a valid record, and not a long one."""
+        endings = (b"\n", b'"\n')
+        return len(rest) < _MAX_CUT_RECORD and any(self._valid_length(rest + each) for each in endings)
 
     def _valid_length(self, data: bytes) -> int:
         found = re.match(rb"(?:%b)*+" % self._record, data)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from seqfeat.context import Item, Result, thread_count, thread_pool, warn
+from seqfeat.context import Item, Result, room_for_parsed_rows, thread_count, thread_pool, warn
 from seqfeat.data.span import Reader, Span, as_encoded
 from seqfeat.errors import DataError, RowError, shown
 from seqfeat.formats.text.options import TextOptions
@@ -37,10 +37,11 @@ _BYTES_PER_VALUE = 5  # of text, roughly
 
 Columns = TypeVar("Columns", bound=Sequence[Sized])
 TextReader = TypeVar("TextReader", bound="BlockReader")
-FindEnd = Callable[[bytes], int]  # returns where the last whole record of some text ends
+# Returns where the last whole record of some text ends, given whether the file ends with that text.
+FindEnd = Callable[[bytes, bool], int]
 
 
-def end_of_last_line(data: bytes) -> int:
+def end_of_last_line(data: bytes, is_last: bool = False) -> int:
     return data.rfind(b"\n") + 1
 
 
@@ -83,7 +84,7 @@ class TextFile:
             pending += data
             if len(pending) < wanted:
                 continue
-            if length := find_end(pending):
+            if length := find_end(pending, False):
                 yield pending[:length]
                 pending = pending[length:]
             elif len(pending) > MAX_LINE_BYTES:
@@ -91,7 +92,7 @@ class TextFile:
             wanted = size if length else min(2 * len(pending), MAX_LINE_BYTES + 1)
         if pending:
             pending = pending if pending.endswith(b"\n") else pending + b"\n"
-            if (length := find_end(pending)) < len(pending):
+            if (length := find_end(pending, True)) < len(pending):
                 raise self._unended_error(pending[length:])
             yield pending
 
@@ -263,6 +264,11 @@ class BlockReader(Reader):
                 raise DataError(f"{self.name} changed while it was being read.")
             yield batch[: self._kept_rows(extent)]
 
+    def _stop_holding(self) -> None:
+        """Drop the rows that the first pass has kept, so that they are parsed again when they are read."""
+        self._holds_rows, self.held_bytes = False, 0
+        self._extents = [each._replace(held=None) for each in self._extents]
+
     def _kept_rows(self, extent: _Extent) -> int:
         return max(0, min(extent.rows, self.rows - extent.first_row))
 
@@ -283,6 +289,7 @@ def run_first_pass(readers: Sequence[TextReader]) -> Iterator[tuple[TextReader, 
             return reader.examine(reader.text.checked(block))
 
     blocks = ((reader, block) for reader in readers for block in reader.blocks())
+    room = room_for_parsed_rows()
     for (reader, block), done in run_ahead(examine, blocks):
         try:
             batch, finding = done.result()
@@ -292,5 +299,9 @@ def run_first_pass(readers: Sequence[TextReader]) -> Iterator[tuple[TextReader, 
         reader._extents.append(_Extent(reader._end, len(block), reader.rows, batch.num_rows, held))
         reader._end += len(block)
         reader.rows += batch.num_rows
-        reader.held_bytes += 0 if held is None else held.get_total_buffer_size()
+        if held is not None:
+            reader.held_bytes += (size := held.get_total_buffer_size())
+            room -= size
+            for each in readers if room < 0 else ():
+                each._stop_holding()
         yield reader, finding

@@ -24,9 +24,9 @@ class LongDialect(Dialect):
             _STAND_IN, self.quoting, self.comments, has_trailing_comments=self.has_trailing_comments
         )
 
-    def end_of_last_record(self, data: bytes) -> int:
+    def end_of_last_record(self, data: bytes, is_last: bool) -> int:
         short = data.replace(self.delimiter, _STAND_IN)
-        end = self._short.end_of_last_record(short)
+        end = self._short.end_of_last_record(short, is_last)
         if _STAND_IN in data:  # then the count is wrong, and `cells` refuses the block anyway
             return end
         return end + short.count(_STAND_IN, 0, end) * (len(self.delimiter) - 1)

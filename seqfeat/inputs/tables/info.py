@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from seqfeat.data.arrays import Texts, bare_rows, is_text, to_arrow
+from seqfeat.data.arrays import Array, Texts, bare_rows, is_text, to_arrow
 from seqfeat.data.packed import packed_type, row_bytes_of
 from seqfeat.data.table import Categories, EmbeddingTable
 from seqfeat.errors import DataError
@@ -17,6 +17,7 @@ from seqfeat.frozen import Frozen
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.columns.reader import KeyKind
 from seqfeat.inputs.dataset import Dataset
+from seqfeat.inputs.load import RowReader
 from seqfeat.storage.files import File
 
 
@@ -28,6 +29,8 @@ class TableInfo(Frozen, eq=False, kw_only=True):
     width: int
     dtype: str
     read: Callable[[], EmbeddingTable]
+    read_keys: Callable[[], EmbeddingTable] | None = None  # does the same without the vectors
+    by_rows: RowReader[Array] | None = None  # reads the vectors for some rows of `dataset`
     held_bytes: int = 0  # about how much memory it takes once read; a mapped file takes none
     key_name: str | None = None
     key_type: pa.DataType | None = None
@@ -69,6 +72,11 @@ class TableInfo(Frozen, eq=False, kw_only=True):
     def loaded(self) -> EmbeddingTable:
         return self.read()
 
+    @functools.cached_property
+    def addressed(self) -> EmbeddingTable:
+        """Return the table for finding ids in. It lacks the vectors, unless they have been read anyway."""
+        return self.read_keys() if self.read_keys and "loaded" not in self.__dict__ else self.loaded
+
     @property
     def value_bytes(self) -> int:
         return self.length * row_bytes_of(
@@ -90,7 +98,7 @@ class TableInfo(Frozen, eq=False, kw_only=True):
             table = self.__dict__.get("loaded") or self.read()  # which need not be held as well
             return replace(table, values=table.values.astype(dtype))
 
-        floats = replace(self, dtype=dtype, read=read, was_integers=True)
+        floats = replace(self, dtype=dtype, read=read, by_rows=None, was_integers=True)
         return replace(floats, held_bytes=self.held_bytes + floats.value_bytes)
 
     @property
@@ -105,7 +113,7 @@ class TableInfo(Frozen, eq=False, kw_only=True):
         """Return those of `texts` that are keys. Each call scans all the keys."""
         import pyarrow.compute as pc
 
-        keys = self.loaded.keys
+        keys = self.addressed.keys
         assert isinstance(keys, Texts)
         return set(keys.to_arrow().filter(pc.is_in(keys.to_arrow(), Texts.of(texts).to_arrow())).to_pylist())
 
@@ -142,7 +150,7 @@ class TableInfo(Frozen, eq=False, kw_only=True):
         schema = pa.schema(zip((part.key_name for part in parts), types, strict=True))
 
         def batches() -> list[pa.RecordBatch]:
-            keys = self.loaded.keys if parts else None
+            keys = self.addressed.keys if parts else None
             if keys is None:
                 return [bare_rows(self.length)]
             column = keys.to_arrow() if isinstance(keys, Texts) else to_arrow(keys)

@@ -18,6 +18,7 @@ from seqfeat.formats.registry import NAMELESS, KeyedRows
 from seqfeat.formats.text.options import TextOptions
 from seqfeat.inputs.columns import compound
 from seqfeat.inputs.dataset import Dataset, filtered
+from seqfeat.inputs.load import RowReader
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.quantized import check_scales, packed_width
 from seqfeat.inputs.tables.source import ArrayTable, ColumnarTable, Kind, TableSource, Vectors, as_matrix
@@ -127,6 +128,12 @@ def open_table(
         values = _join_matrices(matrices, options.normalize)
         if options.quantized:
             check_scales(values, options.quantized, file.name)
+        return addressed(keys, values)
+
+    def read_keys() -> EmbeddingTable:
+        return addressed(keys_only.read().keys, np.empty((length, 0), np.float32))
+
+    def addressed(keys: Array | Texts | None, values: Array) -> EmbeddingTable:
         table = replace(
             table_of(file.name, values, keys, key, options),
             locate=file.dataset.locate if file.dataset else None,
@@ -147,6 +154,8 @@ def open_table(
         hash=options.hash,
         quantized=options.quantized,
         read=read,
+        read_keys=read_keys,
+        by_rows=vectors.by_rows and _joining(vectors.by_rows, options.normalize),
         held_bytes=keys_only.held_bytes + length * row_bytes,
         leading_keys=[open_keys(file, name, (), "--key") for name in options.key[:-1]],
         padding_id=options.padding_id,
@@ -239,6 +248,10 @@ def _join_matrices(matrices: Sequence[Array], normalize: str | None) -> Array:
     return normalized(values, normalize) if normalize else values
 
 
+def _joining(matrices: RowReader[list[Array]], normalize: str | None) -> RowReader[Array]:
+    return RowReader(matrices.stored, lambda rows: _join_matrices(matrices.read(rows), normalize))
+
+
 def normalized(values: Array, norm: str) -> Array:
     """Scale each row to a norm of 1, in float32 at least, so that a 16-bit table is not rounded twice."""
     scaled = np.empty(values.shape, np.float64 if values.dtype == np.float64 else np.float32, like=values)
@@ -264,7 +277,15 @@ def _open_vectors(
     names = _choose_vectors(file, options, usable, taken, flag)
     name = names[0] if len(names) == 1 and (file.dataset or names != [NAMELESS]) else None
     rows, blanks = file.columns[names[0]].rows, list(map(file.blank, names))
-    return Vectors(name, names, rows, blanks, lambda key: file.read(key, names), file.is_mapped)
+    return Vectors(
+        name,
+        names,
+        rows,
+        blanks,
+        lambda key: file.read(key, names),
+        file.is_mapped,
+        by_rows=file.by_rows(names),
+    )
 
 
 def _choose_vectors(

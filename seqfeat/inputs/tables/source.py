@@ -19,7 +19,7 @@ from seqfeat.formats.text import samples
 from seqfeat.inputs.columns import binary, spark
 from seqfeat.inputs.columns.reader import ColumnReader, KeyKind, as_ids, as_numbers
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import IdColumn, NumberColumn, load_columns
+from seqfeat.inputs.load import IdColumn, NumberColumn, RowReader, filled, load_columns, stored_names
 from seqfeat.storage.files import File
 from seqfeat.storage.limits import check_width
 
@@ -64,6 +64,7 @@ class Vectors(NamedTuple):
     read: Callable[[str | None], tuple[Array | Texts | None, list[Array]]]  # the given key, and the matrices
     is_mapped: bool = False
     categories: Categories | None = None
+    by_rows: RowReader[list[Array]] | None = None  # reads the matrices for some rows of the file's dataset
 
 
 class TableSource(Protocol):
@@ -91,6 +92,10 @@ class TableSource(Protocol):
 
     def read(self, key: str | None, vectors: Sequence[str]) -> tuple[Array | Texts | None, list[Array]]:
         """Return the keys, and each of `vectors` as a matrix."""
+
+    def by_rows(self, vectors: Sequence[str]) -> RowReader[list[Array]] | None:
+        """Return what reads `vectors` as matrices a few rows at a time, if the file has a dataset."""
+        return None
 
     def names_of_kind(self, kind: Kind, taken: Container[str] = (), rows: int | None = None) -> list[str]:
         """Return the columns of a kind that are not `taken`, and that have `rows` rows if that is given."""
@@ -212,6 +217,10 @@ class ColumnarTable(TableSource):
         columns = list(map(self._number_column, vectors))
         load_columns(self.dataset, [*columns, *keys])
         return keys[0].ids() if keys else None, [column.matrix for column in columns]
+
+    def by_rows(self, vectors: Sequence[str]) -> RowReader[list[Array]]:
+        columns = list(map(self._number_column, vectors))
+        return RowReader(stored_names(columns), lambda rows: [filled(each, rows).matrix for each in columns])
 
     def _number_column(self, name: str) -> NumberColumn:
         """Return a column of numbers or vectors, which is filled when it is read."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,12 +20,18 @@ from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.inputs.tables.open import normalized
 from seqfeat.ops.feature import Compute, Counts, Feature, MemoryEstimate, Result, SideOutput, StartedFeature
 from seqfeat.ops.graph.edges import EdgeList
-from seqfeat.ops.graph.gradient import differentiate
-from seqfeat.ops.graph.hops import Csr, propagate
+from seqfeat.ops.graph.gradient import WholeSteps, differentiate
+from seqfeat.ops.graph.hops import Csr, Matrix, is_finite, propagate
 from seqfeat.ops.graph.sources import Sources, to_device_as
 from seqfeat.ops.lookup import memory_of, row_finder, shown_id
 from seqfeat.ops.rounding import RoundingWatch
 from seqfeat.options.graph import GraphGradOptions, GraphOptions
+
+
+class Rows(Protocol):
+    """This is a whole result: an array, or a matrix in the spill folder."""
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
 
 
 class _GraphFeature(Feature):
@@ -44,13 +50,13 @@ class _GraphFeature(Feature):
     def load(self, is_on_gpu: bool) -> None:
         self.sources.load(is_on_gpu)
 
-    def _slicer(
-        self, backend: Backend, arrays: Sequence[Array], results: Sequence[Result], first: int = 0
+    def slicer(
+        self, backend: Backend, arrays: Sequence[Rows], results: Sequence[Result], first: int = 0
     ) -> Compute:
         """Return what gives a batch its rows of whole results, in their output types. Row 0 is `first`."""
 
         def slice_rows(batch: Batch) -> list[Values]:
-            own = [array[first + batch.position :][: len(batch)] for array in arrays]
+            own = [array[first + batch.position : first + batch.position + len(batch)] for array in arrays]
             cast = [
                 _cast_result(backend, rows, result.column) for rows, result in zip(own, results, strict=True)
             ]
@@ -66,10 +72,12 @@ class _GraphFeature(Feature):
 class Graph(_GraphFeature):
     """The `graph` operation reduces at each receiver what its senders send, for one or more hops."""
 
+    can_be_partitioned = True
+
     def __init__(self, options: GraphOptions, sources: Sources) -> None:
         super().__init__(sources, sources.receivers)
-        self._options, nodes = options, sources.nodes
-        self._work_type, dtype = sources.number_types()
+        self.options, nodes = options, sources.nodes
+        self.work_type, dtype = sources.number_types()
         count = len(options.suffixes) + options.count
         names = [
             options.result_name(sources.vector_name, each, results_each=count) for each in options.suffixes
@@ -87,39 +95,51 @@ class Graph(_GraphFeature):
     @property
     def matrices(self) -> int:
         """Return how many matrices with a vector for each node are held at once, beside the input."""
-        options = self._options
+        options = self.options
         held = min(2, options.hops) if options.last_hop or options.combine else options.hops
-        checks_means = self._work_type == "int64" and "mean" in options.reduce  # against their sums
+        checks_means = self.work_type == "int64" and "mean" in options.reduce  # against their sums
         return held * (1 + bool(options.combine)) * len(options.reduce) + checks_means
 
     def memory(self) -> list[MemoryEstimate]:
-        return self.sources.memory(self._work_type, self.matrices, sorts=1)
+        return self.sources.memory(self.work_type, self.matrices, sorts=1)
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
-        return self.sources.workload(hops=self._options.hops * len(self._options.reduce), sorts=1)
+        return self.sources.workload(hops=self.options.hops * len(self.options.reduce), sorts=1)
 
     def start(self, backend: Backend) -> StartedFeature:
-        return self._started(backend, self.prepare(backend.alone)(None))
+        return self.started(backend, self.prepare(backend.alone)(None))
 
     def prepare(self, backend: Backend) -> Callable[[Array | None], list[Array]]:
         """Group the edges on the device. Return what propagates given vectors, or else the nodes' own."""
-        options, graph = self._options, EdgeList(self.sources, backend, self._work_type)
+        options, graph = self.options, EdgeList.whole(self.sources, backend, self.work_type)
         csr, degrees = Csr.by_receiver(graph, options.empty), [graph.by_receiver.sizes] * options.count
         self.counts.totals[0] = graph.counts
 
         def propagated(vectors: Array | None) -> list[Array]:
-            start = self.sources.start_vectors(backend, self._work_type, vectors)
+            start = self.sources.start_vectors(backend, self.work_type, vectors)
             results = propagate(csr, start, options)
-            if options.hops > 1 and not options.norm and "sum" in options.reduce and options.empty == 0:
-                _warn_if_overflowed(start, results)
+            self.warn_if_overflowed(start, results, is_finite)
             return results + degrees
 
         return propagated
 
-    def _started(self, backend: Backend, arrays: Sequence[Array]) -> StartedFeature:
-        of_senders = self._slicer(backend, arrays, self.results) if self.side_output else None
+    def warn_if_overflowed(
+        self, start: Matrix, results: Sequence[Matrix], is_finite: Callable[[Matrix], bool]
+    ) -> None:
+        """Warn if sums have grown from hop to hop until their type could not hold them."""
+        options = self.options
+        may_grow = options.hops > 1 and not options.norm and "sum" in options.reduce and options.empty == 0
+        if may_grow and not all(map(is_finite, results)) and is_finite(start):
+            warn(
+                "some results are infinite or NaN. "
+                "Sums grow with each hop, unless you pass --norm sym or --norm row."
+            )
+
+    def started(self, backend: Backend, arrays: Sequence[Rows]) -> StartedFeature:
+        """Return the feature with its whole results, which must be in `arrays` by the first batch."""
+        of_senders = self.slicer(backend, arrays, self.results) if self.side_output else None
         return StartedFeature(
-            self._slicer(backend, arrays, self.results, self.sources.first_receiver), None, of_senders
+            self.slicer(backend, arrays, self.results, self.sources.first_receiver), None, of_senders
         )
 
 
@@ -132,7 +152,7 @@ class GraphOverResult(Graph):
         self, options: GraphOptions, sources: Sources, result: Result, normalize: str | None
     ) -> None:
         super().__init__(options, sources)
-        self._column, self._normalize = result.column, normalize
+        self.column, self.normalize = result.column, normalize
         self.inputs = [SequenceColumn(result.as_input, "own", is_list=False)]
 
     @property
@@ -142,19 +162,19 @@ class GraphOverResult(Graph):
     def start(self, backend: Backend) -> StartedFeature:
         """Take all the memory now, while a GPU that lacks it can still be given up for the host."""
         nodes, propagate_ = self.sources.nodes, self.prepare(backend.alone)
-        vectors = backend.empty((nodes.length, nodes.width), self._column.dtype)
+        vectors = backend.empty((nodes.length, nodes.width), self.column.dtype)
         rows = max(self.sources.rows_in, self.sources.rows_out)
-        room = [backend.empty((rows, nodes.width), self._work_type) for _ in range(self.matrices)]
+        room = [backend.empty((rows, nodes.width), self.work_type) for _ in range(self.matrices)]
         arrays: list[Array] = []
 
         def finish() -> None:
             room.clear()
             # On the host, so that the bits are the same as for a stored column.
-            start = normalized(backend.to_host(vectors), self._normalize) if self._normalize else vectors
+            start = normalized(backend.to_host(vectors), self.normalize) if self.normalize else vectors
             arrays.extend(propagate_(start))
 
         return replace(
-            self._started(backend, arrays), aggregator=_Collector(self._column.name, vectors, finish)
+            self.started(backend, arrays), aggregator=_Collector(self.column.name, vectors, finish)
         )
 
 
@@ -179,7 +199,7 @@ class GraphGrad(_GraphFeature):
 
     def __init__(self, options: GraphGradOptions, sources: Sources, grad: TableInfo) -> None:
         super().__init__(sources, sources.nodes)
-        self._options, self._grad = options, grad
+        self.options, self.grad = options, grad
         self._place = grad.name + (f", column {grad.vector_name!r}" if grad.vector_name else "")
         rows, width = sources.receivers.length, sources.nodes.width
         if grad.length != rows:
@@ -191,66 +211,65 @@ class GraphGrad(_GraphFeature):
         self.files = [*self.files, *grad.files]
         if grad.dataset is sources.nodes.dataset:
             self.vectors = [*self.vectors, *grad.vectors]
-        self._work_type, dtype = sources.number_types([grad])
+        self.work_type, dtype = sources.number_types([grad])
         name = options.result_name(sources.vector_name, "grad")
         self.results = [Result(sources.result_column(name, dtype), sources.vector_name)]
+        # An edge's gradient is a sum over all columns, so it cannot be taken a slice of them at a time.
+        self.can_be_partitioned = options.edge_grad is None
         if options.edge_grad is not None:
             self.side_output = _edge_output(options.edge_grad, sources, dtype)
 
     def load(self, is_on_gpu: bool) -> None:
         super().load(is_on_gpu)
-        _ = self._grad.loaded
+        _ = self.grad.loaded
+
+    @property
+    def matrices(self) -> int:
+        """Return how many matrices with a vector for each node are held at once, beside the inputs."""
+        options = self.options
+        matrices = 1 + (options.reduce != "sum") + (self.grad.key_type is not None) + 3 * options.is_blended
+        return matrices + (options.hops - 1 if options.needs_hops else options.hops > 1)
 
     def memory(self) -> list[MemoryEstimate]:
-        options = self._options
-        matrices = 1 + (options.reduce != "sum") + (self._grad.key_type is not None) + 3 * options.is_blended
-        matrices += options.hops - 1 if options.needs_hops else options.hops > 1
-        grad = memory_of(self._grad)._replace(name=f"the gradient in {self._grad.name}")
-        return [*self.sources.memory(self._work_type, matrices, sorts=2), grad]
+        grad = memory_of(self.grad)._replace(name=f"the gradient in {self.grad.name}")
+        return [*self.sources.memory(self.work_type, self.matrices, sorts=2), grad]
 
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
-        return self.sources.workload(
-            hops=self._options.hops * (10 if self._options.has_gates else 1), sorts=2
-        )
+        return self.sources.workload(hops=self.options.hops * (10 if self.options.has_gates else 1), sorts=2)
 
     def start(self, backend: Backend) -> StartedFeature:
         """Compute the nodes' gradients, and the edges' too if they are a side output."""
-        alone, dtype, side = backend.alone, self._work_type, self.side_output
-        graph = EdgeList(self.sources, alone, dtype, tracks_origins=side is not None)
+        alone, dtype, side = backend.alone, self.work_type, self.side_output
+        graph = EdgeList.whole(self.sources, alone, dtype, tracks_origins=side is not None)
         start, grad = self.sources.start_vectors(alone, dtype), self._grad_by_receiver(alone)
-        of_nodes, of_edges = differentiate(graph, start, grad, self._options, self.sources.edges.length)
+        steps = WholeSteps(graph, self.options)
+        of_nodes, of_edges = (
+            differentiate(steps, start, grad, self.options),
+            steps.of_edges(self.sources.edges.length),
+        )
         self.counts.totals[0] = graph.counts
         compute_side = (
-            self._slicer(backend, [of_edges], side.results) if side and of_edges is not None else None
+            self.slicer(backend, [of_edges], side.results) if side and of_edges is not None else None
         )
-        return StartedFeature(self._slicer(backend, [of_nodes], self.results), None, compute_side)
+        return StartedFeature(self.slicer(backend, [of_nodes], self.results), None, compute_side)
 
     def _grad_by_receiver(self, backend: Backend) -> Array:
         """Return the gradients on the device, in the order of the receivers."""
-        grad, receivers = self._grad.loaded, self.sources.receivers.loaded
-        shape = len(grad.values), self.sources.nodes.width
-        values = to_device_as(backend, grad.values, self._work_type).reshape(shape)
-        if grad.keys is None:
-            return values
-        keys = np.arange(len(values)) + receivers.start_index if receivers.keys is None else receivers.keys
-        rows = row_finder(grad, backend)(keys)
+        shape = self.grad.length, self.sources.nodes.width
+        values = to_device_as(backend, self.grad.loaded.values, self.work_type).reshape(shape)
+        return values if self.grad.key_type is None else values[self.grad_rows(backend)]
+
+    def grad_rows(self, backend: Backend) -> Array:
+        """Return each receiver's row in gradients that have keys."""
+        grad, receivers = self.grad.addressed, self.sources.receivers.addressed
+        keys = (
+            np.arange(self.grad.length) + receivers.start_index if receivers.keys is None else receivers.keys
+        )
+        rows: Array = row_finder(grad, backend)(keys)
         if (rows < 0).any():
             node = shown_id(keys, int((rows < 0).argmax()))
             raise DataError(f"{self._place}: node {node} has no gradient.")
-        return values[rows]
-
-
-def _warn_if_overflowed(start: Array, results: Sequence[Array]) -> None:
-    """Warn if sums have grown from hop to hop until their type could not hold them."""
-
-    def is_finite(values: Array) -> bool:
-        return not values.size or bool(np.isfinite(values.min()) and np.isfinite(values.max()))
-
-    if not all(map(is_finite, results)) and is_finite(start):
-        warn(
-            "some results are infinite or NaN. "
-            "Sums grow with each hop, unless you pass --norm sym or --norm row."
-        )
+        return rows
 
 
 def _keep_as_nodes(output: Feature, nodes: TableInfo) -> None:

@@ -1,73 +1,105 @@
 """This module computes hops. Each receiver's edges are one segment for the pooler."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.grouping import Groups
 from seqfeat.backends.reduction import TOTAL, Blend, Reduction, Segments, Term
 from seqfeat.context import warn
-from seqfeat.data.arrays import Array
+from seqfeat.data.arrays import Array, Positions
 from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import DataError
 from seqfeat.ops.graph.edges import EdgeList
 from seqfeat.options.graph import EdgeOptions, GraphOptions
 
+Matrix = TypeVar("Matrix")  # with a vector for each node
+
 STEP_VALUES = 1 << 24  # a matrix with a row for each edge is made about this many values at a time
 
 
-class Csr:
-    """A `Csr` holds the edges grouped by the end that they deliver to, as compressed sparse rows."""
+class Sent:
+    """These are the vectors that the nodes send. Several partitions of the edges can share them."""
 
-    def __init__(
-        self, graph: EdgeList, groups: Groups, other_ends: Array, values: Array | None, empty: float = 0.0
-    ) -> None:
-        self._backend, self._operator, self._empty = graph.backend, graph.operator, empty
-        weights = None if values is None else values[groups.order]
-        if weights is not None and weights.shape[1] == 1:
-            weights = weights[:, 0]
-        self._segments = Segments(groups.offsets[:-1], groups.offsets[1:], other_ends[groups.order], weights)
+    def __init__(self, backend: Backend, vectors: Array) -> None:
+        self.vectors, self.pooler = vectors, backend.pooler(EmbeddingTable("nodes", vectors))
+        self.magnitude = magnitude(vectors) if vectors.dtype == np.int64 else 0
+
+
+class Reducer(Protocol[Matrix]):
+    """A reducer computes hops, on arrays or on matrices in the spill folder."""
+
+    def reduce(
+        self, vectors: Matrix, reducers: Sequence[str], blend: Blend | None = None
+    ) -> dict[str, Matrix]:
+        """Send `vectors` along the edges, and return each reducer's result. Only floats take a `blend`."""
+
+
+class Csr(NamedTuple):
+    """A `Csr` holds edges grouped by the end that they deliver to, as compressed sparse rows."""
+
+    backend: Backend
+    operator: str
+    offsets: Positions
+    other_ends: Array
+    values: Array | None  # [edges, 1 or the vectors' width]
+    empty: float = 0.0
+
+    @classmethod
+    def of(cls, graph: EdgeList, groups: Groups, other_ends: Array, values: Array | None) -> Self:
+        in_order = None if values is None else values[groups.order]
+        return cls(graph.backend, graph.operator, groups.offsets, other_ends[groups.order], in_order)
 
     @classmethod
     def by_receiver(cls, graph: EdgeList, empty: float = 0.0) -> Self:
-        return cls(graph, graph.by_receiver, graph.senders, graph.values, empty)
+        return cls.of(graph, graph.by_receiver, graph.senders, graph.values)._replace(empty=empty)
+
+    @property
+    def sizes(self) -> Positions:
+        return self.offsets[1:] - self.offsets[:-1]
 
     def reduce(self, vectors: Array, reducers: Sequence[str], blend: Blend | None = None) -> dict[str, Array]:
-        """Send `vectors` along the edges, and return each reducer's result. Only floats take a `blend`."""
-        if vectors.dtype != np.int64:
-            return self._reduce(vectors, reducers, vectors.dtype.name, blend)
-        self._check_overflow(vectors, reducers)
+        return self.gather(Sent(self.backend, vectors), reducers, blend)
+
+    def gather(self, sent: Sent, reducers: Sequence[str], blend: Blend | None = None) -> dict[str, Array]:
+        """Do what `Reducer.reduce` does, with vectors that are ready on the device."""
+        if sent.vectors.dtype != np.int64:
+            return self._pool(sent, reducers, sent.vectors.dtype.name, blend)
+        self._check_overflow(sent, reducers)
         if "mean" not in reducers:
-            return self._reduce(vectors, reducers, "int64")
-        results = self._reduce(vectors, list(dict.fromkeys([*reducers, "sum"])), "int64")
-        warn_if_truncated(results["sum"], self._segments.ends - self._segments.starts)
+            return self._pool(sent, reducers, "int64")
+        results = self._pool(sent, list(dict.fromkeys([*reducers, "sum"])), "int64")
+        warn_if_truncated(results["sum"], self.sizes)
         return {reducer: results[reducer] for reducer in reducers}
 
-    def _reduce(
-        self, vectors: Array, reducers: Sequence[str], dtype: str, blend: Blend | None = None
+    def _pool(
+        self, sent: Sent, reducers: Sequence[str], dtype: str, blend: Blend | None = None
     ) -> dict[str, Array]:
-        reduction = Reduction(tuple(reducers), dtype, self._empty, operator=self._operator)
-        slot = replace(self._segments, blend=blend)
-        pooled = self._backend.pooler(EmbeddingTable("nodes", vectors)).pool(reduction, [slot])
-        return {name: values[0] for name, values in pooled.results.items()}
+        reduction, weights = (
+            Reduction(tuple(reducers), dtype, self.empty, operator=self.operator),
+            self.values,
+        )
+        if weights is not None and weights.shape[1] == 1:
+            weights = weights[:, 0]
+        slot = Segments(self.offsets[:-1], self.offsets[1:], self.other_ends, weights, blend=blend)
+        return {name: values[0] for name, values in sent.pooler.pool(reduction, [slot]).results.items()}
 
-    def _check_overflow(self, vectors: Array, reducers: Sequence[str]) -> None:
+    def _check_overflow(self, sent: Sent, reducers: Sequence[str]) -> None:
         """Raise if a message or a sum of messages does not fit in int64."""
-        largest = magnitude(vectors)
-        if self._segments.weights is not None:
-            other = magnitude(self._segments.weights)
-            largest = largest * other if self._operator == "mul" else largest + other
+        largest = sent.magnitude
+        if self.values is not None:
+            other = magnitude(self.values)
+            largest = largest * other if self.operator == "mul" else largest + other
             check_int64(largest)
-        max_edges = magnitude(self._segments.ends - self._segments.starts)
-        if largest * max_edges >= 2**63 and {"sum", "mean"}.intersection(reducers):
+        if largest * magnitude(self.sizes) >= 2**63 and {"sum", "mean"}.intersection(reducers):
             # A sum that wrapped around is off by 2^64, and one in float64 only by rounding.
-            exact, rough = (self._reduce(vectors, ["sum"], dtype)["sum"] for dtype in ("int64", "float64"))
+            exact, rough = (self._pool(sent, ["sum"], dtype)["sum"] for dtype in ("int64", "float64"))
             check_int64(2 * float(abs(rough - exact).max()))
 
 
-def propagate(csr: Csr, start: Array, options: GraphOptions) -> list[Array]:
+def propagate(csr: Reducer[Matrix], start: Matrix, options: GraphOptions) -> list[Matrix]:
     """Return the results that `options.suffixes` name. Each reducer goes on from its own last result."""
     results = [start] * options.include_input
     # The reducers share the first hop's gathering, unless each blends its own result.
@@ -84,7 +116,7 @@ def propagate(csr: Csr, start: Array, options: GraphOptions) -> list[Array]:
     return results
 
 
-def blend_of(options: EdgeOptions, hop: int, start: Array, total: Array | None) -> Blend | None:
+def blend_of(options: EdgeOptions, hop: int, start: Any, total: Any) -> Blend | None:
     """Return what --teleport does to a hop, and what --combine adds to any `total` of the hops before it."""
     into_result = into_total = None
     if options.teleport is not None:
@@ -97,6 +129,10 @@ def blend_of(options: EdgeOptions, hop: int, start: Array, total: Array | None) 
 def magnitude(integers: Array) -> int:
     """Return the largest absolute value."""
     return max(int(integers.max()), -int(integers.min())) if integers.size else 0
+
+
+def is_finite(values: Array) -> bool:
+    return not values.size or bool(np.isfinite(values.min()) and np.isfinite(values.max()))
 
 
 def warn_if_truncated(sums: Array, degrees: Array) -> None:

@@ -16,15 +16,15 @@ from seqfeat.data.arrays import Array
 from seqfeat.data.ragged import Ragged
 from seqfeat.data.span import BatchLimit, Encoded, GpuRequest, Span, equal_share, merge_small
 from seqfeat.errors import RowError
-from seqfeat.inputs.edges import EdgeColumns, EdgeSource, Endpoints
-from seqfeat.ops.graph.sources import to_device_as
-from seqfeat.ops.lookup import RowFinder
+from seqfeat.inputs.edges import EdgeColumns, Edges, EdgeSource, Endpoints
+from seqfeat.ops.graph.sources import Sources, to_device_as
+from seqfeat.ops.lookup import RowFinder, row_finder
 
 BATCH_BYTES = 32 << 20  # of decoded edges, for each thread
 _GPU_BYTES_PER_BYTE = 6  # the pages, the kernels' work space, the ids and their rows
 _MAX_THREADS = 8  # each pins buffers of its own, and more do not read faster
 
-_Finders = tuple[RowFinder, RowFinder]  # of the senders and of the receivers
+Finders = tuple[RowFinder, RowFinder]  # of the senders and of the receivers
 
 
 class DeviceEdges(NamedTuple):
@@ -35,17 +35,27 @@ class DeviceEdges(NamedTuple):
     values: Array | None  # [edges, 1 or the nodes' width]
 
 
-def read_edges(source: EdgeSource, backend: Backend, finders: _Finders, dtype: str) -> DeviceEdges:
+def end_finders(sources: Sources, backend: Backend) -> Finders:
+    find_sender = row_finder(sources.nodes.addressed, backend)
+    is_bipartite = sources.options.is_bipartite
+    return find_sender, row_finder(sources.receivers.addressed, backend) if is_bipartite else find_sender
+
+
+def read_edges(source: EdgeSource, backend: Backend, finders: Finders, dtype: str) -> DeviceEdges:
     """Return the edges with their values as `dtype`. A GPU decodes them itself if it can."""
     if source.for_gpu and source.length and isinstance(backend, Gpu):
         with contextlib.suppress(RowError):  # the host's reader says which edge is at fault, and how
             return _decode_on_device(source.for_gpu, source.length, backend, finders, dtype)
-    edges = source.loaded
+    note_decoders({(source.name, name, "host"): source.length for name in source.stored_columns})
+    return with_table_rows(source.loaded, backend, finders, dtype)
+
+
+def with_table_rows(edges: Edges, backend: Backend, finders: Finders, dtype: str) -> DeviceEdges:
+    """Put edges that the host has read on the device."""
     senders, receivers = (_rows_of(end, find, backend) for end, find in zip(edges[:2], finders, strict=True))
     if edges.unwanted is not None:
         unwanted = backend.to_device(edges.unwanted)
         senders[unwanted] = receivers[unwanted] = PADDING
-    note_decoders({(source.name, name, "host"): source.length for name in source.stored_columns})
     return DeviceEdges(
         senders, receivers, None if edges.values is None else to_device_as(backend, edges.values, dtype)
     )
@@ -61,7 +71,7 @@ def _rows_of(end: Endpoints, find: RowFinder, backend: Backend) -> Array:
 
 
 def _decode_on_device(
-    columns: EdgeColumns, length: int, backend: Gpu, finders: _Finders, dtype: str
+    columns: EdgeColumns, length: int, backend: Gpu, finders: Finders, dtype: str
 ) -> DeviceEdges:
     """Decode the edges a batch at a time, on several threads, into arrays that hold them all."""
     dataset, ends, value = columns

@@ -110,19 +110,24 @@ class Sources(Frozen):
     def rows_out(self) -> int:
         return self.first_receiver + self.receivers.length
 
+    @property
+    def normalizing_ends(self) -> list[bool]:
+        """Return the ends whose degrees --norm divides by: False for the senders, True for the receivers."""
+        return {"sym": [False, True], "row": [True]}.get(self.options.norm or "", [])
+
+    def value_type(self, dtype: str) -> str:
+        """Return the type of the edges' values before --norm, in a graph that computes in `dtype`."""
+        return "float64" if self.options.norm else dtype
+
     def place_of(self, row: int, is_receiver: bool) -> tuple[str, int]:
         """Return the file, and the row in it, of a row of a hop's result or else of its input."""
         if row >= self.first_receiver and (is_receiver or self.options.is_two_way):
-            return self.receivers.loaded.place_of(row - self.first_receiver)
-        return self.nodes.loaded.place_of(row)
+            return self.receivers.addressed.place_of(row - self.first_receiver)
+        return self.nodes.addressed.place_of(row)
 
     def start_vectors(self, backend: Backend, dtype: str, vectors: Array | None = None) -> Array:
         """Return the input of the first hop, on the device. `vectors` replace the nodes' own."""
-        vectors = self.nodes.loaded.values if vectors is None else vectors
-        start = to_device_as(backend, vectors, dtype)
-        if self.find_seeds:
-            seeds = backend.to_device(self._seeds.astype(dtype)[:, None])
-            start = backend.combine("gate", Operand(start), Operand(seeds), dtype)
+        start = self.seeded(backend, self.nodes.loaded.values if vectors is None else vectors, dtype)
         if not self.options.is_two_way:
             return start
         shape = self.receivers.length, self.nodes.width
@@ -132,8 +137,16 @@ class Sources(Frozen):
             theirs = backend.xp.zeros(shape, dtype)
         return np.concatenate([start, theirs])
 
+    def seeded(self, backend: Backend, vectors: Array, dtype: str, first_node: int = 0) -> Array:
+        """Return the vectors of consecutive nodes on the device, with zeros where --seed-where fails."""
+        start = to_device_as(backend, vectors, dtype)
+        if not self.find_seeds:
+            return start
+        seeds = backend.to_device(self.seeds[first_node : first_node + len(start)].astype(dtype)[:, None])
+        return backend.combine("gate", Operand(start), Operand(seeds), dtype)
+
     @functools.cached_property
-    def _seeds(self) -> Array:
+    def seeds(self) -> Array:
         assert self.find_seeds
         seeds = self.find_seeds()
         if not seeds.any():
@@ -156,7 +169,9 @@ class Sources(Frozen):
         results = rows * (_BYTES_PER_RECEIVER + copies * nodes.width * itemsize)
         return [
             *map(memory_of, dict.fromkeys([nodes, self.receivers])),
-            MemoryEstimate(f"the edges of {self.edges.name}", as_read, edges * each_edge),
+            MemoryEstimate(
+                f"the edges of {self.edges.name}", as_read, edges * each_edge, self.edges.held_bytes
+            ),
             MemoryEstimate("the graph's results", 0, results),
         ]
 
@@ -164,7 +179,7 @@ class Sources(Frozen):
         """Read the tables, and the edges unless a GPU will decode them."""
         if not (is_on_gpu and self.edges.for_gpu):
             _ = self.edges.loaded
-        _ = self.nodes.loaded, self.receivers.loaded, self.find_seeds and self._seeds
+        _ = self.nodes.loaded, self.receivers.loaded, self.find_seeds and self.seeds
 
     def number_types(self, others: Sequence[TableInfo] = ()) -> tuple[str, str]:
         """Return the type to compute in and the type to write. Integers stay integers where they can."""

@@ -12,7 +12,7 @@ from seqfeat.backends.base import Backend
 from seqfeat.backends.cpu.backend import CpuBackend
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.backends.reduction import work_type
-from seqfeat.data.arrays import Array, Positions, Texts, allocate, offsets_of, take, type_name
+from seqfeat.data.arrays import Array, Positions, Texts, allocate, offsets_of, slice_ids, take, type_name
 from seqfeat.frozen import Frozen
 from seqfeat.ops.cvm import CvmEdit
 from seqfeat.ops.history.codes import KeyCodes, codes_of_numbers
@@ -195,7 +195,7 @@ def _rows(
     ids = raw.ids
     if find and ids is not None:
         rows = allocate((len(ids),), np.int64)
-        host.in_steps(len(ids), lambda step: np.copyto(rows[step], find(_slice_ids(ids, step))))
+        host.in_steps(len(ids), lambda step: np.copyto(rows[step], find(slice_ids(ids, step))))
     elif codes:
         rows = codes.of_keys
     else:
@@ -203,7 +203,3 @@ def _rows(
     if raw.is_null is not None and len(rows):
         rows[raw.is_null] = PADDING
     return rows
-
-
-def _slice_ids(ids: Array | Texts, step: slice) -> Array | Texts:
-    return Texts(ids.offsets[step.start : step.stop + 1], ids.data) if isinstance(ids, Texts) else ids[step]

@@ -1,10 +1,11 @@
 """This module sorts a log of events by key and time, so that a row's history is only a range of it."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Hashable
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from seqfeat.errors import DataError, RowError, UsageError
 from seqfeat.inputs.bound import BoundColumn
 from seqfeat.inputs.columns.reader import ColumnReader
 from seqfeat.inputs.dataset import Dataset
-from seqfeat.inputs.load import ArrowValues, IdColumn, NumberColumn, load_columns
+from seqfeat.inputs.load import AnyColumn, ArrowValues, IdColumn, NumberColumn, load_columns
 from seqfeat.inputs.tables.info import TableInfo
 from seqfeat.ops.feature import Counts, MemoryEstimate
 from seqfeat.ops.history.codes import KeyCodes
@@ -41,10 +42,20 @@ from seqfeat.ops.sequences import IDS_NEED_TABLE
 from seqfeat.options.pool import PoolOptions
 
 Kept = TypeVar("Kept")
-_Loaded = tuple[
-    list[IdColumn | None], list[NumberColumn | None], list[ArrowValues | None], NumberColumn | None
-]
 _BYTES_PER_SORTED_EVENT = 40  # its key, its time, its place, and room to sort them
+
+
+class _Columns(NamedTuple):
+    """These are the events' columns that are pooled or listed, in each needed form, and any weights."""
+
+    ids: list[IdColumn | None]
+    values: list[NumberColumn | None]
+    own: list[ArrowValues | None]
+    weights: NumberColumn | None
+
+    @property
+    def all(self) -> list[AnyColumn]:
+        return [column for column in (*self.ids, *self.values, *self.own, self.weights) if column]
 
 
 class Events:
@@ -91,7 +102,8 @@ class EventHistories(Source):
     """These histories are the events that have the same key as the row."""
 
     def __init__(self, options: AnyOptions, scope: Scope, events: Events, table: TableInfo | None) -> None:
-        self._dataset, self.files = events.dataset, events.dataset.files
+        self.events, self.files = events, events.dataset.files
+        self._dataset = events.dataset
         log = Scope(events.dataset, called="the events")
         names, flag = options.event_by or options.by, "--event-by" if options.event_by else "--by"
         pairs = []
@@ -103,15 +115,14 @@ class EventHistories(Source):
         self.times = Times(
             log.find_one(options.event_time or options.time or "", flag, "--event-time"), log, options
         )
-        time, self.inputs = self.times.column, [ids_on_host(row_key)]
-        sort_key = (
+        time, self.key, self.inputs = self.times.column, key, [ids_on_host(row_key)]
+        self.sort_key = (
             names,
             tuple(are_text for _, are_text in pairs),
             time.name,
             self.times.ticks,
             options.time_format,
         )
-        self._sorted = lambda: events.once(sort_key, lambda: SortedEvents(events.dataset, key, time))
         self.columns = history_columns(log, scope, options, table)
         pool = options if isinstance(options, PoolOptions) else None
         self._weights = find_weights(pool, log) if pool else None
@@ -128,16 +139,27 @@ class EventHistories(Source):
             *(each for each in types if each is not None),
             *([self._weights.column.type] if self._weights else []),
         ]
-        identity = (sort_key, options.column, pool and pool.weights, types, table)
-        self._prepared: dict[Hashable, list[Entries | Ordered]] = events.once(
-            identity, dict
-        )  # on each device
+        self._identity = (self.sort_key, options.column, pool and pool.weights, types, table)
 
-    def load(self) -> None:
-        """Sort the events, and meanwhile load their other columns."""
+    def over(self, events: Events) -> Self:
+        """Return the same histories in some of the events, such as a partition of them."""
+        _ = self._unfilled  # whose widths all the events decide
+        twin = copy.copy(self)
+        twin.events, twin._dataset = events, events.dataset
+        return twin
+
+    @property
+    def read_columns(self) -> list[AnyColumn]:
+        """Return the columns that are read from the events, beside their key and time. None is filled."""
+        return self._unfilled.all
+
+    def warn_if_empty(self) -> None:
         if not self._dataset.count():
             left = " that meet the conditions" if self._dataset.is_filtered else ""
             warn(f"{self._dataset.name} has no events{left}.")
+
+    def load(self) -> None:
+        """Sort the events, and meanwhile load their other columns."""
         with thread_pool(1) as beside:
             loading = None if self._prepared else beside.submit(lambda: self._loaded)
             self._sorted()
@@ -154,7 +176,8 @@ class EventHistories(Source):
                 stored = chain.from_iterable(dataset.spans([column.own.stored]))
                 numbers += math.ceil(sum(span.size for span in stored) / 8 / max(1, dataset.count()))
         on_host = dataset.held_bytes + dataset.count() * (_BYTES_PER_SORTED_EVENT + 8 * numbers)
-        return [MemoryEstimate(f"the events of {dataset.name}", on_host, dataset.count() * 8 * numbers)]
+        on_device = dataset.count() * 8 * numbers
+        return [MemoryEstimate(f"the events of {dataset.name}", on_host, on_device, dataset.held_bytes)]
 
     def sample_times(self) -> Array:
         times = self._sorted().times
@@ -169,7 +192,8 @@ class EventHistories(Source):
                 for raw, own in zip(self._raw, options, strict=True)
             ]
             del self._raw
-        counts.skipped[0] = self._dataset.count() - len(log.order)
+        if skipped := self._dataset.count() - len(log.order):  # a partition has none
+            counts.skipped[0] = skipped
         return functools.partial(self._histories, self._prepared[key])
 
     def leave_device(self) -> None:
@@ -181,6 +205,16 @@ class EventHistories(Source):
     @property
     def shared_entries(self) -> int:
         return self._dataset.count()
+
+    def _sorted(self) -> SortedEvents:
+        assert self.times
+        time = self.times.column
+        return self.events.once(self.sort_key, lambda: SortedEvents(self._dataset, self.key, time))
+
+    @property
+    def _prepared(self) -> dict[Hashable, list[Entries | Ordered]]:
+        """Return the entries that are ready on each device."""
+        return self.events.once(self._identity, dict)
 
     def _histories(
         self, entries: list[Entries | Ordered], batch: Batch
@@ -215,15 +249,22 @@ class EventHistories(Source):
         ]
 
     @functools.cached_property
-    def _loaded(self) -> _Loaded:
-        """Load every column of the events that is pooled or listed, and their weights, in one pass."""
+    def _loaded(self) -> _Columns:
+        """Load the columns in one pass."""
+        ids, values, own, weights = self._unfilled
+        columns = _Columns(_copies(ids), _copies(values), _copies(own), copy.copy(weights))
+        load_columns(self._dataset, columns.all)
+        return columns
+
+    @functools.cached_property
+    def _unfilled(self) -> _Columns:
         readers = [column.ids and _reader(column.ids.column) for column in self.columns]
-        ids = [IdColumn(self._dataset, reader, if_null=None) if reader else None for reader in readers]
-        values = [self._numbers(column.values) if column.values else None for column in self.columns]
-        weights = self._numbers(self._weights.column) if self._weights else None
-        own = [ArrowValues(_reader(column.own)) if column.own else None for column in self.columns]
-        load_columns(self._dataset, [column for column in (*ids, *values, *own, weights) if column])
-        return ids, values, own, weights
+        return _Columns(
+            [IdColumn(self._dataset, reader, if_null=None) if reader else None for reader in readers],
+            [self._numbers(column.values) if column.values else None for column in self.columns],
+            [ArrowValues(_reader(column.own)) if column.own else None for column in self.columns],
+            self._numbers(self._weights.column) if self._weights else None,
+        )
 
     def _as_raw(
         self, ids: IdColumn | None, values: NumberColumn | None, weights: NumberColumn | None
@@ -242,6 +283,10 @@ class EventHistories(Source):
         vectors, factors = (_floats(each.matrix) if each else None for each in (values, weights))
         factors = None if factors is None else factors.reshape(-1)
         return RawEntries(ids.ids() if ids else None, vectors, is_null, factors)
+
+
+def _copies(columns: list[Kept]) -> list[Kept]:
+    return list(map(copy.copy, columns))
 
 
 def _floats(values: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -59,6 +60,9 @@ class _Picked(NamedTuple):
 class History(Selection):
     """This feature gathers on the host, where strings and the output are. Only --top uses the device."""
 
+    # If the results were computed ahead: returns about how many bytes they take, given a position and rows.
+    stored_bytes: Callable[[int, int], int] | None = None
+
     def __init__(
         self, options: HistoryOptions, scope: Scope, table: SharedTable | None, events: Events | None = None
     ) -> None:
@@ -87,6 +91,17 @@ class History(Selection):
                 )
                 self.results.append(Result(column, columns[0].name, self._size(1)))
 
+    def over(self, events: Events) -> Self:
+        twin = super().over(events)
+        twin.stored_bytes = None
+        twin.results = [
+            replace(each, size_estimate=size._replace(measure=twin._usual_rows))
+            if (size := each.size_estimate) and size.measure
+            else each
+            for each in self.results
+        ]
+        return twin
+
     def workload(self, count: Callable[[BoundColumn], float]) -> Workload:
         if not self._table:
             return Workload()
@@ -114,8 +129,15 @@ class History(Selection):
             return SizeEstimate(rows, places * values_per_entry)
         return SizeEstimate(rows, USUAL_HISTORY * values_per_entry, measure=self._usual_rows)
 
-    def _usual_rows(self, encoded: Encoded) -> int:
+    def _usual_rows(self, encoded: Encoded, position: int) -> int:
         """Return how many rows with a usual history would list as many entries as some fetched rows do."""
+        if self.stored_bytes:
+            entry_bytes = sum(
+                each.column.value_bytes * each.size_estimate.growth
+                for each in self.results
+                if each.size_estimate
+            )
+            return int(self.stored_bytes(position, encoded.rows) / entry_bytes)
         try:
             lengths = self._lengths(encoded)
         except RowError:  # which is raised again, with its place, when the rows are computed

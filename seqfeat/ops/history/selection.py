@@ -1,7 +1,8 @@
 """A `Selection` decides which entries each row sees. `pool` reduces those, and `history` lists them."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -73,7 +74,7 @@ class Selection(Feature):
         source: Source = (
             EventHistories(options, scope, events, info) if events else StoredHistories(options, scope, info)
         )
-        self._source, self.files = source, source.files
+        self._source, self.files, self.can_be_partitioned = source, source.files, events is not None
         self._clock = self._table_clock = None
         if source.times and options.time is not None:
             row_times = Times(scope.find_one(options.time, "--time"), scope, options)
@@ -91,8 +92,29 @@ class Selection(Feature):
 
     def load(self, is_on_gpu: bool) -> None:
         self._source.load()
+        self.warn_of_mistakes(self._source.sample_times)
+        self.load_versions()
+
+    @property
+    def log(self) -> EventHistories | None:
+        """Return the histories, if they come from a log of events."""
+        return self._source if isinstance(self._source, EventHistories) else None
+
+    def over(self, events: Events) -> Self:
+        """Return the same feature over some of its log's events, which it loads. It shares the counts."""
+        assert self.log
+        twin = copy.copy(self)
+        twin._source = self.log.over(events)
+        twin._source.load()
+        return twin
+
+    def warn_of_mistakes(self, sample_times: Callable[[], Array]) -> None:
+        """Warn if the log is empty, or if a sample of the entries' times suggests a leak."""
+        self._source.warn_if_empty()
         if self._clock:
-            self._clock.warn_of_leaks(self._source.sample_times())
+            self._clock.warn_of_leaks(sample_times())
+
+    def load_versions(self) -> None:
         if isinstance(self._table, VersionedTable) and self._table_clock:
             self._versions = self._table.versions(self._table_clock.entry_times)
 

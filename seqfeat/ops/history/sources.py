@@ -57,6 +57,9 @@ class Source:
     def load(self) -> None:
         """Read whatever is held for the whole run."""
 
+    def warn_if_empty(self) -> None:
+        """Warn if a log has no events."""
+
     def memory(self) -> list[MemoryEstimate]:
         return []
 

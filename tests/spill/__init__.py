@@ -1,0 +1,1 @@
+"""These tests cover logs, graphs and tables that do not fit in memory."""
