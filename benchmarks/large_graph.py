@@ -62,7 +62,8 @@ def main(nodes: int, edges: int, memory: str, gpu_memory: str, devices: tuple[st
             spilled = sum(
                 each["bytes"] for each in json.loads((folder / "report.json").read_text()).get("spilled", ())
             )
-            return f"| {device} | {' '.join(budgets) or 'none'} | {seconds:.1f} | {peak / 2**30:.1f} | {spilled / 2**30:.0f} |"
+            figures = f"{seconds:.1f} | {peak / 2**30:.1f} | {spilled / 2**30:.0f}"
+            return f"| {device} | {' '.join(budgets) or 'none'} | {figures} |"
 
         for device in devices:
             run(small, device, "free")  # these two compile the kernels

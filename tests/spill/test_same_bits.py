@@ -25,7 +25,8 @@ SMALL = "--memory", "32KB"
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize(("memory", "threads"), [("16KB", 1), ("36KB", 3)])
 def test_any_budget(on_device, temporary, job, memory, threads):
-    report = assert_as_in_memory(on_device, job, "--memory", memory, "--threads", threads)
+    on_gpu = "--gpu-memory", "1GB"  # with which the host must have room for what the GPU may leave to it
+    report = assert_as_in_memory(on_device, job, "--memory", memory, "--threads", threads, *on_gpu)
     assert min(each.get("partitions", 2) for each in report["spilled"]) > 1
     assert f"spilled {report['spilled'][0]['name']} to {temporary}" in on_device.stderr
     assert not list(temporary.iterdir())

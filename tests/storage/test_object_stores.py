@@ -295,12 +295,20 @@ def test_a_file_too_large_to_upload_is_refused_before_it_is_computed(on_cpu, buc
     assert "limit for one upload" in message
 
 
-@pytest.mark.parametrize("job", ["log", "graph"])
-def test_partitions_in_a_store(on_cpu, s3, monkeypatch, job):
+@pytest.mark.parametrize("job", ["log", f"graph {spilling.GRAPH}"])
+def test_partitions_in_a_store(on_cpu, bucket, monkeypatch, job):
     """A cluster whose output is in a store exchanges its partitions there."""
     spilling.save_inputs()
     spilling.shrink_limits(monkeypatch)
     spilling.run(on_cpu, job, "whole")
-    report = spilling.run(on_cpu, job, "out", "--memory", "250KB", "--spill", f"{s3.uri}/spill")
-    assert (report["spilled"][0]["folder"], s3.keys()) == (f"{s3.uri}/spill", [])
+    report = spilling.run(
+        on_cpu,
+        job,
+        "out",
+        "--memory",
+        "250KB",
+        "--spill",
+        f"{bucket.uri}/spill",
+    )
+    assert (report["spilled"][0]["folder"], bucket.keys()) == (f"{bucket.uri}/spill", [])
     assert spilling.bits("out") == spilling.bits("whole")
