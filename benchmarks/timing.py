@@ -35,7 +35,8 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 
 _IMPORTS = """
 import contextlib, importlib
-for name in "numba cupy pyarrow.parquet seqfeat.run.job pandas polars duckdb torch torch_geometric".split():
+ours = ["seqfeat.jit.translate", "seqfeat.run.job"]
+for name in [*ours, *"cupy pyarrow.parquet pandas polars duckdb torch torch_geometric".split()]:
     with contextlib.suppress(ImportError):
         importlib.import_module(name)
 """

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from seqfeat.backends import devices
-from seqfeat.jit import loader
 from tests.support.cli import Cli
 from tests.support.decoders import DECODERS, using_decoder
 from tests.support.emulated_gpu import EmulatedGpu, require_compiler
@@ -30,19 +29,6 @@ def pytest_runtest_setup():
     """No test inherits another's garbage, and no collection walks what imports and compilers keep."""
     gc.collect()
     gc.freeze()
-
-
-@pytest.fixture(autouse=True, scope="session")
-def roomy_stack_for_compiling():
-    """CPython maps and unmaps its stack in small pieces as Numba recurses. One large frame spares it that."""
-
-    def compile_(*kernel, original=loader._compile):
-        return original(*kernel)
-
-    compile_.__code__ = compile_.__code__.replace(co_stacksize=1 << 16)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loader, "_compile", compile_)
-        yield
 
 
 @pytest.fixture(autouse=True)

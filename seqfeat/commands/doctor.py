@@ -25,7 +25,7 @@ def _findings() -> Iterator[tuple[str, str]]:
     from seqfeat.jit.cache import cache_folder
 
     yield from [("seqfeat", __version__), ("Python", platform.python_version())]
-    yield from [(package, version(package)) for package in ("pyarrow", "numpy", "numba")]
+    yield from [(package, version(package)) for package in ("pyarrow", "numpy", "llvmlite")]
     yield "kernel cache", str(cache_folder())
     cpu = devices.start_cpu(threads=1)
     devices.self_test(cpu)

@@ -7,11 +7,11 @@ Each block starts with a header, and the blocks that are files are linked into a
 import mmap
 from typing import Any
 
-import numba
 import numpy as np
 
 from seqfeat.jit.allocator_state import STATE
-from seqfeat.jit.memory import call, inlined, memmove, pointer, void_pointer
+from seqfeat.jit.memory import call, memmove, pointer
+from seqfeat.jit.translate import inlined
 
 _HEADER = 64
 _SIZE, _KIND, _PREVIOUS, _NEXT = range(4)
@@ -24,33 +24,33 @@ _FAILED = -1
 
 @inlined
 def _state(address: int) -> Any:
-    return numba.carray(void_pointer(address), 1, STATE)[0]
+    return pointer(address, STATE)[0]
 
 
 @inlined
-def _mapped_file(state: Any, size: int) -> int:
+def _mapped_file(state: Any, size: int) -> Any:
     """Map a new file that has no name. Its space is taken now, as a full disk would later be a SIGBUS."""
     memmove(state.name, state.pattern, state.name_bytes)
-    file = np.int32(call(state.mkstemp, state.name, 0, 0, 0, 0, 0))
+    file = np.int32(call(state.mkstemp, state.name))
     if file < 0:
-        state.failure = pointer(call(state.errno, 0, 0, 0, 0, 0, 0), np.int32)[0]
+        state.failure = pointer(call(state.errno), np.int32)[0]
         return _FAILED
-    call(state.unlink, state.name, 0, 0, 0, 0, 0)
-    failure = np.int32(call(state.posix_fallocate, file, 0, size, 0, 0, 0))
-    block: int = _FAILED if failure else call(state.mmap, 0, size, _READ_WRITE, _SHARED, file, 0)
-    call(state.close, file, 0, 0, 0, 0, 0)
+    call(state.unlink, state.name)
+    failure = np.int32(call(state.posix_fallocate, file, 0, size))
+    block = _FAILED if failure else call(state.mmap, 0, size, _READ_WRITE, _SHARED, file, 0)
+    call(state.close, file)
     if failure:
         state.failure = failure
     return block
 
 
 @inlined
-def _large_block(state: Any, size: int) -> int:
+def _large_block(state: Any, size: int) -> Any:
     """Return a block of zeros: in memory while there is room, and after that in a file."""
     if state.in_memory + size <= state.room:
-        block: int = call(state.mmap, 0, size, _READ_WRITE, _PRIVATE, -1, 0)
+        block = call(state.mmap, 0, size, _READ_WRITE, _PRIVATE, -1, 0)
         if block != _FAILED:
-            call(state.madvise, block, size, _HUGE_PAGES, 0, 0, 0)
+            call(state.madvise, block, size, _HUGE_PAGES)
             pointer(block, np.int64)[_KIND] = _IN_MEMORY
             state.in_memory += size
         return block
@@ -67,17 +67,17 @@ def _large_block(state: Any, size: int) -> int:
 
 
 @inlined
-def _allocate(state: Any, size: int, is_zeroed: bool) -> int:
+def _allocate(state: Any, size: int, is_zeroed: bool) -> Any:
     """Return the address of `size` new bytes, or 0."""
     whole = size + _HEADER
     if size >= state.smallest:
-        call(state.pthread_mutex_lock, state.mutex, 0, 0, 0, 0, 0)
-        block: int = _large_block(state, whole)
+        call(state.pthread_mutex_lock, state.mutex)
+        block = _large_block(state, whole)
         if block != _FAILED:
             pointer(block, np.int64)[_SIZE] = whole
-        call(state.pthread_mutex_unlock, state.mutex, 0, 0, 0, 0, 0)
+        call(state.pthread_mutex_unlock, state.mutex)
         return 0 if block == _FAILED else block + _HEADER
-    block = call(state.calloc if is_zeroed else state.malloc, whole, 1, 0, 0, 0, 0)
+    block = call(state.calloc if is_zeroed else state.malloc, whole, 1)
     if not block:
         return 0
     header = pointer(block, np.int64)
@@ -90,9 +90,9 @@ def _free(state: Any, data: int) -> None:
     block = data - _HEADER
     header = pointer(block, np.int64)
     if header[_KIND] == _SMALL:
-        call(state.free, block, 0, 0, 0, 0, 0)
+        call(state.free, block)
         return
-    call(state.pthread_mutex_lock, state.mutex, 0, 0, 0, 0, 0)
+    call(state.pthread_mutex_lock, state.mutex)
     if header[_KIND] == _IN_MEMORY:
         state.in_memory -= header[_SIZE]
     else:
@@ -103,27 +103,27 @@ def _free(state: Any, data: int) -> None:
             pointer(header[_PREVIOUS], np.int64)[_NEXT] = header[_NEXT]
         else:
             state.first = header[_NEXT]
-    call(state.pthread_mutex_unlock, state.mutex, 0, 0, 0, 0, 0)
-    call(state.munmap, block, header[_SIZE], 0, 0, 0, 0)
+    call(state.pthread_mutex_unlock, state.mutex)
+    call(state.munmap, block, header[_SIZE])
 
 
 def build_malloc() -> Any:
-    def malloc(address: int, size: int) -> int:
-        return _allocate(_state(address), size, False)  # type: ignore[no-any-return]
+    def malloc(address: int, size: int) -> Any:
+        return _allocate(_state(address), size, False)
 
     return malloc
 
 
 def build_calloc() -> Any:
-    def calloc(address: int, count: int, size: int) -> int:
-        return _allocate(_state(address), count * size, True)  # type: ignore[no-any-return]
+    def calloc(address: int, count: int, size: int) -> Any:
+        return _allocate(_state(address), count * size, True)
 
     return calloc
 
 
 def build_realloc() -> Any:
-    def realloc(address: int, old: int, size: int) -> int:
-        new: int = _allocate(_state(address), size, False)
+    def realloc(address: int, old: int, size: int) -> Any:
+        new = _allocate(_state(address), size, False)
         if new and old:
             memmove(new, old, min(size, pointer(old - _HEADER, np.int64)[_SIZE] - _HEADER))
             _free(_state(address), old)
@@ -145,12 +145,12 @@ def build_trim() -> Any:
 
     def trim(address: int) -> None:
         state = _state(address)
-        call(state.pthread_mutex_lock, state.mutex, 0, 0, 0, 0, 0)
+        call(state.pthread_mutex_lock, state.mutex)
         block = state.first
         while block:
             size, following = pointer(block, np.int64)[_SIZE], pointer(block, np.int64)[_NEXT]
-            call(state.madvise, block, size, _DROP, 0, 0, 0)
+            call(state.madvise, block, size, _DROP)
             block = following
-        call(state.pthread_mutex_unlock, state.mutex, 0, 0, 0, 0, 0)
+        call(state.pthread_mutex_unlock, state.mutex)
 
     return trim

@@ -62,7 +62,7 @@ class LoadedKernels(Generic[Kernel]):
 
 def hash_python_sources(root: Path, module: str) -> str:
     """Hash `module` and every seqfeat module that it imports, directly or not. `root` holds the package."""
-    # The files are scanned and not imported, because importing a CPU kernel would import Numba.
+    # The files are scanned and not imported, because a run that finds its kernels needs none of them.
 
     @functools.cache
     def files_of(name: str) -> list[Path]:

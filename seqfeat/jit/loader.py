@@ -1,16 +1,10 @@
-"""This module compiles a kernel with Numba once, and from then on loads its machine code without Numba.
-
-Importing Numba and reading its own cache takes several times as long as a small job. That cache also fails
-where no folder is writable, and misses edits to other files.
-"""
+"""This module has LLVM compile a kernel once, and from then on loads its machine code from the cache."""
 
 import ctypes
 import functools
 import importlib
-import os
 import platform
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +15,6 @@ from numpy.typing import NDArray
 from seqfeat.jit.cache import LoadedKernels, cached_binary, hash_python_sources
 
 _ENTRY = "seqfeat_kernel"
-_DEBUG_SETTINGS = ("NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUGINFO")
 
 
 class Kernel:
@@ -86,49 +79,23 @@ def _target_machine() -> Any:
     return target.create_target_machine(cpu=name, features=features, opt=3, reloc=relocation, jit=True)
 
 
-@contextmanager
-def _without_numba_settings() -> Iterator[None]:
-    """Hide the variables that are for debugging a user's own Numba code, and that would break a kernel."""
-    hidden = {name: os.environ.pop(name) for name in _DEBUG_SETTINGS if name in os.environ}
-    try:
-        from numba.core.config import reload_config
-
-        reload_config()
-        yield
-    finally:
-        os.environ.update(hidden)
-    reload_config()
-
-
-@_without_numba_settings()
 def _compile(module: str, builder: str, variant: tuple[Hashable, ...]) -> bytes:
-    """Compile a kernel with Numba, and return it as an object file that runs without Numba."""
-    import numba
+    return compile_function(getattr(importlib.import_module(module), builder)(*variant))
 
-    function = getattr(importlib.import_module(module), builder)(*variant)
-    result = numba.int64 if function.__annotations__.get("return") is int else numba.void
-    signature = result(*[numba.int64] * function.__code__.co_argcount)
-    compiled = numba.cfunc(signature, error_model="numpy")(function)
-    code = llvm.parse_assembly(compiled.inspect_llvm())
-    code.get_function(compiled.native_name).name = _ENTRY
-    machine = _target_machine()
-    _drop_unreachable(code, machine)
-    # Anything else would come from Numba's runtime, which a later process does not load.
-    needed = {f.name for f in code.functions if f.is_declaration and not f.name.startswith("llvm.")}
-    assert needed <= {"exp2", "log1p", "sqrt"}, f"kernels may not allocate or raise: {builder} calls {needed}"
+
+def compile_function(function: Callable[..., Any]) -> bytes:
+    """Translate and optimise a kernel, and return it as an object file."""
+    from seqfeat.jit.translate import translate
+
+    machine, translated = _target_machine(), translate(function, _ENTRY)
+    translated.triple, translated.data_layout = machine.triple, str(machine.target_data)
+    code = llvm.parse_assembly(str(translated))
+    code.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = True
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(code, passes)
     return bytes(machine.emit_object(code))
-
-
-def _drop_unreachable(code: Any, machine: Any) -> None:
-    """Remove Numba's handling of exceptions, once LLVM sees that the kernel raises none."""
-    for symbol in (*code.functions, *code.global_variables):
-        if not symbol.is_declaration and symbol.name != _ENTRY:
-            symbol.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(code, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
 @functools.cache

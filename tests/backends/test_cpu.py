@@ -31,7 +31,7 @@ def test_threads_share_entries_and_not_rows():
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(key_index, "_hashes", lambda ids: np.zeros(len(ids), np.int64))
+    monkeypatch.setattr(key_index, "text_hashes", lambda ids: np.zeros(len(ids), np.int64))
     stored = Texts(np.array([0, 1, 3, 5]), np.frombuffer(b"aabac", np.uint8))
     wanted = Texts(np.array([0, 2, 4, 5, 5]), np.frombuffer(b"acada", np.uint8))
     assert key_index.CpuKeyIndex(EmbeddingTable("t", np.ones((3, 1)), stored)).positions(wanted).tolist() == [

@@ -18,8 +18,12 @@ from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-RECIPES = (ROOT / "docs/recipes.md").read_text()  # which test_recipes.py runs
-EXAMPLES = re.findall(r"```sh\n(seqfeat .*?)```", MANUAL.replace(RECIPES, ""), re.DOTALL)
+EXAMPLES = [
+    example
+    for page in PAGES
+    if not page.name.startswith("recipes")  # which test_recipes.py and test_job_recipes.py run
+    for example in re.findall(r"```sh\n(seqfeat .*?)```", page.read_text(), re.DOTALL)
+]
 
 
 @pytest.fixture

@@ -128,10 +128,10 @@ def test_slow_imports_are_avoided():
     job = ["pool", save("rows.parquet", {"id": ["a"], "x": [[1, 2]]}), "-o", "out.parquet", "--overwrite"]
     job += ["-c", "x", "--table", "table.parquet", "--key", "key"]
     imported(*job)  # fills the kernel cache
-    assert imported(*job) & {"pyarrow", "numba", "cupy", "pandas", "rich"} == {"pyarrow"}
+    assert imported(*job) & {"pyarrow", "seqfeat.jit.translate", "cupy", "pandas", "rich"} == {"pyarrow"}
     assert not imported(*job) & {"pyarrow.csv", "pyarrow.json", "pyarrow.compute"}
     write("rows.parquet", "id,x\na,[1 2]\n")
-    assert imported(*job) & {"pyarrow.csv", "numba", "pandas"} == {"pyarrow.csv"}
+    assert imported(*job) & {"pyarrow.csv", "seqfeat.jit.translate", "pandas"} == {"pyarrow.csv"}
 
 
 @pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full", ">&- <&-"])
@@ -157,13 +157,3 @@ def test_an_interrupt_during_the_first_imports():
     write("click.py", "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n")  # found before the real one
     ended = pool("--help")
     assert (ended.returncode, ended.stderr) == (-signal.SIGINT, b"")
-
-
-def test_numbas_settings_for_debugging_do_not_reach_the_kernels():
-    settings = {"NUMBA_DISABLE_JIT": "1", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_DEBUGINFO": "1"}
-    environment = os.environ | settings | {"SEQFEAT_CACHE_DIR": "cold"}
-    ended = pool(
-        save("rows.parquet", ROWS), "-o", "out.parquet", "-c", "x", "--device", "cpu", env=environment
-    )
-    assert ended.returncode == 0, ended.stderr
-    assert pq.read_table("out.parquet")["x_sum"].to_pylist() == [[4, 6], [0, 0]]

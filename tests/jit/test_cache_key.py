@@ -7,7 +7,7 @@ from seqfeat.jit.cache import hash_cuda_sources, hash_python_sources
 PYTHON = {
     "seqfeat/kernels/pool.py": """
 import seqfeat.plain
-from numba import njit
+from numpy import int64
 from seqfeat.direct import A
 from seqfeat.kernels import (
     CONSTANT,

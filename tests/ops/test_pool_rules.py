@@ -272,3 +272,11 @@ class TestBadRows:
         good, bad = {"x": [0, None], "w": [1.0, None]}, {"x": [0, 1], "w": weights}
         message = self.message(on_cpu, good, bad, "-c", "x", *TABLE, "--weights", "w")
         assert f"in/part-1.parquet, column 'w', row 5: {cause}" in message
+
+
+@pytest.mark.parametrize("weight", [1e-30, 1e30])
+def test_weights_whose_squares_float32_cannot_hold(on_device, weight):
+    floats = pa.list_(pa.float32())
+    rows = {"x": pa.array([[2, 2, 2, 2]], floats), "w": pa.array([[weight] * 4], floats)}
+    out = on_device.pool(rows, "-c", "x", "--weights", "w", "--reduce", "sqrt")
+    assert out["x_sqrt"].to_pylist() == pytest.approx([4])

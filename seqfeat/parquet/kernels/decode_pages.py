@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_32, memmove, pointer, void_pointer
+from seqfeat.jit.memory import load_32, memmove, pointer
+from seqfeat.jit.translate import inlined
 from seqfeat.parquet.decode import DECODER_STATE
 from seqfeat.parquet.kernels import runs, snappy
 from seqfeat.parquet.pages import PAGE, SNAPPY, ZSTD
@@ -114,8 +114,8 @@ def build_decoder(value_bytes: int) -> Any:
         return bool(runs.look_up(data, end, first, stop, dictionary, entries, pointer(values, word)))
 
     def decode(state_address: int, pages_address: int, found: int, count: int) -> None:
-        column = numba.carray(void_pointer(state_address), 1, DECODER_STATE)[0]
-        pages = numba.carray(void_pointer(pages_address), 1, PAGE)
+        column = pointer(state_address, DECODER_STATE)[0]
+        pages = pointer(pages_address, PAGE)
         for index in range(count):
             if not add_page(column, pages[index], pointer(found + 16 * index, np.int64)):
                 return
@@ -153,7 +153,7 @@ def build_scanner() -> Any:
     def scan(
         pages_address: int, count: int, found: int, out: int, depth: int, starts: int, room: int
     ) -> None:
-        pages = numba.carray(void_pointer(pages_address), 1, PAGE)
+        pages = pointer(pages_address, PAGE)
         for index in range(count):
             pointer(found, np.int64)[index] = scan_page(pages[index], out, depth, starts, room)
 

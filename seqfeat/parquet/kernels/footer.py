@@ -5,20 +5,19 @@ Each function returns the address after what it has read. After any damage, that
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from seqfeat.jit.memory import load_8, pointer, void_pointer
+from seqfeat.jit.memory import load_8, pointer
+from seqfeat.jit.translate import inlined
 from seqfeat.parquet.footer import CHUNK, GROUP, MAX_NESTING
 from seqfeat.parquet.thrift import BINARY, BYTE, DOUBLE, FALSE, I16, I64, LIST, SET, STRUCT
 
-# Inlining these into each other would only make the first run compile for longer.
-_function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_FIRST = np.int64(0)  # the field before a struct's first; a plain 0 would compile `_field` twice
+_FIRST = 0  # the number before that of a struct's first field
+_NUMBERS = CHUNK["numbers"].shape[0]
 _IN_STRUCT = -1  # in place of the number of items that a list has left
 
 
-@_function
+@inlined
 def _varint(at: int, end: int) -> Any:
     """Return the unsigned number at `at`, which may have up to 64 bits, and the address after it."""
     value = 0
@@ -29,13 +28,13 @@ def _varint(at: int, end: int) -> Any:
     return 0, end + 1
 
 
-@_function
+@inlined
 def _integer(at: int, end: int) -> Any:
     value, at = _varint(at, end)
     return (value >> 1 & 2**63 - 1) ^ -(value & 1), at
 
 
-@_function
+@inlined
 def _field(at: int, end: int, previous: int) -> Any:
     """Return the number and the type of a struct's next field, and its value's address. Type 0 is the end."""
     if at >= end:
@@ -45,7 +44,7 @@ def _field(at: int, end: int, previous: int) -> Any:
     return number, type_, at
 
 
-@_function
+@inlined
 def _list(at: int, end: int) -> Any:
     """Return a list's length, the type of its items, and the address of the first."""
     if at >= end:
@@ -56,7 +55,7 @@ def _list(at: int, end: int) -> Any:
     return (length, max(type_, BYTE), at) if 0 <= length <= end - at else (0, 0, end + 1)
 
 
-@_function
+@inlined
 def _skip(at: int, end: int, type_: int, stack_address: int) -> Any:
     """Pass over one value. The stack holds the items left and their type, for each list or struct around."""
     stack, top = pointer(stack_address, np.int64), 0
@@ -86,7 +85,7 @@ def _skip(at: int, end: int, type_: int, stack_address: int) -> Any:
 def build_footer_parser() -> Any:
     """Build the kernel that fills a `Footer`'s tables. The field numbers are those of parquet.thrift."""
 
-    @_function
+    @inlined
     def read_column_metadata(at: int, end: int, chunk: Any, stack: int) -> Any:
         number, type_, at = _field(at, end, _FIRST)
         while type_:
@@ -97,7 +96,7 @@ def build_footer_parser() -> Any:
                     chunk.encodings |= 1 << (encoding if 0 <= encoding < 62 else 62)
             elif I16 <= type_ <= I64:
                 value, at = _integer(at, end)
-                if 0 <= number < len(chunk.numbers):
+                if 0 <= number < _NUMBERS:
                     chunk.numbers[number] = value
             else:
                 start, at = at, _skip(at, end, type_, stack)
@@ -109,7 +108,7 @@ def build_footer_parser() -> Any:
             number, type_, at = _field(at, end, number)
         return at
 
-    @_function
+    @inlined
     def read_row_group(
         at: int, end: int, group: Any, chunks: Any, first: int, leaves: int, stack: int
     ) -> Any:
@@ -137,8 +136,8 @@ def build_footer_parser() -> Any:
 
     def parse(at: int, end: int, groups_at: int, count: int, chunks_at: int, leaves: int, stack: int) -> None:
         """Fill the tables. The stack then holds whether all was sound, and whether columns have orders."""
-        groups = numba.carray(void_pointer(groups_at), 1, GROUP)
-        chunks = numba.carray(void_pointer(chunks_at), 1, CHUNK)
+        groups = pointer(groups_at, GROUP)
+        chunks = pointer(chunks_at, CHUNK)
         found = has_orders = 0
         number, type_, at = _field(at, end, _FIRST)
         while type_:

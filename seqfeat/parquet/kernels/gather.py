@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from seqfeat.jit.memory import memmove, pointer, void_pointer
+from seqfeat.jit.memory import memmove, pointer
 from seqfeat.parquet.pages import PAGE
 
 
@@ -13,7 +12,7 @@ def build_gatherer() -> Any:
     """Build the kernel that copies the chosen pages one after another to `out`, and notes their addresses."""
 
     def gather(pages_address: int, count: int, is_chosen: int, out: int) -> None:
-        pages = numba.carray(void_pointer(pages_address), 1, PAGE)
+        pages = pointer(pages_address, PAGE)
         for index in range(count):
             if pointer(is_chosen, np.uint8)[index]:
                 page = pages[index]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_8, pointer, void_pointer
+from seqfeat.jit.memory import load_8, pointer
+from seqfeat.jit.translate import inlined
 from seqfeat.parquet import thrift
 from seqfeat.parquet.kernels.runs import varint
 from seqfeat.parquet.pages import NO_CHECKSUM, PAGE, UNCOMPRESSED, ZSTD
@@ -89,7 +89,7 @@ def build_page_finder() -> Any:
 
     def find_pages(at: int, end: int, codec: int, pages_address: int, room: int, scratch: int) -> None:
         """List pages up to the first that is cut short or unknown, and put their `Summary` in `scratch`."""
-        pages, fields = numba.carray(void_pointer(pages_address), 1, PAGE), pointer(scratch, np.int64)
+        pages, fields = pointer(pages_address, PAGE), pointer(scratch, np.int64)
         found = levels = dictionaries = checksums = zstd_bytes = max_levels = max_bytes = 0
         while found < room:
             body, page = _read_fields(at, end, fields), pages[found]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_8, pointer
+from seqfeat.jit.memory import load_8, pointer
+from seqfeat.jit.translate import inlined
 from seqfeat.parquet.kernels.runs import varint
 
 _ENDLESS = 1 << 62
@@ -60,10 +61,10 @@ def build_row_measurer() -> Any:
         any: the one at its index or, if that stream's width is negative, the next.
         """
         streams, sizes = pointer(streams_address, np.int64), pointer(sizes_address, np.int64)
-        out, rows, total, values, zero = pointer(out_address, np.int64), 0, 0, 0, np.int64(0)
-        repetitions = streams[0], zero, zero, zero, zero
-        definitions = streams[3], zero, zero, zero, zero
-        indices = streams[6], zero, zero, zero, zero
+        out, rows, total, values = pointer(out_address, np.int64), 0, 0, 0
+        repetitions = streams[0], 0, 0, 0, 0
+        definitions = streams[3], 0, 0, 0, 0
+        indices = streams[6], 0, 0, 0, 0
         for _ in range(levels):
             level, repetitions = _next(repetitions, streams[1], streams[2])
             if level == 0 and rows < room:
@@ -98,7 +99,7 @@ def build_delta_reader() -> Any:
             least, widths = varint(at, end)
             least, at = least >> 1 ^ -(least & 1), widths + miniblocks
             for width in range(widths, min(at, end)):
-                bits, word, held = min(load_8(width), 32), np.int64(0), np.int64(0)
+                bits, word, held = min(load_8(width), 32), 0, 0
                 for _ in range(min(block // miniblocks, count - done)):
                     delta, at, word, held = _unpack(at, end, bits, word, held)
                     value = value + least + delta & 0x7FFFFFFF

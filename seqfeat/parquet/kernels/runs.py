@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from seqfeat.jit.memory import inlined, load_8, load_64, pointer
+from seqfeat.jit.memory import load_8, load_64, pointer, trailing_zeros
+from seqfeat.jit.translate import inlined
 
 
 @inlined

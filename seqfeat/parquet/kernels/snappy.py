@@ -6,7 +6,8 @@ branches that it mispredicts, so the fast loop takes a literal, if there is one,
 
 from typing import Any
 
-from seqfeat.jit.memory import choose, inlined, load_8, load_32, load_64, memmove
+from seqfeat.jit.memory import choose, load_8, load_32, load_64, memmove
+from seqfeat.jit.translate import inlined
 from seqfeat.parquet.kernels.runs import varint
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)

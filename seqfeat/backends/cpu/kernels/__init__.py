@@ -1,4 +1,4 @@
-"""These are Numba sources, which are imported only when a kernel is not in the cache."""
+"""These modules are the sources of kernels. One is imported only when its kernel is not in the cache."""
 
 import functools
 

@@ -1,15 +1,14 @@
 """These kernels build a `BlockTree`'s partial results, and join those that make up a range."""
 
-import functools
 from typing import Any
 
-import numba
 import numpy as np
 
 from seqfeat.backends.cpu.block_tree import FAN, FAN_BITS, NO_ANCHOR, TREE, TreeConfig
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.data.packed import PACKINGS, bits_of, row_bytes_of
-from seqfeat.jit.memory import inlined, memmove, pointer, prefetcher, void_pointer
+from seqfeat.jit.memory import memmove, pointer, prefetcher
+from seqfeat.jit.translate import inlined
 
 _OWN, _PREFIX, _SUFFIX = range(3)
 _WEIGHT, _SQUARES, _ANCHOR = range(3)
@@ -33,7 +32,6 @@ def _loader(value_type: str, row_bytes: int, half_instructions: bool) -> Any:
     return inlined(lambda address, column: simd.total(load(address + 2 * column)))
 
 
-@functools.cache  # so that a tree's two kernels compile these once
 def _partials(config: TreeConfig, half_instructions: bool) -> Any:
     """Build the functions that clear a partial result, join another to it, and join some entries to it."""
     width, has_header, decayed, is_gathered = (
@@ -77,7 +75,9 @@ def _partials(config: TreeConfig, half_instructions: bool) -> Any:
         if has_header:
             held, added = own[_WEIGHT] * own_scale, other[_WEIGHT] * other_scale
             own[_WEIGHT], share = held + added, added / (held + added) if added != 0 else 0.0
-            own[_SQUARES] = own[_SQUARES] * own_scale**2 + other[_SQUARES] * other_scale**2
+            own[_SQUARES] = own[_SQUARES] * (own_scale * own_scale) + other[_SQUARES] * (
+                other_scale * other_scale
+            )
         for column in range(width if sums >= 0 else 0):
             own[sums + column] = own[sums + column] * own_scale + other[sums + column] * other_scale
         for column in range(width if centres >= 0 else 0):  # Chan's update of a mean and its deviations
@@ -131,7 +131,7 @@ def build_builder(config: TreeConfig, half_instructions: bool) -> Any:
     node, shortest = 3 * size, config.shortest
 
     def build(address: int, offsets_address: int, first: int, stop: int, scratch: int) -> None:
-        tree, offsets = numba.carray(void_pointer(address), 1, TREE)[0], pointer(offsets_address, np.int64)
+        tree, offsets = pointer(address, TREE)[0], pointer(offsets_address, np.int64)
         levels, rate = pointer(tree.levels, np.int64), tree.half_lives_per_tick
         for group in range(first, stop):
             base, length = offsets[group], offsets[group + 1] - offsets[group]
@@ -168,7 +168,7 @@ def build_reducer(config: TreeConfig, half_instructions: bool) -> Any:
     node = 3 * size
 
     def reduce(address: int, bases: int, starts: int, ends: int, count: int, out: int, scratch: int) -> None:
-        tree = numba.carray(void_pointer(address), 1, TREE)[0]
+        tree = pointer(address, TREE)[0]
         levels, rate = pointer(tree.levels, np.int64), tree.half_lives_per_tick
         for row in range(count):
             base, start = pointer(bases, np.int64)[row], pointer(starts, np.int64)[row]

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from seqfeat.backends.cpu.kernels import simd
@@ -12,7 +11,8 @@ from seqfeat.backends.cpu.kernels.simd import Vector, total
 from seqfeat.backends.launch import COMPARISON, ComparisonConfig
 from seqfeat.backends.reduction import TOTALS
 from seqfeat.data.packed import bits_of, row_bytes_of
-from seqfeat.jit.memory import SEGMENTS_AHEAD, inlined, pointer, prefetch_ids, prefetcher, void_pointer
+from seqfeat.jit.memory import SEGMENTS_AHEAD, pointer, prefetch_ids, prefetcher
+from seqfeat.jit.translate import inlined
 
 _LANES = 8
 PREFETCH_DISTANCE = 12  # in entries
@@ -28,7 +28,7 @@ def build(config: ComparisonConfig, width: int, half_instructions: bool) -> Any:
     prefetch = prefetcher(min(max(1, row_bytes), PREFETCHED_BYTES))
 
     def compare(address: int, first: int, stop: int) -> None:
-        call = numba.carray(void_pointer(address), 1, COMPARISON)[0]
+        call = pointer(address, COMPARISON)[0]
         entries, results = pointer(call.entries, np.int64), pointer(call.results, np.float64)
         starts, targets = pointer(call.starts, np.int64), pointer(call.targets, np.int64)
         for segment in range(first, stop):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.jit.memory import choose, count_ones, inlined, pointer
+from seqfeat.jit.memory import choose, count_ones, pointer
+from seqfeat.jit.translate import inlined
 
 _AT_ONCE = 16  # ranges that step through the levels together, so that their cache misses overlap
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.jit.memory import inlined, load_8, load_32, load_64
+from seqfeat.jit.memory import load_8, load_32, load_64
+from seqfeat.jit.translate import inlined
 
 _U = np.uint64
 K0, K1, K2 = _U(0xC3A5C85C97CB3127), _U(0xB492B66FBE98F273), _U(0x9AE16A3B2F90404F)

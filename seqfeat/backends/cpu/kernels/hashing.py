@@ -1,6 +1,6 @@
 """These kernels hash ids to table rows exactly as Keras, Spark and scikit-learn do.
 
-Every number here is a uint64, because Numba makes a float of any sum of that and an int64.
+The hashes are computed in uint64, whose right shift brings in zeros.
 """
 
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 
 from seqfeat.backends.cpu.kernels.farmhash import fingerprint
 from seqfeat.data.table import PADDING
-from seqfeat.jit.memory import inlined, load_8, load_32, pointer
+from seqfeat.jit.memory import load_8, load_32, pointer
+from seqfeat.jit.translate import inlined
 
 _U = np.uint64
 _SPARK_SEED = 42

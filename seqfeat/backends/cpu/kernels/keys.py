@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from seqfeat.jit.memory import PREFETCH_DISTANCE, inlined, pointer, prefetcher
+from seqfeat.jit.memory import PREFETCH_DISTANCE, pointer, prefetcher
+from seqfeat.jit.translate import inlined
 
 _prefetch_bucket = prefetcher(1)
 

@@ -10,22 +10,14 @@ import math
 import operator
 from typing import Any
 
-import numba
 import numpy as np
 
 from seqfeat.backends.cpu.kernels import simd
 from seqfeat.backends.cpu.kernels.simd import Vector, lane, root
 from seqfeat.backends.launch import LAUNCH, SLOT, KernelConfig
 from seqfeat.data.packed import PACKINGS, bits_of
-from seqfeat.jit.memory import (
-    PREFETCH_DISTANCE,
-    SEGMENTS_AHEAD,
-    inlined,
-    pointer,
-    prefetch_ids,
-    prefetcher,
-    void_pointer,
-)
+from seqfeat.jit.memory import PREFETCH_DISTANCE, SEGMENTS_AHEAD, pointer, prefetch_ids, prefetcher
+from seqfeat.jit.translate import inlined
 
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
@@ -35,8 +27,8 @@ def build(config: KernelConfig, lanes: int, half_instructions: bool) -> Any:
     reduce_tile = _tile_reducer(config, lanes, half_instructions)
 
     def pool_segments(launch_address: int, first: int, stop: int) -> None:
-        launch = numba.carray(void_pointer(launch_address), 1, LAUNCH)[0]
-        slots = numba.carray(void_pointer(launch.slots), 1, SLOT)
+        launch = pointer(launch_address, LAUNCH)[0]
+        slots = pointer(launch.slots, SLOT)
         rows, width = launch.rows, launch.width
         for index in range(first // rows, (stop + rows - 1) // rows):
             for segment in range(max(first, index * rows), min(stop, (index + 1) * rows)):
@@ -102,6 +94,9 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
     sum_bytes = bits_of(config.sum_type) // 8
     combine, blend = _combiner(config, lanes), _blender(config, lanes)
     store, store_one = simd.storer(config.result_type, lanes), simd.storer(config.result_type, 1)
+    square = (
+        _float32_square if config.sum_type == "float32" else inlined(lambda weight: float(weight) * weight)
+    )
     prefetch, prefetch_end = prefetcher(lanes * bits // 8), prefetcher(1)
 
     def reduce_tile(launch: Any, slot: Any, segment: int, column: int) -> None:
@@ -166,7 +161,7 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
                 centre = centre + distance * share
                 spread = spread + distance * (weight_sum * share) * distance
                 weight_sum = weight_sum + weight if weighted else float(count)
-                square_sum = square_sum + weight * weight if weighted else float(count)
+                square_sum = square_sum + square(factor) if weighted else float(count)
             total, subtotal = total + subtotal, narrow(0.0)
             piece += PIECE
 
@@ -201,6 +196,12 @@ def _tile_reducer(config: KernelConfig, lanes: int, half_instructions: bool) -> 
         blend(launch, out, plane)
 
     return inlined(reduce_tile)
+
+
+@inlined
+def _float32_square(weight: Any) -> Any:
+    """Square a weight in float32, as released results were, unless that would overflow or vanish."""
+    return float(weight * weight) if 2.0**-63 <= abs(weight) < 2.0**64 else float(weight) * weight
 
 
 @inlined

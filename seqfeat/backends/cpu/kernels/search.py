@@ -6,7 +6,8 @@ import numpy as np
 
 from seqfeat.backends.cpu.kernels.simd import finder_above
 from seqfeat.backends.cpu.ranges import AT_ONCE, HINT_BITS
-from seqfeat.jit.memory import MIXER, inlined, pointer, prefetcher
+from seqfeat.jit.memory import MIXER, pointer, prefetcher
+from seqfeat.jit.translate import inlined
 
 _LANES = 8  # values that are compared at once
 _NEAR = 32  # values after a hint, that are looked at before a binary search

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from seqfeat.backends.cpu.kernels.compare import PREFETCH_DISTANCE, PREFETCHED_BYTES, multiplier
 from seqfeat.backends.launch import COMPARISON
 from seqfeat.data.packed import row_bytes_of
-from seqfeat.jit.memory import inlined, pointer, prefetcher, void_pointer
+from seqfeat.jit.memory import pointer, prefetcher
+from seqfeat.jit.translate import inlined
 
 
 @inlined
@@ -50,7 +50,7 @@ def build(value_type: str, width: int, half_instructions: bool) -> Any:
     prefetch = prefetcher(min(row_bytes, 2 * PREFETCHED_BYTES))
 
     def top(address: int, first: int, stop: int) -> None:
-        call = numba.carray(void_pointer(address), 1, COMPARISON)[0]
+        call = pointer(address, COMPARISON)[0]
         entries, offsets = pointer(call.entries, np.int64), pointer(call.offsets, np.int64)
         for segment in range(first, stop):
             wanted = offsets[segment + 1] - offsets[segment]
