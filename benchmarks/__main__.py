@@ -19,6 +19,8 @@ ANYWHERE = (
     "quantized",
     "hashed",
     "memory",
+    "spill",
+    "embed_grad",
 )
 WITH_GPU = (
     "ctr_large",
@@ -35,6 +37,8 @@ WITH_GPU = (
     "quantized",
     "hashed",
     "graph_kernel",
+    "embed_grad",
+    "large_graph",
 )
 
 

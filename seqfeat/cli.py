@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from seqfeat import __version__
-from seqfeat.commands import console, load_command, summaries
+from seqfeat.commands import completion, console, load_command, summaries
 from seqfeat.errors import SeqfeatError, suggestion
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -45,6 +45,10 @@ def seqfeat() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     settings = {"debug": False}
+    if instruction := os.environ.get(completion.VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(seqfeat, {"obj": settings}, "seqfeat", completion.VARIABLE, instruction)
     try:
         with seqfeat.make_context("seqfeat", list(arguments), obj=settings) as context:
             seqfeat.invoke(context)

@@ -41,7 +41,8 @@ def call(
         batch = backend.decode([Encoded.of(batch.arrow)], stored, 0, 1).with_columns(given)
         if feature.aggregates and feature.own_dataset:
             aggregator = features.aggregator(0)
-            aggregator.merge(aggregator.prepare(batch)[0])
+            if rest := aggregator.merge(aggregator.prepare(batch)[0]):
+                rest()
             aggregator.finish()
             batch = replace(batch, arrow=bare_rows(feature.own_dataset.count()))
         features.finish(batch := features.compute(batch, Pass([0])))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from seqfeat.plan.features import ResourceCache
     from seqfeat.run.report import Report
+    from seqfeat.run.warm import Warmed
 
 
 class DryRun(NamedTuple):
@@ -98,6 +99,16 @@ class Job:
                     warn(str(error))
             rows, size = plan.output_scan.written_size() or (None, None)
         return DryRun(plan.layout.schema, rows, size, list(map(self._spell, context.warnings)))
+
+    def warm(self) -> "Warmed":
+        """Compile the kernels that the job needs into the kernel cache, and write no output.
+
+        The result has the cache's `folder`, the number of `kernels` in use, and how many were `compiled`.
+        """
+        from seqfeat.run.warm import warm_job
+
+        with spelt(self._spell):
+            return warm_job(self._spec)
 
     def transform(self, batch: Any, *, lists: bool = False, same_type: bool = False) -> Any:
         """Return the kept columns and the results for rows in memory, ignoring the job's input and output.

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from seqfeat.backends.adding import RowAdder, SortingAdder
 from seqfeat.backends.grouping import Groups, sort_by_key
 from seqfeat.backends.ids import Hashing
 from seqfeat.backends.reduction import Operand, Pooled, Pooler, Tally
@@ -119,6 +120,17 @@ class Backend(ABC):
 
         self.in_steps(count + 1, find_offsets)
         return Groups(order, offsets)
+
+    def compile_ahead(self) -> None:  # noqa: B027
+        """Compile the kernels that nearly every large job needs on this device, if they are not cached."""
+
+    def row_adder(self, sums: Array) -> RowAdder:
+        """Return what adds vectors to the rows of `sums`, which is a float64 matrix on the device."""
+        return SortingAdder(self, sums)
+
+    def take(self, values: Array, order: Positions) -> Array:
+        """Return `values[order]`."""
+        return values[order]
 
     def in_steps(self, count: int, work: Callable[[slice], object]) -> None:
         """Call `work` for slices that cover `count` items, as the device does best. A GPU takes one slice."""

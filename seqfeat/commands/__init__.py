@@ -10,6 +10,7 @@ _OTHER_COMMANDS = {
     "inspect": ("inspect.command", "Show a file's columns, list lengths, ids and vectors."),
     "demo": ("demo", "Run the operations on a small bundled shop."),
     "doctor": ("doctor", "Show versions and devices, and try a kernel on each."),
+    "completion": ("completion", "Print the script that sets up tab completion in a shell."),
 }
 
 

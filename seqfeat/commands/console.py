@@ -68,6 +68,17 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     return ["  " + "  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells]
 
 
+def warm_and_report(job: "Job") -> None:
+    """Fill the kernel cache for a job, and say what it holds."""
+    folder, kernels, compiled = job.warm()
+    if not job.quiet:
+        _tell(
+            printable(
+                f"Compiled {counted(compiled, 'kernel')} into {folder}, and found {kernels - compiled} there."
+            )
+        )
+
+
 def run_and_report(job: "Job") -> None:
     """Run a job with a progress bar, then print its summary and its warnings."""
     from seqfeat.commands.bus_error import explaining_bus_errors

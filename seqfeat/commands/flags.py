@@ -1,5 +1,6 @@
 """This module turns declared options into click's flags."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING
@@ -8,16 +9,25 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from seqfeat.commands.topics import TopicCommand
 from seqfeat.options.declare import Option, declared
 
+WARM = click.Option(
+    ["--warm"],
+    is_flag=True,
+    help="Compile the job's kernels into the kernel cache, and stop. It writes no output.",
+)
 
-class StrictCommand(click.Command):
+
+class StrictCommand(TopicCommand):
     """This command refuses a repeated flag, since `-c a --table x -c b --table y` would ignore table x."""
 
     _OVERRIDABLE = ("device", "threads", "memory", "gpu_memory")  # which a wrapper script may set first
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Parse the arguments, and fail if a flag that takes one value is given several times."""
+        if ctx.resilient_parsing:  # a shell is completing the line
+            return super().parse_args(ctx, args)
         try:
             given = self.make_parser(ctx).parse_args(list(args))[2]
         except click.NoSuchOption as error:
@@ -46,7 +56,22 @@ def flag(option: Option, required: bool = False) -> click.Option:
         required=required or option.default is MISSING,
         metavar=option.metavar or "|".join(option.choices) or None,
         help=option.help + (f"  [default: {shown}]" if has_default else ""),
+        shell_complete=complete_path if option.is_path else functools.partial(_complete_choice, option),
     )
+
+
+def complete_path(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[Any]:
+    """Have the shell complete a file's name."""
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(begun, type="file")]
+
+
+def _complete_choice(option: Option, ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    """Return an option's choices that go on from `begun`, which may list others before a comma."""
+    before, comma, last = begun.rpartition(",")
+    choices = option.choices or [word for word in (option.metavar or "").split("|") if word.islower()]
+    return [before + comma + choice for choice in choices if choice.startswith(last)]
 
 
 def flags(options: type, but: Collection[str] = ()) -> list[click.Parameter]:

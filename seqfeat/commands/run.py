@@ -6,7 +6,7 @@ import click
 
 from seqfeat.api.job import DryRun, Job
 from seqfeat.commands import console
-from seqfeat.commands.flags import StrictCommand, flags, given_flags
+from seqfeat.commands.flags import WARM, StrictCommand, complete_path, flags, given_flags
 from seqfeat.errors import UsageError, shown_size
 from seqfeat.options.declare import Typed
 from seqfeat.options.run import RunOptions
@@ -28,10 +28,11 @@ class _JobOfFile(Job):
 
 @click.command(
     cls=StrictCommand,
+    common=["output", "settings", "dry_run"],
     epilog=EXAMPLES,
     params=[
-        click.Argument(["job_file"], metavar="JOB.toml"),
-        click.Argument(["input"], metavar="[INPUT]...", nargs=-1),
+        click.Argument(["job_file"], metavar="JOB.toml", shell_complete=complete_path),
+        click.Argument(["input"], metavar="[INPUT]...", nargs=-1, shell_complete=complete_path),
         click.Option(
             ["--set", "settings"],
             multiple=True,
@@ -40,14 +41,17 @@ class _JobOfFile(Job):
         ),
         click.Option(["--dry-run"], is_flag=True, help="Check the job, and show its schema and size."),
         *flags(RunOptions, but=["input"]),
+        WARM,
         console.DEBUG,
     ],
 )
-def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) -> None:
+def run(job_file: str, settings: tuple[str, ...], dry_run: bool, warm: bool, **values: Any) -> None:
     """Compute the features of a job file in one pass.
 
     INPUT and the flags replace the job's keys of the same names.
     """
+    if dry_run and warm:
+        raise UsageError("--dry-run and --warm both take the place of the run. Give only one.")
     changes: dict[str, Any] = {}
     for setting in settings:
         key, has_value, value = setting.partition("=")
@@ -58,6 +62,8 @@ def run(job_file: str, settings: tuple[str, ...], dry_run: bool, **values: Any) 
     job = _JobOfFile.from_file(job_file, changes)
     if dry_run:
         _print_dry_run(job.dry_run())
+    elif warm:
+        console.warm_and_report(job)
     else:
         console.run_and_report(job)
 

@@ -14,6 +14,7 @@ Kernel = TypeVar("Kernel")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _IMPORT = re.compile(r"^ *(?:from (seqfeat[\w.]*) import (\([^)]*\)|.*)|import (seqfeat[\w.]*))", re.M)
 _INCLUDE = re.compile(r'^ *#include "(.+)"', re.M)
+used_entries: dict[Path, bool] = {}  # those that this process has asked for, and whether it compiled each
 
 
 def cache_folder() -> Path:
@@ -35,8 +36,9 @@ def cached_binary(key: object, compile_: Callable[[], bytes]) -> bytes:
         stored = path.read_bytes()
         checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if hashlib.sha256(binary).digest() == checksum:
+            used_entries.setdefault(path, False)
             return binary
-    binary = compile_()
+    binary, used_entries[path] = compile_(), True
     if path.parts[0] != "~":  # "~" is left unexpanded for a user who has no home
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,12 +51,12 @@ class LoadedKernels(Generic[Kernel]):
 
     def __init__(self) -> None:
         self._kernels: dict[Hashable, Kernel] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[Hashable, threading.Lock] = {}  # one for each, so that several can compile at once
 
     def get(self, key: Hashable, load: Callable[[], Kernel]) -> Kernel:
         """Return the kernel for `key`, and call `load` to make it the first time."""
         if key not in self._kernels:
-            with self._lock:
+            with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._kernels:
                     self._kernels[key] = load()
         return self._kernels[key]

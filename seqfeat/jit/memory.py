@@ -103,15 +103,18 @@ def call(function: Any, *arguments: Any) -> Any:
     return Number("int64", builder().call(target, [number(each, "int64").llvm for each in arguments]))
 
 
-def prefetcher(size: int) -> Callable[[Any], None]:
-    """Return a function that prefetches the `size` bytes at an address. No address can make it fault."""
+def prefetcher(size: int, is_needed_soon: bool = False) -> Callable[[Any], None]:
+    """Return a function that prefetches the `size` bytes at an address. No address can make it fault.
+
+    They go to the second-level cache, or if they are needed soon to the first.
+    """
 
     def prefetch(address: Any) -> None:
-        for_reading, into_second_level, as_data = map(ir.IntType(32), (0, 2, 1))
+        for_reading, locality, as_data = map(ir.IntType(32), (0, 2 + is_needed_soon, 1))
         # The last byte too, as a row need not start on a cache line.
-        for offset in (*range(0, size, CACHE_LINE), size - 1):
+        for offset in dict.fromkeys([*range(0, size, CACHE_LINE), size - 1]):
             line = llvm_pointer(address + offset)
-            call_function("llvm.prefetch.p0", ir.VoidType(), line, for_reading, into_second_level, as_data)
+            call_function("llvm.prefetch.p0", ir.VoidType(), line, for_reading, locality, as_data)
 
     return prefetch
 

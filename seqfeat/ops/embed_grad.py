@@ -1,19 +1,16 @@
 """`embed-grad` sums, for each row of the table, the gradients of that row's occurrences."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from seqfeat.backends.base import Backend
-from seqfeat.backends.grouping import Groups
 from seqfeat.backends.ids import PADDING, UNKNOWN
-from seqfeat.backends.reduction import Reduction
 from seqfeat.data.arrays import Array, first_true, is_list, where_true
 from seqfeat.data.batch import Batch
 from seqfeat.data.layout import ResultColumn
 from seqfeat.data.ragged import Ragged, Values
-from seqfeat.data.table import EmbeddingTable
 from seqfeat.errors import RowError
 from seqfeat.inputs.tables.rows import with_other_columns
 from seqfeat.ops.embed import Places
@@ -54,28 +51,20 @@ class EmbedGrad(Feature):
         return StartedFeature(sums.finished_rows, aggregator=sums)
 
 
-def add_in_order(backend: Backend, sums: Array, groups: Groups, gradients: Array) -> None:
-    """Add each group's gradients to its row of `sums`, one by one, so that no bit depends on the chunks."""
-    slot = replace(groups.segments(), carried=sums.take(groups.keys, axis=0))
-    pooler = backend.pooler(EmbeddingTable("gradients", gradients))
-    sums[groups.keys] = pooler.pool(Reduction(("sum",), "float64"), [slot]).results["sum"][0]
-
-
 class _Sums:
     """This aggregator adds to one float64 sum per row, in input order."""
 
     def __init__(self, feature: EmbedGrad, backend: Backend) -> None:
         self._feature, self._backend, self._occurrences = feature, backend, Occurrences(feature, backend)
         self._sums = backend.xp.zeros((feature.table.length, feature.table.width), np.float64)
+        self._adder = backend.row_adder(self._sums)
 
-    def prepare(self, batch: Batch) -> tuple[tuple[Groups, Array], int]:
-        """Group a batch's occurrences by the table's row, and return the groups with their gradients."""
+    def prepare(self, batch: Batch) -> tuple[Any, int]:
         rows, gradients = self._occurrences.of(batch)
-        groups = self._backend.group_by(rows, len(self._sums), skip_empty=True)
-        return (groups, gradients), gradients.nbytes + groups.order.nbytes
+        return self._adder.prepare(rows, gradients), gradients.nbytes + 2 * rows.nbytes
 
-    def merge(self, prepared: tuple[Groups, Array]) -> None:
-        add_in_order(self._backend.alone, self._sums, *prepared)
+    def merge(self, prepared: Any) -> Callable[[], None] | None:
+        return self._adder.add(prepared)
 
     def finish(self) -> None:
         """Do nothing, because the sums are the result."""

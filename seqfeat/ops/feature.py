@@ -86,8 +86,8 @@ class Aggregator(Protocol):
     def prepare(self, batch: Batch) -> tuple[Any, int]:
         """Return what to merge for a batch, and its size. Any thread may call this, in any order."""
 
-    def merge(self, prepared: Any) -> None:
-        """Add what `prepare` returned. Calls come in the input's order."""
+    def merge(self, prepared: Any) -> Callable[[], None] | None:
+        """Add what `prepare` returned. Calls come in the input's order, and return any work that need not."""
 
     def finish(self) -> None:
         """Do what is left, once every batch is merged."""

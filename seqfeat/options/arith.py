@@ -21,7 +21,7 @@ class ArithOptions(FeatureOptions):
         choices=ARITH_OPERATIONS,
         flag="--op",
     )
-    broadcast: bool = option("y has one entry, which meets every entry of x.", default=False)
+    broadcast: bool = option("Combine the one entry of y with every entry of x.", default=False)
     dim: int | None = dim_option("Lists of numbers are vectors of this width, laid end to end.")
 
     def check(self) -> None:

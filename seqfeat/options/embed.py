@@ -18,7 +18,7 @@ class LookupOptions(FeatureOptions):
         choices=("zero", "skip", "error"),
     )
     last: int | None = last_option()
-    pad: bool = option("With --last N: one dense column of N vectors, zero-filled at the end.", default=False)
+    pad: bool = option("Pad every list to the length of --last, with zeros at the end.", default=False)
 
     def check(self) -> None:
         super().check()
@@ -32,7 +32,7 @@ class EmbedOptions(LookupOptions):
     op = "embed"
 
     column: tuple[str, ...] = required(
-        "A column of ids; repeatable, globs, dotted paths into structs.", "COL", short="-c"
+        "A column of ids. Repeat it, use a glob, or name a struct's field as a.b.", "COL", short="-c"
     )
 
 

@@ -18,7 +18,7 @@ def dtype_option(default: str) -> Any:
 
 
 def last_option() -> Any:
-    return option("Only each sequence's last N entries.", "N", min_value=1)
+    return option("Use only the last N entries of each sequence.", "N", min_value=1)
 
 
 class FeatureOptions(Options):

@@ -43,11 +43,18 @@ class EdgeOptions(FeatureOptions):
         noun="a norm of edges",
         hints=dict.fromkeys(["l1", "l2"], "To scale the nodes' vectors, pass --normalize."),
     )
-    out_size: int | None = option("Bipartite: the receivers are 0 to N - 1.", "N", min_value=0)
-    receivers: str | None = option(
-        "Bipartite: a file with a row for each receiver.", "PATH", is_path=True, takes_frames=True
+    out_size: int | None = option(
+        "Make the graph bipartite, with the receivers 0 to N - 1.", "N", min_value=0
     )
-    receiver_key: str | None = option("That file's column of ids; 'none' if an id is a row number.", "COL")
+    receivers: str | None = option(
+        "Make the graph bipartite, with a receiver for each row of this file.",
+        "PATH",
+        is_path=True,
+        takes_frames=True,
+    )
+    receiver_key: str | None = option(
+        "The column of ids in --receivers, or 'none' if an id is a row number.", "COL"
+    )
     unknown: str = option(
         "What becomes of an edge that names no node.", default="error", choices=("error", "skip")
     )
@@ -169,12 +176,12 @@ class GraphOptions(EdgeOptions):
         "Nodes for which this does not hold start from zeros; repeatable.", "'COL OP VALUE'", ()
     )
     receiver_vector: tuple[str, ...] = option(
-        "Bipartite and undirected: the receivers' column of vectors, as in --vector.  [default: zeros]",
+        "With --undirected: the receivers' column of vectors, as in --vector.  [default: zeros]",
         "COL",
         (),
     )
     sender_output: str | None = option(
-        "Bipartite and undirected: also write the senders' results, to this output.",
+        "With --undirected: also write the senders' results, to this output.",
         "OUTPUT",
         is_path=True,
         affects_results=False,
@@ -229,7 +236,7 @@ class GraphGradOptions(EdgeOptions):
         "A separate file that holds the gradients.", "PATH", is_path=True, takes_frames=True
     )
     grad_key: str | None = option(
-        "That file's column of ids; 'none' to match by position.  [default: one named as the receivers' key]",
+        "The column of ids in --grad-file, or 'none' to match by position.  [default: the receivers' key]",
         "COL",
     )
     edge_grad: str | None = option(

@@ -16,18 +16,20 @@ class HistoryOptions(TimeOptions, FeatureOptions):
     table_use = "optional"
 
     column: tuple[str, ...] = required(
-        "A column whose values to list; repeatable, globs, dotted paths into structs.", "COL", short="-c"
+        "A column to list. Repeat it, use a glob, or name a struct's field as a.b.", "COL", short="-c"
     )
     last: int | None = last_option()
     ages: bool = option("Add history_age: each entry's age, in seconds if the unit is known.", default=False)
     count: bool = option("Add history_count: the number of entries before any padding.", default=False)
-    pad: bool = option("Give every list --top, or else --last, places.", default=False)
+    pad: bool = option("Pad every list to the length of --top, or else of --last.", default=False)
     fill: str | None = option(
-        "What --pad puts in empty places and for nulls.  [default: 0, or '']", "V", takes_numbers=True
+        "The value that --pad adds, and puts in place of nulls.  [default: 0, or '']", "V", takes_numbers=True
     )
-    pad_side: str = option("Where the empty places are.", default="right", choices=("left", "right"))
+    pad_side: str = option(
+        "The side on which --pad adds entries.", default="right", choices=("left", "right")
+    )
     top: int | None = option(
-        "Only the K entries whose ids, in the first column, are most like --target in --table.",
+        "List only the K entries whose ids, in the first column, are most like --target in --table.",
         "K",
         min_value=1,
     )

@@ -14,7 +14,9 @@ class InspectOptions(Options):
     """These options say which columns `inspect` reads, and how it prints what it finds."""
 
     json: bool = option("Print JSON, for machines.", default=False)
-    column: tuple[str, ...] = option("Only these columns; repeatable, globs.", "COL", (), short="-c")
+    column: tuple[str, ...] = option(
+        "Show only this column. Repeat it, or use a glob.", "COL", (), short="-c"
+    )
     list_separator: str | None = list_separator_option()
     header: str | None = header_option("a PATH in CSV")
     delimiter: str | None = delimiter_option("a PATH in CSV")

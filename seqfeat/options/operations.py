@@ -27,6 +27,7 @@ class Operation(NamedTuple):
     summary: str
     details: str
     examples: list[str]  # each is what follows `seqfeat NAME`
+    common: tuple[str, ...] = ()  # the options that the help shows first
 
     @property
     def options_class(self) -> "type[FeatureOptions]":
@@ -53,6 +54,7 @@ _RECORDS = [
         shardable=True,
         summary="Pool each row's sequence into dense vectors.",
         details=f"{_ROWS} With --table a column holds ids; without, it holds numbers or vectors.",
+        common=("column", "table", "key", "reduce", "last", "events", "by", "time", "window"),
         examples=[
             "users.parquet -o out.parquet -c history \\\n"
             "      --table items.parquet --key item_id --reduce mean,max",
@@ -69,6 +71,7 @@ _RECORDS = [
         shardable=True,
         summary="List each row's past entries, or those most like a candidate.",
         details=f"{_ROWS} The entries are events from before the row's time, or the row's own lists.",
+        common=("column", "events", "by", "time", "last", "pad", "ages"),
         examples=[
             "labels.parquet -o out.parquet --events clicks/ --by user_id --time ts \\\n"
             "      -c item_id -c rating --last 50 --ages --pad",
@@ -83,6 +86,7 @@ _RECORDS = [
         shardable=True,
         summary="Look up the vector of each id.",
         details=f"{_ROWS} An id becomes a vector, and a list of ids becomes a list of vectors.",
+        common=("column", "table", "key", "last", "pad"),
         examples=[
             "rows.parquet -o out.parquet -c item_id -c history --table items.npy",
             "rows.parquet -o out.npy -c history --table items.npy --last 20 --pad",
@@ -95,6 +99,7 @@ _RECORDS = [
         shardable=True,
         summary="Add, subtract, multiply, divide or compare two sequences.",
         details=f"{_ROWS} Where y is shorter than x, the rest of x is copied, or gives 0 in dot and cosine.",
+        common=("x", "y", "operation", "scalar"),
         examples=[
             "rows.parquet -o out.parquet --x viewed --y expected --op sub",
             "rows.parquet -o out.parquet --x viewed --y target --op cosine --broadcast",
@@ -108,6 +113,7 @@ _RECORDS = [
         shardable=False,
         summary="Send vectors along edges, and reduce them at the receivers.",
         details=_NODES,
+        common=("edges", "key", "vector", "reduce", "hops", "undirected", "norm"),
         examples=[
             "nodes.parquet -o out.parquet --key paper_id --vector features \\\n"
             "      --edges cites.csv --src citing --dst cited --reduce mean,max --hops 2",
@@ -121,8 +127,9 @@ _RECORDS = [
         options="seqfeat.options.embed:EmbedGradOptions",
         builder="seqfeat.ops.embed_grad:EmbedGrad",
         shardable=False,
-        summary="The gradient of embed, for the table.",
+        summary="Compute the gradient of embed for the table.",
         details=f"{_ROWS} The output has one row for each row of the table.",
+        common=("column", "grad", "table", "key"),
         examples=["rows.parquet -o grad.parquet -c ids --grad g --table items.npy"],
     ),
     Operation(
@@ -130,8 +137,9 @@ _RECORDS = [
         options="seqfeat.options.graph:GraphGradOptions",
         builder="seqfeat.ops.graph.build:build_graph_grad",
         shardable=False,
-        summary="The gradient of graph hops, for the nodes and the edges.",
+        summary="Compute the gradient of graph hops for the nodes and the edges.",
         details=_NODES,
+        common=("edges", "key", "vector", "grad", "reduce", "hops"),
         examples=[
             "nodes.parquet -o grad.parquet --vector x --grad g \\\n      --edges edges.parquet --reduce max"
         ],

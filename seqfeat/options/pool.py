@@ -22,7 +22,7 @@ class PoolOptions(TimeOptions, FeatureOptions):
     table_use = "optional"
 
     column: tuple[str, ...] = required(
-        "A column to pool; repeatable, globs, dotted paths into structs.", "COL", short="-c"
+        "A column to pool. Repeat it, use a glob, or name a struct's field as a.b.", "COL", short="-c"
     )
     reduce: tuple[str, ...] = option(
         f"Any of {', '.join(ALL_REDUCERS)}.",
@@ -35,11 +35,11 @@ class PoolOptions(TimeOptions, FeatureOptions):
     unknown: str = option(
         "What becomes of an id that the table lacks.", default="skip", choices=("skip", "zero", "error")
     )
-    dim: int | None = dim_option("Without a table: the vectors' width.")
-    weights: str | None = option("A parallel list of weights.", "COL")
+    dim: int | None = dim_option("Cut each list of numbers into vectors of this width.")
+    weights: str | None = option("The column that has a weight for each entry.", "COL")
     last: int | None = last_option()
     count: bool = option("Add {column}_count: how many entries were pooled.", default=False)
-    empty: float = option("The result where nothing was pooled.", "V", 0.0)
+    empty: float = option("The result for a row that has nothing to pool.", "V", 0.0)
     pad_value: float | None = option("Start every row's sum from V.", "V")
     cvm: str | None = option(
         "The sum begins with shows and clicks: take their logarithms as that variant does, or drop them.",
@@ -56,10 +56,10 @@ class PoolOptions(TimeOptions, FeatureOptions):
     )
     target: str | None = option(f"Each row's candidate id, for {', '.join(TARGET_REDUCERS)}.", "COL")
     bins: int | None = option(
-        f"The places of sim_hist.  [default: {_BINS}]", "B", min_value=1, max_value=1 << 16
+        f"The number of bins in sim_hist.  [default: {_BINS}]", "B", min_value=1, max_value=1 << 16
     )
     half_life: str | None = option(
-        "Halve an entry's weight for each such span of its age.", "DURATION", is_duration=True
+        "Decay the entries: halve a weight each time that this long has passed.", "DURATION", is_duration=True
     )
 
     @property

@@ -47,9 +47,10 @@ class RunOptions(Options):
     )
     where: tuple[str, ...] = where_option("rows")
     keep: tuple[str, ...] | None = option(
-        "Input columns to carry over; repeatable, globs.  [default: all but the lists that are read]", "COL"
+        "An input column to keep. Repeat it, or use a glob.  [default: all but the lists that are read]",
+        "COL",
     )
-    drop: tuple[str, ...] = option("Input columns not to carry over; repeatable, globs.", "COL", ())
+    drop: tuple[str, ...] = option("An input column to leave out. Repeat it, or use a glob.", "COL", ())
     concat: str | None = option("Write all dense results side by side, as one column of this name.", "NAME")
     compression: str = option("The results' compression.", default="none", choices=("none", "snappy", "zstd"))
     checksums: bool = option(
@@ -64,14 +65,16 @@ class RunOptions(Options):
         "auto|cpu|cuda|cuda:N",
         "auto",
     )
-    threads: int | None = _control("[default: the cores available]", "N", min_value=1, max_value=1024)
+    threads: int | None = _control(
+        "The number of threads.  [default: the cores available]", "N", min_value=1, max_value=1024
+    )
     memory: int | None = _control(
-        "The budget, such as 512MB. What exceeds it goes to disk.  [default: within the container's limit]",
+        "The memory to use, such as 512MB. The rest goes to disk.  [default: within the container's limit]",
         "SIZE",
         is_size=True,
     )
     gpu_memory: int | None = _control(
-        "The GPU's budget. The rest stays on the host.  [default: its free memory]", "SIZE", is_size=True
+        "The GPU memory to use. The rest stays on the host.  [default: its free memory]", "SIZE", is_size=True
     )
     spill: str | None = _control(
         "The folder for what exceeds --memory.  [default: $TMPDIR, or with --cluster inside the output]",
@@ -86,8 +89,8 @@ class RunOptions(Options):
         min_value=1,
         max_value=100_000,
     )
-    report: str | None = _control("Write the run's summary for machines.", "FILE.json", is_path=True)
-    quiet: bool = _control("No progress bar or summary. Warnings and errors still show.", default=False)
+    report: str | None = _control("Write the run's summary to this file, as JSON.", "FILE.json", is_path=True)
+    quiet: bool = _control("Show only warnings and errors, and no progress bar or summary.", default=False)
 
     def check(self) -> None:
         """Raise if an option is not given correctly, or lacks another that it needs."""

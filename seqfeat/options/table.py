@@ -19,9 +19,9 @@ class TableOptions(Options):
         "The table's column of vectors. Repeat it, or use a glob, for one column per dimension.", "COL", ()
     )
     one_hot: str | None = option(
-        "In place of --vector: a column of categories, each of which gets a place.", "COL"
+        "In place of --vector: a column of categories, each of which gets a dimension.", "COL"
     )
-    tensor: str | None = option("Which array of a safetensors or .npz file.", "NAME")
+    tensor: str | None = option("The array to use in a safetensors or .npz file.", "NAME")
     table_header: str | None = header_option("a table in CSV")
     table_delimiter: str | None = delimiter_option("a table in CSV")
     table_encoding: str | None = encoding_option("a table in text")
@@ -35,7 +35,9 @@ class TableOptions(Options):
         "The table's rows are bytes, as PyTorch packs them.", choices=("int8", "int4", "int2")
     )
     duplicate_keys: str = option(
-        "Which row a repeated key stands for.", default="error", choices=("error", "first", "last")
+        "Which row to use for a key that the table repeats.",
+        default="error",
+        choices=("error", "first", "last"),
     )
     normalize: str | None = option(
         "Scale the table's rows to length 1.",

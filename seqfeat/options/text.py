@@ -11,12 +11,12 @@ _NEVER_BETWEEN = set("\0\r\n\x1e\x1f")  # the last two stand in for other delimi
 
 
 def header_option(file: str) -> Any:
-    help = f"Whether the first line of {file} names the columns.  [default: as it looks]"
+    help = f"Whether the first line of {file} names the columns.  [default: guessed]"
     return option(help, choices=("yes", "no"))
 
 
 def delimiter_option(file: str) -> Any:
-    help = f"What separates the cells of {file}, such as ';' or '\\t'.  [default: as it looks]"
+    help = f"What separates the cells of {file}, such as ';' or '\\t'.  [default: guessed]"
     return option(help, "TEXT", parse=_parse_delimiter)
 
 

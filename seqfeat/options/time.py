@@ -63,16 +63,18 @@ class TimeOptions(Options):
     by: tuple[str, ...] = option(
         "The key that matches events to rows, such as user_id; repeatable.", "COL", ()
     )
-    time: str | None = option("The row's time. Only what came strictly before it counts.", "COL")
-    event_by: tuple[str, ...] = option("--by, where the events name it differently.", "COL", ())
-    event_time: str | None = option("--time, where the events name it differently.", "COL")
+    time: str | None = option(
+        "The column of each row's time. Only what came strictly before it counts.", "COL"
+    )
+    event_by: tuple[str, ...] = option("The events' name for the column of --by, if it differs.", "COL", ())
+    event_time: str | None = option("The events' name for the column of --time, if it differs.", "COL")
     event_where: tuple[str, ...] = where_option("events")
     event_header: str | None = header_option("events in CSV")
     event_delimiter: str | None = delimiter_option("events in CSV")
     event_encoding: str | None = encoding_option("events in text")
-    times: str | None = option("For histories that are lists: a parallel list of times, in any order.", "COL")
+    times: str | None = option("For histories stored as lists: the column that has each entry's time.", "COL")
     window: tuple[str, ...] = option(
-        "Only entries at most this old, or 'all'. Each window gets its own result.",
+        "Use only entries at most this old, or 'all'. Each window gets its own result.",
         "1d,7d,...",
         (),
         splits_at_commas=True,
@@ -83,9 +85,11 @@ class TimeOptions(Options):
         default="row",
         choices=("row", "cutoff"),
     )
-    gap: str | None = option("Move the cutoff back by this much.", "DURATION", is_duration=True)
+    gap: str | None = option(
+        "Ignore the entries that came this shortly before the row's time.", "DURATION", is_duration=True
+    )
     align: str | None = option(
-        "Then round the cutoff down to a multiple of this, in UTC.", "DURATION", is_duration=True
+        "After any --gap, round the cutoff down to a multiple of this, in UTC.", "DURATION", is_duration=True
     )
     time_unit: str | None = option("The unit of times that are numbers.", choices=("s", "ms", "us", "ns"))
     time_format: str | None = option(

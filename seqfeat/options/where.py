@@ -42,7 +42,7 @@ class Condition(NamedTuple):
 
 
 def where_option(what: str) -> Any:
-    help = f"Only the {what} for which this holds, such as 'day >= 10'; repeatable."
+    help = f"Use only the {what} for which this holds, such as 'day >= 10'; repeatable."
     return option(help, "'COL OP VALUE'", ())
 
 

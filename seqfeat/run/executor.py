@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from seqfeat.plan.plan import Plan
 from seqfeat.plan.scan import Scan, rows_in
 from seqfeat.run.chain import FeatureChain
 from seqfeat.run.chunks import Chunker
+from seqfeat.run.pipeline import Rest
 from seqfeat.run.placement import Placement
 from seqfeat.run.report import Outcome, Stopwatch
 from seqfeat.run.stream import Compute, OnProgress, Streamer
@@ -87,7 +88,7 @@ class Executor:
         plan = self._plan
         for pass_, scan in zip(plan.passes[:-1], plan.input_scans, strict=True):
             if not plan.is_partitioned:
-                self._aggregate(pass_, scan, on_progress)
+                self._aggregate(pass_, scan, scan.parts, on_progress)
         chunker = Chunker(plan.output_scan, parts, self.budget, self.streamer.request)
         compute = partial(FeatureChain.compute, pass_=plan.passes[-1])
         rows = self._write(chunker, compute, plan.kept, plan.layout, output, on_progress)
@@ -99,7 +100,25 @@ class Executor:
         for output, side in zip(outputs, self._plan.sides, strict=True):
             chunker = Chunker(side.scan, side.scan.parts, self.budget, self.streamer.request)
             compute = partial(FeatureChain.compute_side, number=side.feature)
-            self._write(chunker, compute, side.kept, side.layout, output, lambda done, total: None)
+            self._write(chunker, compute, side.kept, side.layout, output, _no_progress)
+
+    def rehearse(self) -> None:
+        """Compute the first span of every pass and output, and drop the results."""
+        plan = self._plan
+        self.start(_first_span(plan.output_scan))
+        for pass_, scan in (
+            [] if plan.is_partitioned else zip(plan.passes[:-1], plan.input_scans, strict=True)
+        ):
+            self._aggregate(pass_, scan, _first_span(scan), _no_progress)
+        computes = [partial(FeatureChain.compute, pass_=plan.passes[-1])]
+        computes += [partial(FeatureChain.compute_side, number=side.feature) for side in plan.sides]
+        for scan, compute in zip(
+            [plan.output_scan, *(side.scan for side in plan.sides)], computes, strict=True
+        ):
+            chunker = Chunker(scan, _first_span(scan), self.budget, self.streamer.request)
+            self.streamer.stream(
+                chunker, compute, lambda batch: (None, 0), lambda *_: None, lambda part: None, _no_progress
+            )
 
     def outcome(self, rows: int) -> Outcome:
         backend = self.features.backend
@@ -132,22 +151,30 @@ class Executor:
             chunker, compute_and_download, encode, output.append, output.finish, on_progress
         )
 
-    def _aggregate(self, pass_: Pass, scan: Scan, on_progress: OnProgress) -> None:
-        """Stream the whole input into a feature's aggregator, which takes the place of an output."""
+    def _aggregate(self, pass_: Pass, scan: Scan, parts: Parts, on_progress: OnProgress) -> None:
+        """Stream the input into a feature's aggregator, which takes the place of an output."""
         assert pass_.aggregating is not None
         aggregator = self.features.aggregator(pass_.aggregating)
         backend, budget = self.features.backend, self.budget
 
-        def merge(part: int, prepared: Any, is_behind: bool) -> None:
+        def merge(part: int, prepared: Any, is_behind: bool) -> Rest | None:
             with backend.active():
-                aggregator.merge(prepared)
+                return aggregator.merge(prepared)
 
         if isinstance(backend, Gpu):
             budget = budget.within(backend.free_bytes() // 8)  # what is prepared waits its turn on the GPU
-        chunker = Chunker(scan, scan.parts, budget, self.streamer.request)
+        chunker = Chunker(scan, parts, budget, self.streamer.request)
         compute = partial(FeatureChain.compute, pass_=pass_)
         self.streamer.stream(
             chunker, compute, aggregator.prepare, merge, lambda part: None, on_progress, is_aggregating=True
         )
         with backend.active(), self._clock.stage("compute"):
             aggregator.finish()
+
+
+def _first_span(scan: Scan) -> Parts:
+    return [list(islice(chain.from_iterable(scan.parts), 1))]
+
+
+def _no_progress(done: int, total: int | None) -> None:
+    """Ignore the progress of a pass."""

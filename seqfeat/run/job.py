@@ -74,7 +74,7 @@ def run_job(
                 elif cluster and folder:
                     outcome = cluster.run(spilling, folder.pending, on_progress)
                 else:
-                    executor = _prepare_here(plan, placement, spilling, clock, context)
+                    executor = prepare_here(plan, placement, spilling, clock, context)
                     outcome = _run_here(executor, plan, output, sides, on_progress)
             with clock.stage("write"):
                 for each in (*sides, output):
@@ -110,7 +110,7 @@ def transform(job: JobSpec, cache: ResourceCache, rows: Dataset) -> tuple[pa.Tab
     return sink.table(), plan, context.warnings
 
 
-def _prepare_here(
+def prepare_here(
     plan: Plan, placement: Placement, spilling: Spilling, clock: Stopwatch, context: RunContext
 ) -> Executor:
     """Return the plan's executor, after computing in partitions any logs or graphs that do not fit."""

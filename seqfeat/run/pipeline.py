@@ -161,7 +161,7 @@ class Pipeline(Generic[Chunk]):
                     tasks.popleft()
                 self._unfinished_writes[part] += 1
             while rests:  # each holds the result's buffers, so none is kept
-                rests.pop()()
+                rests.pop(0)()
             with self._changed:
                 self._unfinished_writes[part] -= 1
                 self._held -= place.size

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from seqfeat.backends.cpu.adding import StripedAdder
 from seqfeat.data.batch import Batch
 from seqfeat.data.span import Span
-from seqfeat.ops.embed_grad import EmbedGrad, Occurrences, add_in_order
+from seqfeat.ops.embed_grad import EmbedGrad, Occurrences
 from seqfeat.ops.feature import StartedFeature
 from seqfeat.spill.matrix import SpilledMatrix, Tile
 from seqfeat.spill.results import SpilledResults
@@ -92,8 +93,8 @@ class PartitionedEmbedGrad(Partitioned):
     def _sum(self, place: Workplace, item: tuple[range, list[tuple[Stored, Stored]]]) -> Tile:
         (rows, pieces), backend = item, place.backend
         sums = np.zeros((len(rows), self._feature.table.width), np.float64)
+        adder = StripedAdder(sums, threads=1)  # whose float64 additions round as a GPU's do
         for own_rows, gradients in pieces:
-            groups = backend.group_by(self.store.read(own_rows) - rows.start, len(rows), skip_empty=True)
-            add_in_order(backend, sums, groups, self.store.read(gradients))
+            adder.add(adder.prepare(self.store.read(own_rows) - rows.start, self.store.read(gradients)))()
         with self.store.writing() as file:
             return Tile.write(file, rows.start, 0, backend.cast(sums, self._column.dtype))

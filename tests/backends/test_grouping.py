@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seqfeat.backends.base import Backend
 from seqfeat.backends.cpu import backend as cpu
 from seqfeat.backends.cpu.ranges import first_above
 from seqfeat.backends.grouping import sort_by_key
+from seqfeat.context import parallel_map
 
 
 def members(backend, groups):
@@ -40,15 +42,27 @@ def test_keys_that_leave_no_room_for_their_position(backend, bound):
 
 
 @pytest.mark.parametrize("odd_key", [0, -1])
-def test_counting_groups_as_sorting_does(monkeypatch, odd_key):
-    keys = np.append(np.random.default_rng(0).integers(0, 50, 999) * 2, odd_key)
-    expected = cpu.CpuBackend().group_by(keys, 101)
-    monkeypatch.setattr(cpu, "_MIN_COUNTED_KEYS", 1)
-    found = cpu.CpuBackend().group_by(keys, 101)
-    assert (found.order.tolist(), found.offsets.tolist()) == (
-        expected.order.tolist(),
-        expected.offsets.tolist(),
-    )
+@pytest.mark.parametrize("count", [1, 101, 1024, 1025, 700_001])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_counting_groups_as_sorting_does(odd_key, count, threads):
+    rng, host = np.random.default_rng(0), cpu.CpuBackend(threads)
+    keys = np.append((count * rng.random(400_000) ** 3).astype(np.int64), [count - 1, odd_key])
+    for order in (None, rng.permutation(len(keys))[:300_000]):
+        expected, found = Backend.group_by(host, keys, count, order), host.group_by(keys, count, order)
+        assert np.array_equal(found.order, expected.order)
+        assert np.array_equal(found.offsets, expected.offsets)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(1, "float16"), (11, "float32"), (16, "float64")])
+def test_threads_add_each_rows_vectors_in_the_order_of_their_chunks(width, dtype):
+    rng, sums, expected = np.random.default_rng(0), np.zeros((300, width)), np.zeros((300, width))
+    adder, rests = cpu.CpuBackend(4).row_adder(sums), []
+    for _ in range(12):
+        rows, vectors = rng.integers(-2, 300, 500), (rng.standard_normal((500, width)) ** 5).astype(dtype)
+        np.add.at(expected, rows[rows >= 0], vectors[rows >= 0])
+        rests.append(adder.add(adder.prepare(rows, vectors)))
+    parallel_map(lambda rest: rest(), rests[::-1], threads=len(rests))  # the last chunk starts first
+    assert np.array_equal(sums, expected)
 
 
 @pytest.mark.parametrize("is_in_order", [True, False])

@@ -36,11 +36,11 @@ class SmallGpu(CpuBackend, Gpu):
         self.xp = SimpleNamespace(**vars(np) | {"zeros": self.zeros})
 
     def empty(self, shape, dtype):
-        self.take((array := super().empty(shape, dtype)).nbytes)
+        self.claim((array := super().empty(shape, dtype)).nbytes)
         return array
 
     def zeros(self, *arguments):
-        self.take((array := np.zeros(*arguments)).nbytes)
+        self.claim((array := np.zeros(*arguments)).nbytes)
         return array
 
     def wait(self):
@@ -52,7 +52,7 @@ class SmallGpu(CpuBackend, Gpu):
     def free_memory(self):
         gc.collect()
 
-    def take(self, size):
+    def claim(self, size):
         if size > self.free_bytes():
             self.free_memory()  # as CuPy does before it gives up
         if size > self.free_bytes():
@@ -62,20 +62,20 @@ class SmallGpu(CpuBackend, Gpu):
         return SmallPooler(self, table)
 
     def combine(self, operator, left, right, result_type):
-        self.take(left.values.nbytes + right.values.nbytes)
+        self.claim(left.values.nbytes + right.values.nbytes)
         return super().combine(operator, left, right, result_type)
 
 
 class SmallPooler(CpuPooler):
     def __init__(self, gpu, table):
         self.gpu, self.table_bytes = gpu, table.values.nbytes if table else 0
-        gpu.take(self.table_bytes)
+        gpu.claim(self.table_bytes)
         super().__init__(table, 1)
         gpu.tables.add(self)
 
     def pool(self, reduction, slots):
         pooled = super().pool(reduction, slots)
-        self.gpu.take(
+        self.gpu.claim(
             sum(each.nbytes for each in (*pooled.results.values(), *(own.entries for own in slots)))
         )
         return pooled

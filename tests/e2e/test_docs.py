@@ -14,10 +14,13 @@ import pytest
 import seqfeat
 from seqfeat.commands import load_command, summaries
 from seqfeat.run import report
+from tests.support import flag_reference
 from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(
+    page.read_text() for page in PAGES if page.name != "flags.md"
+)  # which only repeats the help
 EXAMPLES = [
     example
     for page in PAGES
@@ -96,9 +99,32 @@ def test_every_flag_is_documented():
     assert [names for names in flags if not any(re.search(rf"`{name}[ `]", MANUAL) for name in names)] == []
 
 
+def test_the_page_of_flags_is_what_the_commands_declare():
+    remedy = "run: python -m tests.support.flag_reference > docs/flags.md"
+    assert (ROOT / "docs/flags.md").read_text() == flag_reference.page(), remedy
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text())
+    ]
+    broken = []
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not (target.exists() and anchor in anchors(target)):
+            broken.append(f"{page.name}: {link}")
+    assert (broken, len(links) > 100) == ([], True)
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
 def test_every_report_field_is_documented(on_cpu):
     on_cpu.pool({"x": [1.0]}, "-c", "x")
-    kinds = (report.Report, report.FeatureReport, report.ResultReport)
+    kinds = (report.Report, report.FeatureReport, report.ResultReport, report.SpillReport)
     fields = [*on_cpu.report["stages"], *(field.name for kind in kinds for field in dataclasses.fields(kind))]
     assert [field for field in fields if f"`{field}`" not in MANUAL] == []
 
@@ -126,6 +152,7 @@ PURPOSES = {
     "inspect": "columns",
     "demo": "bundled",
     "doctor": "devices",
+    "completion": "tab completion",
 }
 
 

@@ -40,13 +40,13 @@ FEATURE = {"op": "pool", "column": "ids", "table": "table.npy", "reduce": ["mean
 
 
 @pytest.fixture(autouse=True)
-def inputs(on_cpu):
+def inputs(on_cpu, monkeypatch):
+    monkeypatch.setattr(cluster_module, "SECONDS_FOR_WORKERS", 30)
     partitioned_job.save_inputs()
     save_part("in/day=2/part-3.parquet", seed=9, rows=3000)  # large enough to be cut
 
 
-@pytest.fixture(scope="module")
-def client():
+def two_workers():
     with (
         distributed.LocalCluster(
             n_workers=2,
@@ -59,6 +59,11 @@ def client():
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+client = pytest.fixture(two_workers, scope="module", name="client")
+# A test that kills a worker has its own cluster, so that no other test depends on Dask restarting it.
+doomed = pytest.fixture(two_workers, name="doomed")
 
 
 def on(client, workers=2):
@@ -135,7 +140,7 @@ def test_an_error_names_its_cause_and_resume_goes_on(on_cpu, client):
     assert_as_single()
 
 
-def test_a_worker_is_killed_in_the_middle_of_a_file(on_cpu, client):
+def test_a_worker_is_killed_in_the_middle_of_a_file(on_cpu, doomed):
     def die_at_third_write(marker):
         import itertools
 
@@ -148,8 +153,8 @@ def test_a_worker_is_killed_in_the_middle_of_a_file(on_cpu, client):
         os.writev = writev
 
     single = run(on_cpu, "single")
-    client.run(die_at_third_write, Path("died").absolute(), workers=list(client.nthreads())[:1])
-    report = run(on_cpu, "out", *on(client))
+    doomed.run(die_at_third_write, Path("died").absolute(), workers=list(doomed.nthreads())[:1])
+    report = run(on_cpu, "out", *on(doomed))
     assert Path("died").exists()
     assert (report["rows"], report["features"]) == (single["rows"], single["features"])
     assert_as_single()
@@ -239,7 +244,6 @@ def test_workers_that_dask_has_paused_for_their_memory(on_cpu, client, monkeypat
 @pytest.mark.parametrize("job", spilling.JOBS)
 def test_partitions_on_a_cluster(on_cpu, client, job):
     spilling.save_inputs()
-    client.wait_for_workers(2)
     report = spilling.assert_as_in_memory(on_cpu, job, *on(client))
     assert (report["workers"], left_overs("out")) == (2, [])
     assert min(each["partitions"] for each in report["spilled"]) >= 4
@@ -294,15 +298,14 @@ def at_task(method, number, then):
 
 
 @pytest.mark.parametrize(("job", "method"), [("log", "_compute_partition"), ("graph", "_gather")])
-def test_a_worker_is_killed_among_the_partitions(on_cpu, client, job, method):
+def test_a_worker_is_killed_among_the_partitions(on_cpu, doomed, job, method):
     def die(marker=Path("died").absolute()):  # noqa: B008
         marker.touch()
         os.kill(os.getpid(), signal.SIGKILL)
 
     spilling.save_inputs()
-    client.wait_for_workers(2)
-    client.run(at_task, method, 1, die, workers=list(client.nthreads())[:1])
-    spilling.assert_as_in_memory(on_cpu, job, *on(client))
+    doomed.run(at_task, method, 1, die, workers=list(doomed.nthreads())[:1])
+    spilling.assert_as_in_memory(on_cpu, job, *on(doomed))
     assert (Path("died").exists(), left_overs("out")) == (True, [])
 
 

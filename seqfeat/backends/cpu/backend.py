@@ -8,12 +8,14 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import DTypeLike
 
+from seqfeat.backends.adding import RowAdder
 from seqfeat.backends.base import Backend
+from seqfeat.backends.cpu.adding import StripedAdder
+from seqfeat.backends.cpu.grouping import counted_groups, suits_counting
 from seqfeat.backends.cpu.hashing import hashed
-from seqfeat.backends.cpu.kernels import kernel
 from seqfeat.backends.cpu.key_index import CpuKeyIndex
 from seqfeat.backends.cpu.reduce import CpuPooler
-from seqfeat.backends.grouping import Groups
+from seqfeat.backends.grouping import Groups, extremes
 from seqfeat.backends.ids import Hashing
 from seqfeat.backends.reduction import (
     LOG_RATIO,
@@ -26,13 +28,12 @@ from seqfeat.backends.reduction import (
     work_type,
 )
 from seqfeat.context import parallel_map
-from seqfeat.data.arrays import Array, Positions, allocate
+from seqfeat.data.arrays import Array, Positions, allocate, contiguous
 from seqfeat.data.table import EmbeddingTable
-from seqfeat.jit.loader import address, processor
+from seqfeat.jit.loader import processor
 
 STEP = 1 << 17  # values whose temporaries stay in the cache
 _MIN_SORTING_THREADS = 4  # sharing a sort doubles its work
-_MIN_COUNTED_KEYS, _MAX_COUNTED_GROUPS = 1 << 18, 1 << 17  # whose counters and next places stay in the cache
 
 
 class CpuBackend(Backend):
@@ -71,14 +72,18 @@ class CpuBackend(Backend):
     def group_by(
         self, keys: Array, count: int, order: Positions | None = None, skip_empty: bool = False
     ) -> Groups:
-        """Count and scatter where that beats a sort: on few threads, with many keys and few groups."""
-        is_large = len(keys) >= _MIN_COUNTED_KEYS and keys.dtype == np.int64 and keys.flags.c_contiguous
-        suits = is_large and order is None and not skip_empty and self.threads < _MIN_SORTING_THREADS
-        if not (suits and count <= _MAX_COUNTED_GROUPS and keys.view(np.uint64).max() < count):
-            return super().group_by(keys, count, order, skip_empty)
-        order, offsets = allocate(keys.shape, np.int64), np.zeros(count + 2, np.int64)
-        kernel("grouping", "build")(address(keys), len(keys), count, address(offsets), address(order))
-        return Groups(order, offsets[:-1])
+        """Use a counting sort, unless the keys are few or sparse, or some are in no group."""
+        size = len(keys if order is None else order)
+        if not skip_empty and suits_counting(size, count):
+            own = contiguous(keys, np.int64) if order is None else self.take(keys, order)
+            if 0 <= (found := extremes(self, own))[0] <= found[1] < count:
+                groups = counted_groups(own, count, max(1, min(self.threads, size // STEP)))
+                del own
+                return groups if order is None else groups._replace(order=self.take(order, groups.order))
+        return super().group_by(keys, count, order, skip_empty)
+
+    def row_adder(self, sums: Array) -> RowAdder:
+        return StripedAdder(sums, self._all_threads)
 
     def pooler(self, table: EmbeddingTable | None) -> Pooler:
         return CpuPooler(table, self.threads)

@@ -7,13 +7,12 @@ import cupy
 from cupy.cuda import runtime
 
 from seqfeat.backends.base import Decoded
-from seqfeat.backends.cuda import nvcomp, tuning
+from seqfeat.backends.cuda import nvcomp, page_launch, page_table, segments, tuning
 from seqfeat.backends.cuda.compiler import nvrtc_version
 from seqfeat.backends.cuda.decode import decode_pages
 from seqfeat.backends.cuda.device import CudaDevice
 from seqfeat.backends.cuda.key_index import CudaKeyIndex
 from seqfeat.backends.cuda.reduce import CudaPooler
-from seqfeat.backends.cuda.segments import tally
 from seqfeat.backends.ids import Hashing
 from seqfeat.backends.reduction import PRODUCTS, Operand, Pooled, Tally, combined_width
 from seqfeat.data.arrays import Array
@@ -33,6 +32,10 @@ class CudaBackend(CudaDevice):
     ) -> Mapping[SequenceColumn, Decoded]:
         return decode_pages(self, fetched, inputs)
 
+    def compile_ahead(self) -> None:
+        self.kernels(page_launch.SOURCE, page_table.definitions(self.page_threads))
+        self.kernels(segments.SOURCE, {})
+
     def sort(self, values: Array) -> Array:
         """Sort with Thrust, whose work space is allocated first because it does not survive a failure."""
         with self.active():
@@ -51,7 +54,7 @@ class CudaBackend(CudaDevice):
 
     def tally(self, pooled: Pooled) -> Tally:
         with self.active():
-            return tally(self, pooled)
+            return segments.tally(self, pooled)
 
     def key_finder(self, table: EmbeddingTable) -> Callable[[Array], Array]:
         return CudaKeyIndex(self, table).positions

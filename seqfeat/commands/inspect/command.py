@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from seqfeat.commands import console
-from seqfeat.commands.flags import StrictCommand, flags, given_flags
+from seqfeat.commands.flags import StrictCommand, complete_path, flags, given_flags
 from seqfeat.commands.inspect.summary import ColumnSummary, Lengths, Summary
 from seqfeat.context import RunContext
 from seqfeat.errors import UsageError, counted, shown_size
@@ -27,9 +27,10 @@ _TYPE_LENGTH = 60
 
 @click.command(
     cls=StrictCommand,
+    common=["column", "table", "key", "json"],
     epilog=EXAMPLES,
     params=[
-        click.Argument(["paths"], metavar="PATH...", nargs=-1, required=True),
+        click.Argument(["paths"], metavar="PATH...", nargs=-1, required=True, shell_complete=complete_path),
         *flags(InspectOptions),
         *flags(TableOptions, but=["normalize", "hash"]),
         console.DEBUG,

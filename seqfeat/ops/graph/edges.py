@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from seqfeat.backends.base import Backend
-from seqfeat.backends.grouping import Groups, sort_by_key
+from seqfeat.backends.grouping import Groups, extremes, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
 from seqfeat.data.arrays import Array, first_true, where_true
 from seqfeat.errors import DataError, RowError
@@ -113,14 +113,13 @@ class EdgeList:
 
         Edges that touch padding are dropped too, and go uncounted.
         """
-        is_known = (self.senders | self.receivers) >= 0
-        if is_known.all():
+        if min(extremes(self.backend, ends)[0] for ends in (self.senders, self.receivers)) >= 0:
             return None
         unknown, first = where_true((self.senders == UNKNOWN) | (self.receivers == UNKNOWN)), None
         if len(unknown):
             first = int(unknown[0]), int(self.senders[int(unknown[0])] != UNKNOWN)
         self.skipped = len(unknown)
-        self._keep(where_true(is_known))
+        self._keep(where_true((self.senders | self.receivers) >= 0))
         return first
 
     def orient(self) -> None:
@@ -173,9 +172,10 @@ class EdgeList:
         return Degrees(counts.astype(np.float64), ends, None)
 
     def _keep(self, edges: Array) -> None:
-        self.senders, self.receivers = self.senders[edges], self.receivers[edges]
-        self.values = None if self.values is None else self.values[edges]
-        self.origins = None if self.origins is None else self.origins[edges]
+        take = self.backend.take
+        self.senders, self.receivers = take(self.senders, edges), take(self.receivers, edges)
+        self.values = None if self.values is None else take(self.values, edges)
+        self.origins = None if self.origins is None else take(self.origins, edges)
 
     def _append(self, senders: Array, receivers: Array, values: _NewRows, origins: _NewRows) -> None:
         """Add edges. `values` and `origins` are called only if the list has those."""

@@ -49,8 +49,14 @@ class Csr(NamedTuple):
 
     @classmethod
     def of(cls, graph: EdgeList, groups: Groups, other_ends: Array, values: Array | None) -> Self:
-        in_order = None if values is None else values[groups.order]
-        return cls(graph.backend, graph.operator, groups.offsets, other_ends[groups.order], in_order)
+        in_order = None if values is None else graph.backend.take(values, groups.order)
+        return cls(
+            graph.backend,
+            graph.operator,
+            groups.offsets,
+            graph.backend.take(other_ends, groups.order),
+            in_order,
+        )
 
     @classmethod
     def by_receiver(cls, graph: EdgeList, empty: float = 0.0) -> Self:

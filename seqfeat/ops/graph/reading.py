@@ -12,7 +12,7 @@ from seqfeat.backends.base import Backend, Gpu
 from seqfeat.backends.devices import gpu_request
 from seqfeat.backends.ids import PADDING, UNKNOWN
 from seqfeat.context import DecodedColumn, note_decoders, thread_count, thread_pool
-from seqfeat.data.arrays import Array
+from seqfeat.data.arrays import Array, slice_ids
 from seqfeat.data.ragged import Ragged
 from seqfeat.data.span import BatchLimit, Encoded, GpuRequest, Span, equal_share, merge_small
 from seqfeat.errors import RowError
@@ -64,7 +64,12 @@ def with_table_rows(edges: Edges, backend: Backend, finders: Finders, dtype: str
 def _rows_of(end: Endpoints, find: RowFinder, backend: Backend) -> Array:
     """Return the table row of one end of each edge."""
     has_ids = sum(map(len, end.nulls)) < len(end.ids)
-    rows: Array = find(end.ids) if has_ids else backend.xp.zeros(len(end.ids), np.int64)
+    rows: Array = backend.empty((len(end.ids),), np.int64)
+
+    def fill(step: slice) -> None:
+        rows[step] = find(slice_ids(end.ids, step)) if has_ids else UNKNOWN
+
+    backend.in_steps(len(rows), fill)
     if end.nulls:
         rows[backend.to_device(np.concatenate(end.nulls))] = UNKNOWN
     return rows

@@ -118,6 +118,21 @@ def finder_above(lanes: int) -> Any:
     return find
 
 
+def matcher(lanes: int) -> Any:
+    """Return a function that reads `lanes` int64 keys and as many values, and ORs those of the equal keys."""
+    vector = Vector("int64", lanes)
+
+    def match(address: Any, key: Any) -> Number:
+        write = builder()
+        keys, values = (
+            write.load(llvm_pointer(address + skipped, vector.llvm), align=1) for skipped in (0, 8 * lanes)
+        )
+        chosen = write.select(write.icmp_signed("==", keys, _coerce(key, vector)), values, vector.llvm(None))
+        return Number("int64", call_function(f"llvm.vector.reduce.or.v{lanes}i64", TYPES["int64"], chosen))
+
+    return match
+
+
 def maker(target: Vector) -> Any:
     """Return a function that makes a `target` from a number or from another vector."""
     return lambda source: _Lanes(target, _coerce(source, target))
