@@ -1,7 +1,15 @@
-// What the decoding kernels are told and what they report. seqfeat/backends/cuda/page_table.py declares the
+// Three kernels decode Parquet pages into ragged columns: decompress.cu, expand.cu and write.cu. They run in
+// that order, with a block of BLOCK_THREADS for each page, and the pages may belong to many columns and row groups.
+//
+// The host has checked only that each page lies within its buffer. A kernel refuses a page that is damaged or
+// unusual, and never reads or writes outside the sizes that it was told.
+//
+// This header has what the kernels are told and what they report. seqfeat/backends/cuda/page_table.py declares the
 // same fields in the same order.
 #pragma once
 #include "decode/records.cuh"
+
+#define PAGE_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
 
 // These are parquet.thrift's numbers, but for the codecs and NO_CHECKSUM, which are from pages.py.
 enum PageKind { DATA_PAGE = 0, DICTIONARY_PAGE = 2, DATA_PAGE_V2 = 3 };

@@ -199,9 +199,21 @@ def device_of(array: Any) -> str:
     return "cpu" if is_on_host(array) else f"cuda:{array.device.id}"
 
 
+def any_true(mask: Array) -> bool:
+    """Return whether `mask` is true anywhere."""
+    # CuPy ships a kernel for the maximum, but takes two seconds to compile one for `any`.
+    return bool(mask.any() if is_on_host(mask) else mask.size and mask.view(np.uint8).max())
+
+
+def count_true(mask: Array) -> int:
+    """Return the number of positions at which `mask` is true."""
+    # CuPy ships a kernel that sums int64, but takes two seconds to compile one for booleans.
+    return int(np.count_nonzero(mask) if is_on_host(mask) else mask.astype(np.int64).sum())
+
+
 def first_true(mask: Array) -> int | None:
     """Return the first position at which `mask` is true, or None."""
-    return int(mask.argmax()) if mask.any() else None
+    return int(mask.argmax()) if any_true(mask) else None
 
 
 def where_true(mask: Array) -> Positions:

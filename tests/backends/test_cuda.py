@@ -101,7 +101,9 @@ def test_the_other_kernels_compile(compile_source):
         "pool/pool.cu",
         "keys/hash.cu",
         "keys/key_index.cu",
-        "decode/decode.cu",
+        "decode/decompress.cu",
+        "decode/expand.cu",
+        "decode/write.cu",
         "combine.cu",
         "compare/compare.cu",
         "compare/top.cu",
@@ -110,8 +112,9 @@ def test_the_other_kernels_compile(compile_source):
     for function in ("mod_uint64", "spark_int", "sklearn_int64", "tf_int64"):
         assert "hash_ids" in kernels_in(compile_source("keys/hash.cu", tuning.hash_definitions(function), 90))
     for architecture in (75, 90):
-        decoding = compile_source("decode/decode.cu", page_table.definitions(1024), architecture)
-        assert kernels_in(decoding) >= {"decompress_pages", "expand_pages", "write_pages"}
+        for stage in ("decompress", "expand", "write"):
+            binary = compile_source(f"decode/{stage}.cu", page_table.definitions(1024), architecture)
+            assert f"{stage}_pages" in kernels_in(binary)
         assert kernels_in(compile_source("pool/segments.cu", {}, architecture)) >= {
             "stack_bounds",
             "cut_long_segments",

@@ -77,7 +77,9 @@ static long long __double_as_longlong(double value) {
     return bits;
 }
 
-#include "decode/decode.cu"
+#include "decode/decompress.cu"
+#include "decode/expand.cu"
+#include "decode/write.cu"
 
 static void (*kernel)(void*, void*, void*, void*, void*, void*);
 static void** arguments;

@@ -56,7 +56,8 @@ class CpuBackend(Backend):
         return allocate(shape, dtype)
 
     def in_steps(self, count: int, work: Callable[[slice], object], step: int | None = None) -> None:
-        step = step or STEP
+        # Threads take turns at the Python between steps, so many threads need long steps to keep busy.
+        step = step or max(STEP, min(STEP * (self.threads // 2), count // (4 * self.threads)))
         steps = [slice(start, min(start + step, count)) for start in range(0, count, step)]
         parallel_map(work, steps, self.threads)
 

@@ -7,7 +7,7 @@ import cupy
 from cupy.cuda import runtime
 
 from seqfeat.backends.base import Decoded
-from seqfeat.backends.cuda import nvcomp, page_launch, page_table, segments, tuning
+from seqfeat.backends.cuda import nvcomp, page_launch, segments, tuning
 from seqfeat.backends.cuda.compiler import nvrtc_version
 from seqfeat.backends.cuda.decode import decode_pages
 from seqfeat.backends.cuda.device import CudaDevice
@@ -33,7 +33,7 @@ class CudaBackend(CudaDevice):
         return decode_pages(self, fetched, inputs)
 
     def compile_ahead(self) -> None:
-        self.kernels(page_launch.SOURCE, page_table.definitions(self.page_threads))
+        page_launch.decoding_kernels(self, self.page_threads)
         self.kernels(segments.SOURCE, {})
 
     def sort(self, values: Array) -> Array:

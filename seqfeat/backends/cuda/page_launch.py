@@ -1,8 +1,9 @@
-"""This module uploads a chunk's pages, and launches kernels/decode/decode.cu on all of them at once.
+"""This module uploads a chunk's pages, and launches the kernels of kernels/decode/ on all of them at once.
 
 Threads take turns at this Python, so it works on the whole page table and never on a single page.
 """
 
+import functools
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from seqfeat.backends.cuda import page_table, tuning
 from seqfeat.backends.cuda.nvcomp import Nvcomp, Pages
 from seqfeat.backends.cuda.page_table import COUNTS_BYTES, STATE_WORDS, PagedRows
 from seqfeat.backends.cuda.pinned import shared_pool
+from seqfeat.context import parallel_map
 from seqfeat.data.arrays import Array
 from seqfeat.data.ragged import Ragged
 from seqfeat.parquet.pages import UNCOMPRESSED, ZSTD, PageTable, by_field, gather
@@ -21,9 +23,20 @@ from seqfeat.parquet.thrift import DICTIONARY_PAGE, PLAIN
 if TYPE_CHECKING:
     from seqfeat.backends.cuda.device import CudaDevice
 
-SOURCE = "decode/decode.cu"
+_STAGES = ("decompress", "expand", "write")
 _MAX_SLOTS = 2**31  # the kernels count in 32 bits
 _Shapes = list[tuple[tuple[int, ...], str]]
+
+
+@functools.cache
+def decoding_kernels(gpu: "CudaDevice", page_threads: int) -> dict[str, Any]:
+    """Return the three kernels by name. They compile side by side, because a first run waits for them."""
+
+    def load(stage: str) -> tuple[str, Any]:
+        name = f"{stage}_pages"
+        return name, gpu.kernels(f"decode/{stage}.cu", page_table.definitions(page_threads))(name)
+
+    return dict(parallel_map(load, _STAGES, len(_STAGES)))
 
 
 class PageLaunch:
@@ -32,7 +45,7 @@ class PageLaunch:
     def __init__(self, gpu: "CudaDevice", columns: Sequence[PagedRows]) -> None:
         """Queue the upload of the pages and their table, and reserve the kernels' work space."""
         self._gpu, self._columns, self._threads = gpu, columns, gpu.page_threads
-        self._kernels = gpu.kernels(SOURCE, page_table.definitions(self._threads))
+        self._kernels = decoding_kernels(gpu, self._threads)
         ranges = [each for column in columns for each in column.ranges]
         counts = [len(each.pages) for each in ranges]
         self._range_starts = [0, *accumulate(counts)]
@@ -107,7 +120,7 @@ class PageLaunch:
 
     def _launch(self, kernel: str, *arguments: Array | int) -> None:
         layout = (self._column_starts[-1], 1, 1), (self._threads, 1, 1)
-        self._gpu.launch(self._kernels(kernel), layout, list(arguments))
+        self._gpu.launch(self._kernels[kernel], layout, list(arguments))
 
 
 def _in_pinned_buffers(gpu: "CudaDevice", table: PageTable, buffers: list[Array]) -> list[Array]:

@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
 
 def definitions(block_threads: int) -> dict[str, int]:
-    """Return the macros of kernels/decode/decode.cu."""
+    """Return the macros of kernels/decode/."""
     return {
         "BLOCK_THREADS": block_threads,
         "HEADER_BYTES": 8 * (len(Page._fields) + 4),

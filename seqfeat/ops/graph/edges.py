@@ -10,7 +10,7 @@ import numpy as np
 from seqfeat.backends.base import Backend
 from seqfeat.backends.grouping import Groups, extremes, sort_by_key
 from seqfeat.backends.ids import UNKNOWN
-from seqfeat.data.arrays import Array, first_true, where_true
+from seqfeat.data.arrays import Array, count_true, first_true, where_true
 from seqfeat.errors import DataError, RowError
 from seqfeat.inputs.edges import Edges
 from seqfeat.ops.graph.reading import DeviceEdges, end_finders, read_edges
@@ -106,7 +106,7 @@ class EdgeList:
     @property
     def counts(self) -> list[int]:
         """Count all edges, the skipped ones, and the receivers that have none, for the report."""
-        return [len(self) + self.skipped, self.skipped, int((self.by_receiver.sizes == 0).sum())]
+        return [len(self) + self.skipped, self.skipped, count_true(self.by_receiver.sizes == 0)]
 
     def drop_unknown(self) -> tuple[int, int] | None:
         """Drop and count the edges with an unknown end, and return the first with its side.
