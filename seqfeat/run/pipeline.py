@@ -69,6 +69,7 @@ class Pipeline(Generic[Chunk]):
         self._order = {task: index for index, task in enumerate(tasks)}
         self._parts_being_written: set[int] = set()
         self._unfinished_writes: Counter[int] = Counter()  # by part
+        self._free_turns: set[int] = set()  # parts whose last writer is still filling the room that it made
         self._held = 0
         self._failures: list[tuple[tuple[int, int], BaseException]] = []
         self._claims = 0
@@ -103,7 +104,10 @@ class Pipeline(Generic[Chunk]):
         """Claim, process and write chunks until none is left or one fails."""
         rank = (0, 0)
         try:
-            while claim := self._claim():
+            while (claim := self._claim()) is not None:
+                if isinstance(claim, int):
+                    self._write_ready(claim)
+                    continue
                 task, place, rank = claim
                 self._fill(task, place)
                 self._write_ready(task.part)
@@ -114,24 +118,30 @@ class Pipeline(Generic[Chunk]):
         finally:
             self._exits.put(None)
 
-    def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | None:
-        """Wait for a task that may fetch a chunk. Return it, the chunk's place and its rank in the input."""
+    def _claim(self) -> tuple[Task[Chunk], _Place, tuple[int, int]] | int | None:
+        """Wait for a task that may fetch a chunk. Return it, the chunk's place and its rank in the input.
+
+        If there is nothing to fetch, return the number of a part whose next result may be ready to write.
+        """
         with self._changed:
-            while self._unread and not self._is_stopped:
+            while (self._unread or any(self._unwritten.values())) and not self._is_stopped:
                 candidates = islice(self._unread, self._max_open)
                 task = next((task for task in candidates if not task.is_being_read), None)
-                # The first task may always have one chunk, or results that wait for it could hold all memory.
-                first = self._unread[0]
-                is_awaited = task is first is self._unwritten[first.part][0] and not first.queue
-                if task and (is_awaited or self._held + self._chunk_bytes <= self._memory):
+                if task and (self._is_awaited(task) or self._held + self._chunk_bytes <= self._memory):
                     place = _Place(self._chunk_bytes)
                     task.queue.append(place)
                     task.is_being_read = True
                     self._held += place.size
                     self._claims += 1
                     return task, place, (self._order[task], self._claims)
+                if self._free_turns:
+                    return self._free_turns.pop()
                 self._changed.wait()
             return None
+
+    def _is_awaited(self, task: Task[Chunk]) -> bool:
+        """Return whether a task may fetch past the budget, as the results that wait for it could fill it."""
+        return task is self._unread[0] is self._unwritten[task.part][0] and not task.queue
 
     def _fill(self, task: Task[Chunk], place: _Place) -> None:
         """Fetch and process a task's next chunk, and leave the result in its place."""
@@ -160,6 +170,9 @@ class Pipeline(Generic[Chunk]):
                 if place.result is None:
                     tasks.popleft()
                 self._unfinished_writes[part] += 1
+                if rests:
+                    self._free_turns.add(part)
+                    self._changed.notify()
             while rests:  # each holds the result's buffers, so none is kept
                 rests.pop(0)()
             with self._changed:

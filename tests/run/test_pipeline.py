@@ -92,6 +92,23 @@ def test_results_that_pile_up_are_written_at_once():
     assert (behind[:2], behind[-1], finished) == ([True, True], False, [0])
 
 
+def test_threads_with_nothing_left_to_fetch_help_to_write():
+    together, exhausted, finished = threading.Barrier(3, timeout=10), threading.Event(), []
+
+    def chunks():
+        yield from range(3)
+        exhausted.set()
+
+    def process(chunk):
+        if chunk == 0:
+            exhausted.wait(10)
+            time.sleep(0.05)  # by when the other threads have found that they cannot write yet
+        return chunk, 1
+
+    Pipeline([Task(0, chunks())], process, lambda *_: [together.wait], finished.append, 100, 1).run(3)
+    assert finished == [0]
+
+
 def test_the_earliest_failure_is_raised_and_nothing_is_finished():
     later_failed, finished = threading.Event(), []
 
