@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Vector values for each thread at which the devices draw level in benchmarks/crossover.py.
 GPU_WORTHY_VALUES_PER_THREAD = 2.5e9
 _VALUES_PER_PROBE, _VALUES_PER_DECODED = 128, 48
-_VALUES_PER_SORTED_EDGE = 200  # what sorting costs the CPU, on one thread
+_VALUES_PER_SORTED_EDGE = 200  # what reading and sorting cost the CPU, which more threads reduce little
 _SHORT_TURN_SECONDS = 2e-4
 
 

@@ -116,8 +116,8 @@ def _summary_lines(report: "Report") -> Iterator[str]:
     yield click.style(f"Wrote {counted(report.rows, 'row')} to {output} in {report.seconds:.2f} s", bold=True)
     yield from _folder_lines(report)
     workers = f"{counted(report.workers, 'worker')}, " if report.workers else ""
-    speed = f"{report.ids_per_second:,} ids/s"
-    yield f"  {report.device} ({report.device_model}), {workers}{report.threads} threads, {speed}"
+    threads, speed = counted(report.threads, "thread"), f"{report.ids_per_second:,} ids/s"
+    yield f"  {report.device} ({report.device_model}), {workers}{threads}, {speed}"
     if report.served_from_host:
         yield "  the data is too large for the GPU's memory, and was served from the host"
     yield from map(_spill_line, report.spilled or ())

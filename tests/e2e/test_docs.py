@@ -44,6 +44,14 @@ def test_examples(beside_samples, example):
     assert all(Path(output).exists() for output in re.findall(r"-o ([^-]\S+)", example))
 
 
+def test_the_readme_shows_the_real_input_and_output(beside_samples, on_cpu):
+    assert on_cpu.run(*EXAMPLES[0].replace("\\", "").split()[1:]) == 0
+    users, output = (pq.read_table(name).to_pylist() for name in ("samples/users.parquet", "taste.parquet"))
+    for row in (0, 2, 5):
+        mean = ", ".join(f"{value:.3f}" for value in output[row]["history_mean"])
+        assert f"| {output[row]['user_id']} | {users[row]['history']} | [{mean}] |" in PAGES[0].read_text()
+
+
 def test_the_job_file(beside_samples, on_cpu):
     propagated = '[[features]]\nop = "pool"\ncolumn = "viewed"\ntable = "neighbourhoods"'
     *sections, with_log = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/jobs.md").read_text(), re.DOTALL)
