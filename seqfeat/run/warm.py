@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from seqfeat import jit
 from seqfeat.backends.cpu import kernels as cpu
 from seqfeat.context import RunContext
 from seqfeat.errors import SeqfeatError
@@ -19,7 +20,7 @@ from seqfeat.run.placement import Placement
 from seqfeat.run.report import Stopwatch
 from seqfeat.run.spilling import Spilling
 
-# Only large files or long histories call for these, so a sample of the data would miss them.
+# Only large files, long histories or spilling call for these, so a sample of the data would miss them.
 _BY_SIZE: Sequence[tuple[Any, ...]] = (
     (parquet, "footer", "build_footer_parser"),
     (parquet, "headers", "build_page_finder"),
@@ -30,6 +31,7 @@ _BY_SIZE: Sequence[tuple[Any, ...]] = (
     *((parquet, "measure", name) for name in ("build_row_measurer", "build_delta_reader")),
     *((cpu, "grouping", name) for name in ("build_counter", "build_dealer", "build_finisher")),
     *((cpu, "distinct", name) for name in ("build_level", "build_counter")),
+    *((jit, "allocator", f"build_{name}") for name in ("malloc", "calloc", "realloc", "free", "trim")),
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from seqfeat.jit import loader
 from tests.support import spilling
 from tests.support.cli import SEQFEAT
 from tests.support.files import save, snapshot, write
@@ -44,6 +45,20 @@ def test_every_kind_of_job_is_warmed_and_writes_nothing(on_device, job):
     )
     assert re.match(r"Compiled \d+ kernels? into", on_device.stderr)
     assert snapshot() == before
+
+
+# A graph is left out, because the width of its slices depends on its size.
+@pytest.mark.parametrize("job", ["log", "embed-grad"])
+def test_a_job_that_spills_needs_no_other_kernels(on_cpu, job, monkeypatch):
+    spilling.save_inputs()
+    spilling.shrink_limits(monkeypatch)
+    (command, *words), asked, get = spilling.JOBS[job].split(), set(), loader._loaded.get
+    monkeypatch.setattr(loader._loaded, "get", lambda key, load: asked.add(key) or get(key, load))
+    on_cpu.ok(*words, "-o", "out", "--warm", command=command)
+    warmed = set(asked)
+    on_cpu.ok(*words, "-o", "out", "--memory", "16KB", "--spill", "spill", command=command)
+    assert "spilled" in on_cpu.stderr
+    assert asked - warmed == set()
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(on_cpu):
