@@ -84,7 +84,8 @@ class RunOptions(Options):
     shard: str | None = _control("Compute only shard I of N, counted from 0. The output is a folder.", "I/N")
     cluster: str | None = _control("Run on a Dask cluster. The output is a folder.", "ADDRESS|local")
     workers: int | None = _control(
-        "How many workers to start locally, or to wait for on another cluster.  [default: one for each GPU]",
+        "How many workers to start locally, or to wait for on another cluster.  "
+        "[default: locally one for each GPU, or else for every four cores and at least two]",
         "N",
         min_value=1,
         max_value=100_000,

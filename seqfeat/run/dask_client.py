@@ -178,6 +178,10 @@ class Cluster:
         except OSError as error:
             raise SeqfeatError(f"no Dask scheduler answers at {address}.") from error
         self._stack.enter_context(client)
+        if (present := len(client.nthreads())) < wanted and not self._job.run.quiet:
+            # A run's warnings are shown only at its end, by when this wait would have looked like a hang.
+            waiting = "Waiting up to %s s for workers: %s has %s of %s."
+            logging.getLogger("seqfeat").warning(waiting, SECONDS_FOR_WORKERS, address, present, wanted)
         try:
             client.wait_for_workers(wanted, timeout=SECONDS_FOR_WORKERS)
         except TimeoutError as error:

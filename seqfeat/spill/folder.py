@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from seqfeat.context import warn
 from seqfeat.errors import DataError, SeqfeatError, UsageError, shown_size
 from seqfeat.options.run import RunOptions
 from seqfeat.output.lease import Lease
@@ -50,6 +51,8 @@ class SpillFolder:
                 self._clear(is_thorough=True, spared=name if self._options.resume else None)
                 if self.parent == self._temporary:
                     self._make_private()
+                    if (wanted := os.environ.get("TMPDIR")) and not os.access(wanted, os.W_OK):
+                        warn(f"spilled to {self.parent}, because $TMPDIR, {wanted}, cannot be written.")
                 path = self.parent / name
                 if not (lease := Lease(path, _LABEL)).take(lambda label: True):
                     raise busy_error(path)

@@ -5,6 +5,7 @@ and computes the same bits. This serves whatever cannot be cut into partitions, 
 """
 
 import ctypes
+import errno
 import functools
 import importlib
 import mmap
@@ -42,7 +43,8 @@ class _Handler(ctypes.Structure):
 
 
 def spill_error(folder: object, error: OSError) -> SeqfeatError:
-    remedy = "Make room there, or choose another folder with --spill."
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = f"{'Make room there, or choose' if is_full else 'Choose'} another folder with --spill."
     return SeqfeatError(f"cannot spill to {folder}: {error.strerror or error}. {remedy}")
 
 

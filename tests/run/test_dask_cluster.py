@@ -174,7 +174,7 @@ def test_a_job_file_with_a_propagated_table(on_cpu, client):
     assert out == single
 
 
-def test_no_scheduler_and_too_few_workers(on_cpu, client, monkeypatch):
+def test_no_scheduler_and_too_few_workers(on_cpu, client, monkeypatch, caplog):
     monkeypatch.setattr(cluster_module, "SECONDS_TO_CONNECT", 1)
     monkeypatch.setattr(cluster_module, "SECONDS_FOR_WORKERS", 0.2)
     with socket.socket() as silent:
@@ -184,6 +184,7 @@ def test_no_scheduler_and_too_few_workers(on_cpu, client, monkeypatch):
             1, "in", *FLAGS, "--cluster", address, output="out"
         )
     assert "has fewer than 3 workers" in on_cpu.refuses(1, "in", *FLAGS, *on(client, workers=3), output="out")
+    assert "has 2 of 3." in caplog.text
 
 
 def test_a_scheduler_that_is_lost(on_cpu, monkeypatch):

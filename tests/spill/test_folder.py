@@ -78,7 +78,7 @@ def test_a_disk_that_fills_up_and_a_run_that_goes_on(on_cpu, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(StoreFile, "add", add)
         message = failed(on_cpu, "graph", "--resume")
-    assert f"cannot spill to {Path('spill').absolute()}: No space left on device." in message
+    assert f"cannot spill to {Path('spill').absolute()}: No space left on device. Make room" in message
     assert "The finished steps are kept" in message
     assert run(on_cpu, "graph", "out", *SMALL, "--resume")["spilled"][0]["tasks_skipped"] > 0
     run(on_cpu, "graph", "whole")
@@ -157,8 +157,18 @@ def test_finished_hops_are_removed_as_the_run_goes(on_cpu, monkeypatch):
 
 @pytest.mark.parametrize(
     ("folder", "status", "cause"),
-    [("", 2, "--spill is empty"), ("table.npy", 2, "is a file"), ("table.npy/below", 1, "cannot spill to")],
+    [
+        ("", 2, "--spill is empty"),
+        ("table.npy", 2, "is a file"),
+        ("table.npy/below", 1, "directory. Choose another"),
+    ],
 )
 def test_bad_folders(on_cpu, folder, status, cause):
     command, *words = JOBS["log"].split()
     assert cause in on_cpu.refuses(status, *words, "--memory", "32KB", "--spill", folder, command=command)
+
+
+def test_a_tmpdir_that_does_not_exist_is_named(on_cpu, monkeypatch):
+    monkeypatch.setenv("TMPDIR", "gone")
+    report = run(on_cpu, "graph", "out", "--memory", "32KB")
+    assert sum("because $TMPDIR, gone, cannot be written" in each for each in report["warnings"]) == 1
