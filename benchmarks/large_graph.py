@@ -1,4 +1,4 @@
-"""Three hops over a graph that is larger than the budgets of the host and the GPU. Needs 55 GB of disk."""
+"""Times three hops over a graph that exceeds the host's and the GPU's budgets. It needs 55 GB of disk."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Time and peak memory of logs and graphs, in 512 MB and with memory to spare. Needs 30 GB of disk."""
+"""Times logs and graphs in 512 MB and with memory to spare, with their peaks. It needs 30 GB of disk."""
 
 import os
 import shutil

@@ -31,7 +31,7 @@ TOPICS: dict[str, Sequence[str]] = {
 
 
 def topic_of(option: str) -> str:
-    """Return an option's topic. That of text goes first, as it also has options such as `edge_header`."""
+    """Return an option's topic. Text is tried first, or `edge_header` would count among the edges."""
     matching = (
         topic for topic in (_TEXT, *TOPICS) if any(fnmatchcase(option, each) for each in TOPICS[topic])
     )
@@ -39,7 +39,7 @@ def topic_of(option: str) -> str:
 
 
 class TopicCommand(click.Command):
-    """`common` names the options that most uses need. The examples are the command's epilog."""
+    """This command's help has its epilog as examples, then the options in `common`, and then the topics."""
 
     def __init__(self, *arguments: Any, common: Sequence[str] = (), **settings: Any) -> None:
         super().__init__(*arguments, **settings)

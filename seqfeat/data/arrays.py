@@ -163,7 +163,7 @@ def slice_ids(ids: Array | Texts, step: slice) -> Array | Texts:
     return Texts(ids.offsets[step.start : step.stop + 1], ids.data) if isinstance(ids, Texts) else ids[step]
 
 
-def joined_texts(arrays: Sequence[pa.Array]) -> Texts:
+def texts_of_arrays(arrays: Sequence[pa.Array]) -> Texts:
     """Lay arrays of strings end to end. Unlike Arrow's concatenation, the result can spill to disk."""
     sizes = [len(text_bytes(array)[1]) for array in arrays]
     offsets, data = allocate((sum(map(len, arrays)) + 1,), np.int64), allocate((sum(sizes),), np.uint8)

@@ -1,8 +1,8 @@
 """A `Batch` is what a back end decodes, what features compute on, and what an output encodes."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -28,3 +28,6 @@ class Batch(Frozen):
 
     def with_columns(self, columns: Iterable[tuple[Hashable, Values]]) -> Self:
         return replace(self, columns={**self.columns, **dict(columns)})
+
+
+Encode = Callable[[Batch], tuple[Any, int]]  # returns what to append, and how many bytes that holds

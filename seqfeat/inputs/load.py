@@ -17,9 +17,9 @@ from seqfeat.data.arrays import (
     buffer_view,
     is_gathered_by_numpy,
     is_text,
-    joined_texts,
     leaf_type,
     numpy_type,
+    texts_of_arrays,
     valid_mask,
 )
 from seqfeat.data.ragged import Ragged, as_float_array, flattened
@@ -62,7 +62,7 @@ class IdColumn:
     def ids(self) -> Array | Texts:
         """Return all the ids, or raise if no one integer type holds them."""
         if self._texts is not None:
-            return joined_texts([array for _, array in sorted(self._texts.items())])
+            return texts_of_arrays([array for _, array in sorted(self._texts.items())])
         if self._is_unsigned and self._negatives:
             raise mixed_signs_error(0).located(*self._dataset.locate(min(self._negatives)))
         return self._integers.view(np.uint64) if self._is_unsigned else self._integers

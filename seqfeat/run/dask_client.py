@@ -193,6 +193,7 @@ class Cluster:
     def _survey(self) -> list[worker.Survey]:
         """Check that each worker can unpack the plan, and return what they say of themselves."""
         uses_gpu, surveys = self._job.run.device != "cpu", []
+        python = platform.python_version_tuple()[:2]
 
         def survey(dask_worker: Any) -> Any:  # pickled by value, so it also runs where seqfeat is missing
             return importlib.import_module("seqfeat.run.dask_worker").survey(dask_worker, uses_gpu)
@@ -200,11 +201,7 @@ class Cluster:
         for address, found in sorted(self._client.run(survey, on_error="return").items()):
             if isinstance(found, OSError):  # it has just died
                 continue
-            python = platform.python_version_tuple()[:2]
-            if isinstance(found, BaseException) or (found.version, tuple(found.python)) != (
-                __version__,
-                python,
-            ):
+            if isinstance(found, BaseException) or (found.version, *found.python) != (__version__, *python):
                 wanted = f"seqfeat {__version__} on Python {'.'.join(python)}"
                 raise SeqfeatError(f"the worker at {address} lacks {wanted}. Install it there.")
             surveys.append(found)

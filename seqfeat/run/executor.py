@@ -50,9 +50,8 @@ class Executor:
         with clock.stage("plan"):
             budget = plan.budget(threads, placement.choose(plan), available, placement.gpu_memory())
         self.budget = replace(budget, workers=1) if plan.is_in_memory else budget
-        self.holding: Callable[[], AbstractContextManager[object]] = (
-            nullcontext  # where what is held is allocated
-        )
+        # Tables are loaded inside this context, which a run that spills replaces to put them in mapped files.
+        self.holding: Callable[[], AbstractContextManager[object]] = nullcontext
         self._streamer: Streamer | None = None
 
     @property
@@ -86,9 +85,8 @@ class Executor:
     def write(self, parts: Parts, output: Output | MemorySink, on_progress: OnProgress) -> int:
         """Write each of `parts` to the output's part of the same number. Return the number of rows."""
         plan = self._plan
-        for pass_, scan in zip(plan.passes[:-1], plan.input_scans, strict=True):
-            if not plan.is_partitioned:
-                self._aggregate(pass_, scan, scan.parts, on_progress)
+        for pass_, scan in self._aggregating_passes():
+            self._aggregate(pass_, scan, scan.parts, on_progress)
         chunker = Chunker(plan.output_scan, parts, self.budget, self.streamer.request)
         compute = partial(FeatureChain.compute, pass_=plan.passes[-1])
         rows = self._write(chunker, compute, plan.kept, plan.layout, output, on_progress)
@@ -106,15 +104,12 @@ class Executor:
         """Compute the first span of every pass and output, and drop the results."""
         plan = self._plan
         self.start(_first_span(plan.output_scan))
-        for pass_, scan in (
-            [] if plan.is_partitioned else zip(plan.passes[:-1], plan.input_scans, strict=True)
-        ):
+        for pass_, scan in self._aggregating_passes():
             self._aggregate(pass_, scan, _first_span(scan), _no_progress)
-        computes = [partial(FeatureChain.compute, pass_=plan.passes[-1])]
-        computes += [partial(FeatureChain.compute_side, number=side.feature) for side in plan.sides]
-        for scan, compute in zip(
-            [plan.output_scan, *(side.scan for side in plan.sides)], computes, strict=True
-        ):
+        outputs = [(plan.output_scan, partial(FeatureChain.compute, pass_=plan.passes[-1]))]
+        for side in plan.sides:
+            outputs.append((side.scan, partial(FeatureChain.compute_side, number=side.feature)))
+        for scan, compute in outputs:
             chunker = Chunker(scan, _first_span(scan), self.budget, self.streamer.request)
             self.streamer.stream(
                 chunker, compute, lambda batch: (None, 0), lambda *_: None, lambda part: None, _no_progress
@@ -150,6 +145,11 @@ class Executor:
         return self.streamer.stream(
             chunker, compute_and_download, encode, output.append, output.finish, on_progress
         )
+
+    def _aggregating_passes(self) -> list[tuple[Pass, Scan]]:
+        """Return the passes that feed aggregators, with their scans. Partitioned work has done its own."""
+        plan = self._plan
+        return [] if plan.is_partitioned else list(zip(plan.passes[:-1], plan.input_scans, strict=True))
 
     def _aggregate(self, pass_: Pass, scan: Scan, parts: Parts, on_progress: OnProgress) -> None:
         """Stream the input into a feature's aggregator, which takes the place of an output."""

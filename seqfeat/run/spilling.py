@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # most runs spill nothing, and should not wait for these impo
 
 
 class Spilling:
-    """Nothing is written, and no folder is made, until something has to be spilled."""
+    """This class holds a run's spill folder and partitioned work. It writes nothing until the run spills."""
 
     def __init__(self, job: JobSpec, plan: Plan) -> None:
         self._job, self._plan = job, plan
@@ -43,11 +43,12 @@ class Spilling:
     def prepare(self, executor: Executor | None) -> None:
         """Check that the disk has room, and have the executor's tables go there if they do not fit."""
         plan, on_disk = self._plan, executor.budget.on_disk if executor else 0
+        if not (self.work or on_disk):
+            return
         needs = sorted(plan.needs([*plan.tables, *plan.features], None), key=lambda need: -need.on_host)
         tables = " and ".join(need.name for need in needs[:3] if need.on_host > needs[0].on_host / 20)
-        if self.work or on_disk:
-            what = " and ".join([*(each.name for each in self.work), *[tables] * bool(on_disk)])
-            self.folder.require(on_disk + sum(each.disk_bytes() for each in self.work), what)
+        what = " and ".join([*(each.name for each in self.work), *[tables] * bool(on_disk)])
+        self.folder.require(on_disk + sum(each.disk_bytes() for each in self.work), what)
         if executor and on_disk:
             from seqfeat.storage.disk_arrays import DiskArrays
 

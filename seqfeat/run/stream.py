@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from seqfeat.backends.devices import gpu_request
-from seqfeat.data.batch import Batch
+from seqfeat.data.batch import Batch, Encode
 from seqfeat.data.span import GpuRequest
 from seqfeat.errors import RowError
 from seqfeat.plan.features import ResourceCache
@@ -21,11 +21,10 @@ from seqfeat.run.retry import OomRetry
 
 OnProgress = Callable[[int, int | None], None]  # rows done, and rows in all where that is known
 Compute = Callable[[FeatureChain, Batch], Batch]
-Encode = Callable[[Batch], tuple[Any, int]]  # returns what to append, and how many bytes that holds
 
 
 class Streamer:
-    """A streamer serves some features, which may still be starting on their device."""
+    """A streamer takes rows through some features, which may still be starting on their device."""
 
     def __init__(
         self,
@@ -36,10 +35,8 @@ class Streamer:
         threads_per_chunk: int = 1,
     ) -> None:
         self._started, self._placement, self._cache, self._clock = started, placement, cache, clock
-        self._threads_per_chunk, self._retry = (
-            threads_per_chunk,
-            OomRetry(placement.threads, placement.free_gpu_memory),
-        )
+        self._threads_per_chunk = threads_per_chunk
+        self._retry = OomRetry(placement.threads, placement.free_gpu_memory)
 
     @property
     def features(self) -> FeatureChain:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from seqfeat.backends.base import Backend
 from seqfeat.context import RunContext, parallel_map
+from seqfeat.data.batch import Encode
 from seqfeat.data.span import Span
 from seqfeat.ops.feature import Feature
 from seqfeat.plan.features import PlannedFeature
@@ -22,7 +23,7 @@ from seqfeat.run.chunks import Chunker
 from seqfeat.run.executor import Executor
 from seqfeat.run.placement import Placement
 from seqfeat.run.report import Stopwatch
-from seqfeat.run.stream import Encode, Streamer
+from seqfeat.run.stream import Streamer
 from seqfeat.spill.steps import Done, Made, Partitioned, Task
 from seqfeat.storage.disk_arrays import DiskArrays
 

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqfeat.backends.base import Backend
-from seqfeat.context import note_decoders
 from seqfeat.data.arrays import Array, allocate, spread
 from seqfeat.data.batch import Batch
 from seqfeat.inputs.edges import Edges
 from seqfeat.ops.graph.edges import Degrees, EdgeList, UnknownEnd, check_degrees, normalized_values
 from seqfeat.ops.graph.hops import Csr
-from seqfeat.ops.graph.reading import DeviceEdges, end_finders, with_table_rows
+from seqfeat.ops.graph.reading import DeviceEdges, end_finders, note_read_on_host, with_table_rows
 from seqfeat.ops.graph.sources import Sources
 from seqfeat.plan.scan import Scan
 from seqfeat.spill.matrix import Slice, SpilledMatrix, Tile
@@ -111,16 +110,9 @@ class PartitionedEdges:
         sources, options = self._sources, self._sources.options
         shares = steps.sizes.shares(self._scan().parts[0])
         counted = steps.run(self._count, shares)
-        note_decoders(
-            {
-                (sources.edges.name, name, "host"): sources.edges.length
-                for name in sources.edges.stored_columns
-            }
-        )
-        skipped, unknown = (
-            sum(each[1] for each in counted),
-            [UnknownEnd(*each[2]) for each in counted if each[2]],
-        )
+        note_read_on_host(sources.edges)
+        skipped = sum(each[1] for each in counted)
+        unknown = [UnknownEnd(*each[2]) for each in counted if each[2]]
         if unknown and options.unknown == "error":
             raise unknown[0].error(sources, skipped)
 

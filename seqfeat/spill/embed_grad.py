@@ -22,7 +22,7 @@ _SUMS_SHARE = 0.25  # of the memory; the rest is for the pieces that are added t
 
 
 class PartitionedEmbedGrad(Partitioned):
-    """A row's gradients are added in the input's order, as they are in memory."""
+    """This computes `embed-grad`. A row's gradients are added in the input's order, as they are in memory."""
 
     state: SpilledMatrix
 
@@ -75,11 +75,8 @@ class PartitionedEmbedGrad(Partitioned):
         def deal(batch: Batch) -> tuple[Any, int]:
             rows, gradients = occurrences.of(batch)
             order, offsets = grouped(np.where(rows < 0, count, rows // step).astype(np.uint16), count)
-            return (
-                rows.take(order),
-                gradients.take(order, 0),
-                offsets.tolist(),
-            ), gradients.nbytes + rows.nbytes
+            block = rows.take(order), gradients.take(order, 0), offsets.tolist()
+            return block, gradients.nbytes + rows.nbytes
 
         with self.store.writing() as file:
             place.stream_pass(

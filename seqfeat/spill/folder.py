@@ -21,7 +21,7 @@ _LABEL = "spill"
 
 
 class SpillFolder:
-    """The folder is made only if `claim` is called. It stays after a failure if the run can be resumed."""
+    """This class makes the folder when it is first claimed, and removes it unless the run can be resumed."""
 
     def __init__(self, options: RunOptions, identify: Callable[[], str]) -> None:
         """`identify` returns a digest of all that the spilled results depend on."""

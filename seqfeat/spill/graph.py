@@ -35,9 +35,8 @@ from seqfeat.storage.files import release_mapped_pages
 
 _SLICES_SHARE, _GPU_SLICES_SHARE = 0.55, 0.7  # of the memory; the rest is for the partitions
 _READING_SHARE = 0.5
-_COPIES_OF_OWN_ROWS = (
-    10  # a partition's results and blends, weighed against the share of memory that they have
-)
+# A partition's results and blends are counted as this many copies of its rows, to keep them in their share.
+_COPIES_OF_OWN_ROWS = 10
 
 
 class _Hop(NamedTuple):
@@ -86,19 +85,16 @@ class PartitionedHops(PartitionedEdges, Partitioned):
     def _scan_of_table(self, number: int) -> Scan:
         """Return a scan with a row for each of a table's. It reads only a table that is in columns."""
         table = self._tables()[number]
-        copies = [
-            Result(ResultColumn("", self._dtype, table.width), "")
-        ]  # so that the chunks allow for those
+        # The chunks must leave room for a copy of the vectors, as they would for a result.
+        copies = [Result(ResultColumn("", self._dtype, table.width), "")]
         if table.by_rows and table.dataset:
             return Scan(table.dataset, table.by_rows.stored, [], False, copies)
         return Scan(Dataset.of(table.name, bare_rows(table.length)), [], [], False, copies)
 
     def _write_table(self, place: Workplace, item: tuple[int, range, list[int], int]) -> list[Tile]:
         number, spans, bounds, first_row = item
-        scan, vectors = (
-            place.once("scan", lambda: self._scan_of_table(number)),
-            self._vectors_of(place, number),
-        )
+        scan = place.once("scan", lambda: self._scan_of_table(number))
+        vectors = self._vectors_of(place, number)
         stream = functools.partial(
             place.stream, scan, scan.parts[0][spans.start : spans.stop], share=_READING_SHARE
         )
@@ -171,12 +167,6 @@ class PartitionedHops(PartitionedEdges, Partitioned):
         return self._written(lambda file: Tile.write(file, first_row, slice_, values))
 
 
-class _Reducer(NamedTuple):
-    """This is what `propagate` takes in place of a `Csr`."""
-
-    reduce: Callable[..., dict[str, SpilledMatrix]]
-
-
 class PartitionedGraph(PartitionedHops):
     """This computes `graph`. Its state is a matrix for each result."""
 
@@ -209,12 +199,7 @@ class PartitionedGraph(PartitionedHops):
         self.partitions, start = len(edges.partitions), self._start(steps, bounds)
         self.counts[0].totals[self.counts[1]] = edges.edges + skipped, skipped, edges.bare_nodes
 
-        def reduce(
-            vectors: SpilledMatrix, reducers: Sequence[str], blend: Blend | None = None
-        ) -> dict[str, SpilledMatrix]:
-            return self.hop(steps, edges, vectors, reducers, blend, options.empty)
-
-        results = propagate(_Reducer(reduce), start, options)
+        results = propagate(functools.partial(self.hop, steps, edges, empty=options.empty), start, options)
         graph.warn_if_overflowed(start, results, lambda matrix: matrix.is_finite)
         self.discard(steps, edges)
         self.state = results + [edges.sizes] * options.count

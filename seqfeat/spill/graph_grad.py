@@ -1,4 +1,4 @@
-"""These classes compute `graph-grad` and `embed-grad` in partitions."""
+"""These classes compute `graph-grad` in partitions."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -130,10 +130,8 @@ class _SpilledSteps(NamedTuple):
             grad = self._by_rows(_shared_out, grad, self.by_receiver.sizes)
         if not options.has_gates:
             return owner.hop(steps, self.by_sender, grad, ["sum"], uses_values=needs_values(options))["sum"]
-        result, step_values = (
-            self.forward(vectors, None),
-            steps.sizes.memory // steps.sizes.items_at_once // _BYTES_PER_TERM,
-        )
+        result = self.forward(vectors, None)
+        step_values = steps.sizes.memory // steps.sizes.items_at_once // _BYTES_PER_TERM
         groups = [
             [
                 _Winners(

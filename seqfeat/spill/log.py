@@ -66,10 +66,8 @@ class _Results(NamedTuple):
 
     def covering(self, start: int, stop: int) -> tuple[Stored, int]:
         """Return the pieces that hold some rows, and how many other rows they begin with."""
-        first, last = (
-            bisect.bisect_right(self.row_offsets, start) - 1,
-            bisect.bisect_left(self.row_offsets, stop),
-        )
+        first = bisect.bisect_right(self.row_offsets, start) - 1
+        last = bisect.bisect_left(self.row_offsets, stop)
         offset, end = self.byte_offsets[first], self.byte_offsets[last]
         return Stored(self.file, offset, "uint8", (end - offset,)), start - self.row_offsets[first]
 
@@ -116,10 +114,8 @@ class PartitionedLog(Partitioned):
         shares = sizes.shares(self._scan_of_events().parts[0])
         dealt = steps.run(self._deal_events, [(share, count) for share in shares])
         events = [Block.parse(block) for blocks, _ in dealt for block in blocks]
-        complete, times = (
-            sum(block.row_offsets[-1] for block in events),
-            [time for _, own in dealt for time in own],
-        )
+        complete = sum(block.row_offsets[-1] for block in events)
+        times = [time for _, own in dealt for time in own]
         for feature in self._features:
             feature.warn_of_mistakes(lambda: np.array(times, np.int64))
             feature.counts.skipped[0] = self._events.count() - complete
@@ -165,9 +161,8 @@ class PartitionedLog(Partitioned):
             sampled.extend(times.entries[::step][own[::step] < count].tolist())
             return own
 
-        return self._deal(
-            place, place.once("scan", self._scan_of_events), self._event_names, item, partitions
-        ), sampled
+        scan = place.once("scan", self._scan_of_events)
+        return self._deal(place, scan, self._event_names, item, partitions), sampled
 
     def _deal_rows(self, place: Workplace, item: tuple[range, int]) -> list[Block]:
         def partitions(batch: Batch) -> Array:
@@ -231,9 +226,8 @@ class PartitionedLog(Partitioned):
         for own, start, stop in zip(results[number], starts.tolist(), stops.tolist(), strict=True):
             if start < stop:
                 stored, others = own.covering(start, stop)
-                pieces += pa.Table.from_batches(self.store.read_rows(stored))[others:][
-                    : stop - start
-                ].to_batches()
+                covering = pa.Table.from_batches(self.store.read_rows(stored))
+                pieces += covering.slice(others, stop - start).to_batches()
         places: Positions = np.empty(len(batch), np.int64)
         places[grouped(partitions, len(starts))[0]] = np.arange(len(batch))
         return [

@@ -142,10 +142,8 @@ class Merger:
 
     def __init__(self, store: Store, blocks: Sequence[Block], count: int) -> None:
         self._store, self._count = store, count
-        self._positions, self._partitions = (
-            [each.position for each in blocks],
-            [each.partitions for each in blocks],
-        )
+        self._positions = [each.position for each in blocks]
+        self._partitions = [each.partitions for each in blocks]
         self._before = np.cumsum(
             [np.zeros(count, np.int64), *(np.diff(each.row_offsets) for each in blocks)], 0
         )

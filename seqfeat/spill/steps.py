@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from seqfeat.backends.base import Backend
 from seqfeat.context import warn
-from seqfeat.data.batch import Batch
+from seqfeat.data.batch import Encode
 from seqfeat.data.span import Span
 from seqfeat.ops.feature import Counts, Feature
 from seqfeat.plan.scan import Scan
@@ -23,7 +23,6 @@ from seqfeat.plan.shards import weight
 from seqfeat.spill.store import Store
 
 Made = TypeVar("Made")
-Encode = Callable[[Batch], tuple[Any, int]]  # returns what to append, and how many bytes that holds
 ITEMS_PER_WORKER = 4  # so that workers finish at about the same time, and a dead one wastes little
 _RECORD = "_step."
 _MIN_BYTES_PER_THREAD = 64 << 20
@@ -94,7 +93,8 @@ class Partitioned(ABC):
     store: Store
     state: Any = None  # all that a worker needs to read the results, once `compute` has returned
     partitions = 0
-    needs_features = True  # started, with their tables. The work that makes a table comes before that.
+    # Whether the plan's features and tables must be started first. Work that makes a table runs before.
+    needs_features = True
 
     @abstractmethod
     def disk_bytes(self) -> int:
@@ -112,11 +112,11 @@ class Task(NamedTuple):
     method: str
     group: tuple[int, int]  # the step's number, and the group's in it
     items: dict[int, Any]  # by their numbers in the step
-    at_once: int | None  # how many take a thread each, unless each in turn has all threads
+    at_once: int | None  # how many items run side by side, or None if each in turn has all threads
 
 
 class Done(NamedTuple):
-    """This is what a task has done. JSON can carry it."""
+    """This is what a task has done. It holds only plain values, so that it can be recorded as JSON."""
 
     results: list[tuple[int, Any]]  # each item's number and result
     counts: list[list[int]]  # what to add to each of the plan's `Counts`

@@ -95,10 +95,8 @@ class Store:
 
     def joined(self, pieces: Sequence[Stored]) -> Array:
         """Return the rows of some arrays, of which there is at least one, end to end."""
-        array, row = (
-            allocate((sum(each.shape[0] for each in pieces), *pieces[0].shape[1:]), pieces[0].dtype),
-            0,
-        )
+        array = allocate((sum(each.shape[0] for each in pieces), *pieces[0].shape[1:]), pieces[0].dtype)
+        row = 0
         for piece in pieces:
             self.read(piece, array[row : row + piece.shape[0]])
             row += piece.shape[0]

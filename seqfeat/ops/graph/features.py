@@ -117,7 +117,7 @@ class Graph(_GraphFeature):
 
         def propagated(vectors: Array | None) -> list[Array]:
             start = self.sources.start_vectors(backend, self.work_type, vectors)
-            results = propagate(csr, start, options)
+            results = propagate(csr.reduce, start, options)
             self.warn_if_overflowed(start, results, is_finite)
             return results + degrees
 

@@ -1,7 +1,7 @@
 """This module computes hops. Each receiver's edges are one segment for the pooler."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -26,15 +26,6 @@ class Sent:
     def __init__(self, backend: Backend, vectors: Array) -> None:
         self.vectors, self.pooler = vectors, backend.pooler(EmbeddingTable("nodes", vectors))
         self.magnitude = magnitude(vectors) if vectors.dtype == np.int64 else 0
-
-
-class Reducer(Protocol[Matrix]):
-    """A reducer computes hops, on arrays or on matrices in the spill folder."""
-
-    def reduce(
-        self, vectors: Matrix, reducers: Sequence[str], blend: Blend | None = None
-    ) -> dict[str, Matrix]:
-        """Send `vectors` along the edges, and return each reducer's result. Only floats take a `blend`."""
 
 
 class Csr(NamedTuple):
@@ -67,10 +58,11 @@ class Csr(NamedTuple):
         return self.offsets[1:] - self.offsets[:-1]
 
     def reduce(self, vectors: Array, reducers: Sequence[str], blend: Blend | None = None) -> dict[str, Array]:
+        """Send `vectors` along the edges, and return each reducer's result. Only floats take a `blend`."""
         return self.gather(Sent(self.backend, vectors), reducers, blend)
 
     def gather(self, sent: Sent, reducers: Sequence[str], blend: Blend | None = None) -> dict[str, Array]:
-        """Do what `Reducer.reduce` does, with vectors that are ready on the device."""
+        """Do what `reduce` does, with vectors that are ready on the device."""
         if sent.vectors.dtype != np.int64:
             return self._pool(sent, reducers, sent.vectors.dtype.name, blend)
         self._check_overflow(sent, reducers)
@@ -105,18 +97,25 @@ class Csr(NamedTuple):
             check_int64(2 * float(abs(rough - exact).max()))
 
 
-def propagate(csr: Reducer[Matrix], start: Matrix, options: GraphOptions) -> list[Matrix]:
-    """Return the results that `options.suffixes` name. Each reducer goes on from its own last result."""
+def propagate(
+    reduce: Callable[[Matrix, Sequence[str], Blend | None], dict[str, Matrix]],
+    start: Matrix,
+    options: GraphOptions,
+) -> list[Matrix]:
+    """Return the results that `options.suffixes` name. Each reducer goes on from its own last result.
+
+    `reduce` computes one hop as `Csr.reduce` does, on arrays or on matrices in the spill folder.
+    """
     results = [start] * options.include_input
     # The reducers share the first hop's gathering, unless each blends its own result.
-    first_hop = {} if options.is_blended else csr.reduce(start, options.reduce)
+    first_hop = {} if options.is_blended else reduce(start, options.reduce, None)
     for reducer in options.reduce:
         last = {reducer: start, TOTAL: start}
         for hop in range(1, options.hops + 1):
             if reducer in first_hop:
                 last = {reducer: first_hop.pop(reducer)}
             else:
-                last = csr.reduce(last[reducer], [reducer], blend_of(options, hop, start, last.get(TOTAL)))
+                last = reduce(last[reducer], [reducer], blend_of(options, hop, start, last.get(TOTAL)))
             if hop == options.hops or not (options.last_hop or options.combine):
                 results.append(last[TOTAL if options.combine else reducer])
     return results

@@ -46,8 +46,13 @@ def read_edges(source: EdgeSource, backend: Backend, finders: Finders, dtype: st
     if source.for_gpu and source.length and isinstance(backend, Gpu):
         with contextlib.suppress(RowError):  # the host's reader says which edge is at fault, and how
             return _decode_on_device(source.for_gpu, source.length, backend, finders, dtype)
-    note_decoders({(source.name, name, "host"): source.length for name in source.stored_columns})
+    note_read_on_host(source)
     return with_table_rows(source.loaded, backend, finders, dtype)
+
+
+def note_read_on_host(source: EdgeSource) -> None:
+    """Tell the report that the host has decoded all the edges."""
+    note_decoders({(source.name, name, "host"): source.length for name in source.stored_columns})
 
 
 def with_table_rows(edges: Edges, backend: Backend, finders: Finders, dtype: str) -> DeviceEdges:
